@@ -1,0 +1,1 @@
+"""Benchmarks of fastdqn and its peers."""
