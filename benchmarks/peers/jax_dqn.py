@@ -87,10 +87,10 @@ class Agent(NamedTuple):
 def random_bits(key: Array, rows: int, columns: int) -> Array:
     """Hash a counter with MurmurHash3's finalizer; on a CPU, `jax.random.bits` slows acting."""
     offset, salt = jax.random.key_data(key)
-    x: Array = jnp.arange(rows * columns, dtype=jnp.uint32).reshape(rows, columns) + offset
+    x = jnp.arange(rows * columns, dtype=jnp.uint32).reshape(rows, columns) + offset
     x = (x ^ x >> 16) * jnp.uint32(0x85EBCA6B) + salt
     x = (x ^ x >> 13) * jnp.uint32(0xC2B2AE35)
-    return x ^ x >> 16
+    return jnp.bitwise_xor(x, x >> 16)
 
 
 def reset(uniform: Array) -> Array:
