@@ -1,0 +1,17 @@
+"""Code generation and fused loops. Imported as `fastdqn.kernels`; imports nothing from the rest."""
+
+TILE = 64
+"""Environments or samples that are stored side by side: a tile is `[rows, TILE]`."""
+
+VECTOR = 16
+"""Floats in one logical vector. Matrix rows are padded to it; the priority tree branches by it."""
+
+
+def count_of(size: int, unit: int) -> int:
+    """How many pieces of `unit` cover `size`."""
+    return -(-size // unit)
+
+
+def round_up(size: int, unit: int) -> int:
+    """The smallest multiple of `unit` that covers `size`."""
+    return count_of(size, unit) * unit

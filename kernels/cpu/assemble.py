@@ -1,0 +1,140 @@
+"""Fills in the records of `job` for a program or a game: machine code, sizes and memory."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import TILE, VECTOR, count_of, round_up, tree
+from ..layers import Model
+from ..llvm import dense, jit, records, table
+from ..llvm.elementwise import compile_formula
+from ..program import Game, Program
+from ..state import Sizes, State, zeros
+from ..tracing.formula import Formula, Group, trace
+from .job import BLOCK, DESK, JOB, MOST_SHARDS, MOST_TASKS, SPACING
+from .memory import FLOAT, ROW, Record
+from .team import Team
+
+
+@functools.cache
+def _forward(model: Model) -> int:
+    return jit.load((table if model.table else dense).forward_module(model))
+
+
+def _shard_sum(shards: int, size: int) -> Formula:
+    def add(parts: list[Any]) -> tuple[list[Any], list[Any]]:
+        gradient = sum(parts[1:], parts[0])
+        return [gradient], [gradient * gradient]
+
+    return trace("sum_shards", add, [Group(shards, pitch=size)], [Group(), Group()])
+
+
+@functools.cache
+def _machine_code(program: Program, shards: int) -> dict[str, int]:
+    model = program.model
+    unused = ("draw",) if program.prioritized else ("descend",)
+    rules = {name: rule for name, rule in program.rules._asdict().items() if name not in unused}
+    return {
+        **{name: compile_formula(rule) for name, rule in rules.items()},
+        "forward": _forward(model),
+        "backward": jit.load((table if model.table else dense).backward_module(model)),
+        "sum_shards": compile_formula(_shard_sum(shards, model.size)),
+        "store": jit.load(records.scatter_module(program.record_size)),
+        "fetch": jit.load(records.gather_module(program.record_size)),
+        "fetch_children": jit.load(records.gather_module(VECTOR)) if program.prioritized else 0,
+    }
+
+
+class Assembly:
+    """A job and its team. It keeps alive the memory that the job points to."""
+
+    def __init__(self, fields: dict[str, Any], desk_rows: dict[str, int], threads: int) -> None:
+        self._memory: list[torch.Tensor] = []
+        board = zeros(((2 + MOST_TASKS) * SPACING // 8,), torch.int64)
+        shared = {"board": board, "events": zeros((threads, SPACING // FLOAT))}
+        self.job = self._record(JOB, fields | shared)
+        desks = []
+        for thread in range(threads):
+            rows = zeros((sum(desk_rows.values()), TILE)).split(list(desk_rows.values()))
+            desks.append(self._record(DESK, dict(zip(desk_rows, rows, strict=True), thread=thread)))
+        self.team = Team(self.job, desks, board.numpy())
+
+    def _record(self, dtype: np.dtype, fields: dict[str, Any]) -> Record:
+        record = np.zeros(1, dtype)[0]
+        for name, value in fields.items():
+            if not isinstance(value, torch.Tensor):
+                record[name] = value
+                continue
+            self._memory.append(value)
+            address = value.data_ptr()
+            record[name] = (address, value.stride(0) * FLOAT) if dtype[name].names else address
+        return record
+
+
+def _model_rows(model: Model) -> dict[str, int]:
+    return {"hidden": sum(model.widths[1:-1]), "outputs": model.widths[-1]}
+
+
+def for_training(program: Program, sizes: Sizes, state: State, threads: int) -> Assembly:
+    """The job that trains one agent, in place in `state`."""
+    model, rules = program.model, program.rules
+    shards = min(count_of(sizes.batch_size, TILE), MOST_SHARDS)
+    samples = round_up(sizes.batch_size, TILE)
+    starts = tree.level_starts(sizes.capacity)
+    step_rows = rules.extend.outputs[0].size
+    fields = {
+        **_machine_code(program, shards),
+        **sizes._asdict(),
+        **state.tensors(),
+        "atoms": program.atoms,
+        "size": model.size,
+        "shards": shards,
+        "levels": len(starts) - 1 if program.prioritized else 0,
+        "record_bytes": program.record_size * FLOAT,
+        "step_bytes": step_rows * ROW,
+        "atom_bytes": model.widths[-1] // program.atoms * ROW,
+        "next_features_bytes": program.next_features * ROW,
+        "needs_online_next": program.needs_online_next,
+        "needs_target_now": program.needs_target_now,
+        "clipped": program.clipped,
+        "zeros": zeros((max(model.size, program.actions * TILE),)),
+        "gradient": zeros((model.size,)),
+        "shard_sums": zeros((shards, model.size)),
+        "squares": zeros((count_of(model.size, BLOCK), SPACING // FLOAT)),
+        "scales": zeros((VECTOR,)),
+        "slots": zeros((samples,), torch.int32),
+        "importance": zeros((samples,)),
+        "priorities": zeros((samples,)),
+        "level_starts": torch.tensor(starts),
+    }
+    desk_rows = {
+        **_model_rows(model),
+        **dict.fromkeys(("q_online", "q_next", "q_target"), program.actions),
+        "turned": max(BLOCK // TILE, *(layer.pitch for layer in model.layers)),
+        "next_outputs": model.widths[-1],
+        "record": step_rows,
+        "backup": rules.backup.outputs[0].size,
+        "sums": rules.backup.outputs[1].size,
+        "pairs": 2 * program.atoms,
+        "events": 2,
+        "children": VECTOR,
+    }
+    useful = max(count_of(sizes.num_envs, TILE), shards)
+    return Assembly(fields, desk_rows, min(threads, useful))
+
+
+def for_playing(
+    game: Game, inputs: dict[str, torch.Tensor], episodes: int, threads: int
+) -> Assembly:
+    """The job that plays `episodes` into `inputs["actors"]`, from the other inputs."""
+    fields = {
+        **inputs,
+        "start": compile_formula(game.start),
+        "play": compile_formula(game.step),
+        "forward": _forward(game.model),
+        "num_envs": episodes,
+        "playing_bytes": game.model.features * ROW,
+    }
+    return Assembly(fields, _model_rows(game.model), threads)

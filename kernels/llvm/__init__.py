@@ -1,0 +1,1 @@
+"""Vector machine code for one tile, generated through llvmlite and called by address."""

@@ -1,0 +1,114 @@
+"""A thin layer over llvmlite's IR builder: addresses, vectors and counted loops."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+
+from .. import VECTOR
+
+Register = Any
+"""An LLVM value."""
+
+I32, I64, F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
+FLOATS = ir.VectorType(F32, VECTOR)
+ZEROS = FLOATS(None)
+
+
+class Builder(ir.IRBuilder):
+    """Writes `void entry(i64, ...)`. Addresses are passed as integers, too."""
+
+    def __init__(self, parameters: int) -> None:
+        signature = ir.FunctionType(ir.VoidType(), [I64] * parameters)
+        function = ir.Function(ir.Module(), signature, "entry")
+        function.attributes.add("nounwind")
+        super().__init__(function.append_basic_block())
+        self.parameters = function.args
+
+    def pointer(self, address: Register, element: ir.Type = F32) -> Register:
+        """An integer address as a pointer."""
+        return self.inttoptr(address, element.as_pointer())
+
+    def at(self, pointer: Register, offset: Register | int, stride: int = 1) -> Register:
+        """`pointer + offset * stride`, in elements."""
+        if isinstance(offset, int):
+            return self.gep(pointer, [I64(offset * stride)]) if offset else pointer
+        return self.gep(pointer, [self.mul(offset, I64(stride)) if stride != 1 else offset])
+
+    def read(self, pointer: Register, count: int = VECTOR) -> Register:
+        """`count` consecutive elements, as a vector."""
+        vector = ir.VectorType(pointer.type.pointee, count)
+        return self.load(self.bitcast(pointer, vector.as_pointer()), align=4)
+
+    def write(self, pointer: Register, vector: Register) -> None:
+        """Store a vector at any element."""
+        self.store(vector, self.bitcast(pointer, vector.type.as_pointer()), align=4)
+
+    def pick(self, first: Register, second: Register, lanes: Sequence[int]) -> Register:
+        """A vector of the given lanes of `first` followed by `second`."""
+        return self.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(list(lanes)))
+
+    def splat(self, scalar: Register) -> Register:
+        """A vector with `scalar` in every lane."""
+        vector = ir.VectorType(scalar.type, VECTOR)
+        if isinstance(scalar, ir.Constant):
+            return vector([scalar] * VECTOR)
+        first = self.insert_element(vector(ir.Undefined), scalar, I32(0))
+        return self.shuffle_vector(first, first, ir.VectorType(I32, VECTOR)(None))
+
+    def intrinsic(self, name: str, *args: Register) -> Register:
+        """Call `llvm.<name>`, whose result has the type of its arguments."""
+        kind = args[0].type
+        vector = isinstance(kind, ir.VectorType)
+        suffix = f"v{kind.count}{kind.element.intrinsic_name}" if vector else kind.intrinsic_name
+        signature = ir.FunctionType(kind, [kind] * len(args))
+        return self.call(
+            self.module.declare_intrinsic(f"llvm.{name}.{suffix}", (), signature), args
+        )
+
+    def loop(
+        self,
+        start: Register | int,
+        stop: Register | int,
+        step: int,
+        body: Callable[..., Sequence[Register] | None],
+        carried: Sequence[Register] = (),
+    ) -> list[Register]:
+        """`for i in range(start, stop, step): carried = body(i, *carried)`; returns i, *carried."""
+        start, stop = (I64(end) if isinstance(end, int) else end for end in (start, stop))
+        before, inside, after = self.block, self.append_basic_block(), self.append_basic_block()
+        self.cbranch(self.icmp_signed("<", start, stop), inside, after)
+        self.position_at_end(inside)
+        first = [start, *carried]
+        current = [self.phi(value.type) for value in first]
+        results = body(*current) or ()
+        following, last = [self.add(current[0], I64(step)), *results], self.block
+        self.cbranch(self.icmp_signed("<", following[0], stop), inside, after)
+        self.position_at_end(after)
+        final = [self.phi(value.type) for value in first]
+        for phis in (current, final):
+            for phi, initial, updated in zip(phis, first, following, strict=True):
+                phi.add_incoming(initial, before)
+                phi.add_incoming(updated, last)
+        return final
+
+    def in_pieces(self, size: int, unit: int, body: Callable[[Register, int], None]) -> None:
+        """Cover `range(size)` with `body(start, length)`: a loop of whole units, then the rest."""
+        whole = size - size % unit
+        if whole:
+            self.loop(0, whole, unit, lambda start: body(start, unit))
+        if whole < size:
+            body(I64(whole), size - whole)
+
+    def transpose(self, rows: Sequence[Register]) -> list[Register]:
+        """Interleave `rows`, a power of two of vectors: lane 0 of each, then lane 1, and so on."""
+        zipped = [lane + VECTOR * second for lane in range(VECTOR) for second in (0, 1)]
+        for _ in range(len(rows).bit_length() - 1):
+            pairs = zip(rows[: len(rows) // 2], rows[len(rows) // 2 :], strict=True)
+            rows = [self.pick(a, b, zipped[s : s + VECTOR]) for a, b in pairs for s in (0, VECTOR)]
+        return list(rows)
+
+    def finish(self) -> str:
+        """The finished module, as text."""
+        self.ret_void()
+        return str(self.module)

@@ -1,0 +1,50 @@
+"""The passes of a Q-table over one tile, with the signatures of those in `dense`."""
+
+from collections.abc import Callable
+
+from .. import TILE, VECTOR
+from ..layers import Model
+from .builder import F32, I64, Builder, Register
+
+
+def _each_entry(
+    b: Builder, model: Model, cells: Register, body: Callable[[Register, Register], None]
+) -> None:
+    """Call `body(index in the table, index in the tile)` for each lane and output."""
+    (layer,) = model.layers
+
+    def entries(lane: Register) -> None:
+        cell = b.load(b.at(cells, lane))
+        cell = b.select(b.fcmp_ordered(">=", cell, F32(0)), cell, F32(0))  # a NaN reads row 0
+        first = b.mul(b.fptosi(cell, I64), I64(layer.pitch))
+        b.loop(
+            0, layer.outputs, 1, lambda i: body(b.add(first, i), b.add(b.mul(i, I64(TILE)), lane))
+        )
+
+    b.loop(0, b.parameters[0], 1, entries)
+
+
+def forward_module(model: Model) -> str:
+    """Copy each lane's row of the table to the outputs."""
+    b = Builder(5)
+    table, cells, _, outputs = map(b.pointer, b.parameters[1:])
+
+    def copy(entry: Register, output: Register) -> None:
+        b.store(b.load(b.at(table, entry)), b.at(outputs, output))
+
+    _each_entry(b, model, cells, copy)
+    return b.finish()
+
+
+def backward_module(model: Model) -> str:
+    """Add each lane's output slopes to its row of the gradient."""
+    b = Builder(8)
+    _, cells, _, slopes, _, before, after = map(b.pointer, b.parameters[1:])
+
+    def add(entry: Register, output: Register) -> None:
+        place = b.at(after, entry)
+        b.store(b.fadd(b.load(place), b.load(b.at(slopes, output))), place)
+
+    b.loop(0, model.size, VECTOR, lambda i: b.write(b.at(after, i), b.read(b.at(before, i))))
+    _each_entry(b, model, cells, add)
+    return b.finish()

@@ -1,0 +1,90 @@
+"""Prints a formula as straight-line Python, for torch here and for any dialect with a table."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from .formula import Formula, Node
+
+OPERATORS = {
+    "add": "{} + {}",
+    "sub": "{} - {}",
+    "mul": "{} * {}",
+    "div": "{} / {}",
+    "lt": "{} < {}",
+    "le": "{} <= {}",
+    "eq": "{} == {}",
+    "ne": "{} != {}",
+    "and": "{} & {}",
+    "or": "{} | {}",
+    "xor": "{} ^ {}",
+    "shl": "{} << {}",
+    "shr": "{} >> {}",
+}
+"""Binary operators, spelt alike in every dialect."""
+
+_TORCH = {
+    **OPERATORS,
+    **{op: f"torch.{op}({{}})" for op in "neg abs sqrt floor round sin cos exp expm1 log".split()},
+    **{op: f"torch.{op}({{}}, {{}})" for op in ("minimum", "maximum", "atan2")},
+    "not": "~{}",
+    "fma": "{} * {} + {}",
+    "quotient": "torch.div({}, {}, rounding_mode='trunc')",
+    "where": "torch.where({}, {}, {})",
+    "cast": "{}.to(torch.{dtype})",
+    "bitcast": "{}.view(torch.{dtype})",
+    "constant": "torch.full((), {value}, dtype=torch.{dtype}, device=device)",
+}
+
+
+def print_function(
+    formula: Formula, templates: Mapping[str, str], literal_operands: bool = False
+) -> str:
+    """`def <name>(g0, g1, ...)`: a sequence for each input group in, a tuple for each output out.
+
+    A template takes its arguments by position, and `dtype` and `value` by name. With
+    `literal_operands`, a constant beside a tensor in a binary operator stays a Python number.
+    """
+
+    def literal(node: Node) -> str:
+        return repr(node.value) if math.isfinite(node.value) else f"float('{node.value}')"
+
+    def expression(node: Node) -> str:
+        if node.op == "input":
+            return "g{}[{}]".format(*node.value)
+        args = [name(arg) for arg in node.args if not inlined(node, arg)]
+        for place, arg in enumerate(node.args):
+            if inlined(node, arg):
+                args.insert(place, literal(formula.nodes[arg]))
+        value = literal(node) if node.op == "constant" else None
+        dtype = str(node.dtype).removeprefix("torch.")
+        return templates[node.op].format(*args, dtype=dtype, value=value)
+
+    def inlined(node: Node, arg: int) -> bool:
+        constants = [other for other in node.args if formula.nodes[other].op == "constant"]
+        return literal_operands and node.op in OPERATORS and constants == [arg]
+
+    def name(position: int) -> str:
+        if position not in lines:
+            lines[position] = f"    t{position} = {expression(formula.nodes[position])}"
+        return f"t{position}"
+
+    lines: dict[int, str] = {}
+    for position, node in enumerate(formula.nodes):
+        if node.op != "constant":  # constants are printed when something first needs them
+            name(position)
+    groups = ["(" + "".join(f"{name(p)}, " for p in group) + ")" for group in formula.results]
+    parameters = ", ".join(f"g{position}" for position in range(len(formula.inputs)))
+    body = [*lines.values(), f"    return ({', '.join(groups)},)"]
+    return "\n".join([f"def {formula.name}({parameters}):", *body, ""])
+
+
+@functools.cache
+def to_torch(formula: Formula, device: torch.device) -> Callable[..., Sequence[Sequence[Any]]]:
+    """The formula as a function of tensors. A result that no lane affects has no dimensions."""
+    scope: dict[str, Any] = {"torch": torch, "device": device, "__name__": __name__}
+    exec(print_function(formula, _TORCH, literal_operands=True), scope)
+    return scope[formula.name]
