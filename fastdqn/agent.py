@@ -1,0 +1,308 @@
+"""Looks after one seed between chunks of training: logs, evaluations, checkpoints, stopping."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import config_file, episodes, snapshot
+from .backends.choice import Choice
+from .console import Console
+from .episodes import Episodes, Purpose, derive_seed
+from .errors import TrainingError
+from .interrupts import Interrupts
+from .kernels.state import State
+from .metrics import Metrics
+from .plan import Plan
+from .policy import Policy
+from .run_folder import RunFolder
+
+CHECKPOINT_SECONDS = 30.0
+CHECKPOINT_SHARE = 0.02
+"""Checkpoints by the clock are spaced so that they take no more than this share of the time."""
+
+FINAL_EPISODES = 4
+"""The final scores use this many times `eval_episodes`."""
+
+
+class Evaluation(NamedTuple):
+    """One greedy evaluation during a run."""
+
+    env_steps: int
+    train_seconds: float
+    eval_return: float
+
+
+class Stopwatch:
+    """Wall time since it was started, less the pauses."""
+
+    def __init__(self) -> None:
+        self._origin = time.perf_counter()
+
+    def __call__(self) -> float:
+        return time.perf_counter() - self._origin
+
+    def restart(self) -> None:
+        """Count from now."""
+        self._origin = time.perf_counter()
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leave out the time in this block."""
+        reading = self()
+        try:
+            yield
+        finally:
+            self._origin = time.perf_counter() - reading
+
+
+@dataclasses.dataclass(frozen=True)
+class Surroundings:
+    """What the agents that train together share."""
+
+    plan: Plan
+    choice: Choice
+    console: Console
+    interrupts: Interrupts
+    on_evaluation: Callable[[Evaluation], bool | None] | None
+    stopwatch: Stopwatch = dataclasses.field(default_factory=Stopwatch)
+
+
+class Agent:
+    """Fills `state` from the folder's checkpoint if it has one, and otherwise as a new run."""
+
+    def __init__(self, around: Surroundings, seed: int, folder: RunFolder, state: State) -> None:
+        self.around, self.seed, self.folder, self.state = around, seed, folder, state
+        self.plan, self.config = around.plan, around.plan.config
+        if folder.state.exists():
+            self.scales, self.books = snapshot.load(folder.state, self.plan, state, seed)
+        else:
+            self.plan.initialize(state, seed)
+            self.scales, self.books = self.plan.scales, snapshot.Books()
+        self.counters = snapshot.counters(state)
+        self.status: str | None = None
+        self.error: TrainingError | None = None
+        self.summary: dict[str, Any] = {}
+        self._earlier_seconds = self.books.train_seconds
+        self._attended = self.iteration
+        self._save_at = CHECKPOINT_SECONDS
+        self._good = self._weights(), self.env_steps
+
+        folder.rewind(self.books.log_sizes, self.env_steps)
+        own = dataclasses.replace(self.config, seed=seed, num_seeds=1)
+        folder.write_config(text := config_file.dumps(own))
+        self.metrics = Metrics(self.plan, state, folder, self.books)
+        self.metrics.events.code(self.env_steps, "hyperparameters", text)
+
+    @property
+    def iteration(self) -> int:
+        """Iterations finished."""
+        return self.counters["iteration"]
+
+    @property
+    def env_steps(self) -> int:
+        """Steps taken, over all environments."""
+        return self.iteration * self.config.num_envs
+
+    def _weights(self) -> np.ndarray:
+        return self.state.parameters[0].cpu().numpy().copy()
+
+    def _policy(self, weights: np.ndarray, env_steps: int) -> Policy:
+        return self.plan.policy(weights, self.scales, env_steps)
+
+    def _next(self, every: int | None, iteration: int) -> int:
+        """The first iteration after `iteration` that passes a multiple of `every` steps."""
+        if not every:
+            return 2**63
+        return self.plan.iteration_at((iteration * self.config.num_envs // every + 1) * every)
+
+    def next_stop(self) -> int:
+        """The iteration at which this agent next needs attention."""
+        c = self.config
+        intervals = (c.log_every, c.eval_every, c.checkpoint_every, c.video_every)
+        return min(
+            self.plan.iterations, *(self._next(every, self.iteration) for every in intervals)
+        )
+
+    def next_episode_stop(self) -> int | None:
+        """The episode count at which it next needs attention."""
+        c = self.config
+        return self.counters["episodes"] + 1 if c.episode_table else c.total_episodes
+
+    def progress(self) -> str:
+        """One line on how far the run is."""
+        c, recent, scores = self.config, self.metrics.recent_return, self.books.evaluations
+        share = self.iteration / self.plan.iterations
+        share = (
+            max(share, self.counters["episodes"] / c.total_episodes) if c.total_episodes else share
+        )
+        line = f"{min(share, 1):4.0%} {self.env_steps:>13,} steps {self.books.train_seconds:7.2f} s"
+        line += "" if recent is None else f"  training return {recent:<9.4g}"
+        return line + (f"  greedy {scores[-1]['eval_return']:.4g}" if scores else "")
+
+    def _catch_up(self) -> None:
+        self.counters = snapshot.counters(self.state)
+        self.books.train_seconds = self._earlier_seconds + self.around.stopwatch()
+
+    def attend(self) -> None:
+        """Do whatever has come due since the last call, and set `status` if the run is over."""
+        c, episodes_before = self.config, self.counters["episodes"]
+        self._catch_up()
+
+        def due(every: int | None) -> bool:
+            return self._next(every, self._attended) <= self.iteration
+
+        spent = c.total_episodes and self.counters["episodes"] >= c.total_episodes
+        over = spent or self.iteration >= self.plan.iterations
+        timely = c.checkpoint_every is None and self.around.stopwatch() >= self._save_at
+        saving = not over and (timely or due(c.checkpoint_every))
+        if over or saving or due(c.log_every) or due(c.eval_every):
+            self._log()
+        elif c.episode_table and self.counters["episodes"] > episodes_before:
+            self._write(self.metrics.episodes(self.iteration, self.counters["episodes"]))
+        if due(c.eval_every) and not over and self.counters["updates"]:
+            self._evaluate()
+        if due(c.video_every):
+            self._film()
+        self.status = self.status or ("finished" if over else None)
+        if saving and not self.status:
+            self._checkpoint()
+        self._attended = self.iteration
+
+    def _write(self, values: dict[str, float]) -> None:
+        values["charts/train_seconds"] = self.books.train_seconds
+        self.metrics.events.scalars(self.env_steps, values)
+
+    def _log(self) -> None:
+        """Log, and so check that all is finite."""
+        if self.iteration > self.books.logged_iteration:
+            weights = self._weights()
+            values = self.metrics.episodes(self.iteration, self.counters["episodes"])
+            values |= self.metrics.learning(self.iteration, self.books.train_seconds, weights)
+            self._write(values)
+            self._good = weights, self.env_steps
+
+    @contextlib.contextmanager
+    def _off_the_clock(self) -> Iterator[None]:
+        began = time.perf_counter()
+        with self.around.stopwatch.paused():
+            yield
+        self.books.eval_seconds += time.perf_counter() - began
+
+    def _play(self, policy: Policy, purpose: Purpose, count: int) -> Episodes:
+        around, seed = self.around, derive_seed(self.seed, purpose)
+        with self._off_the_clock():
+            return episodes.play(
+                policy, self.plan.task, count, seed, around.choice, around.interrupts.check
+            )
+
+    def _film(self) -> None:
+        from .pictures.video import record_progress  # an optional extra
+
+        with self._off_the_clock():
+            policy = self._policy(self._weights(), self.env_steps)
+            record_progress(policy, self.plan.task, self.folder.path, self.metrics.events)
+
+    def _evaluate(self) -> None:
+        """Score the current policy, on the same starts every time so that scores compare well."""
+        c, books = self.config, self.books
+        played = self._play(self._policy(*self._good), Purpose.PROGRESS, c.eval_episodes)
+        result = Evaluation(self.env_steps, books.train_seconds, float(played.returns.mean()))
+        scores = [*(earlier["eval_return"] for earlier in books.evaluations), result.eval_return]
+        books.evaluations.append(result._asdict())
+        if result.eval_return == max(scores):
+            books.best_weights, books.best_steps = self._good
+        values = {"episodic_return": result.eval_return, "episodic_length": played.lengths.mean()}
+        values |= {"success_rate": played.successes.mean()} if self.plan.task.has_success else {}
+        self.metrics.events.scalars(self.env_steps, {f"eval/{k}": v for k, v in values.items()})
+        self.around.console.say(self.progress())
+
+        if self.around.on_evaluation and self.around.on_evaluation(result):
+            self.status = "stopped by the caller"
+        elif c.stop_at_return is not None and result.eval_return >= c.stop_at_return:
+            self.status = "reached the return"
+        elif c.patience and len(scores) - 1 - scores.index(max(scores)) >= c.patience:
+            self.status = "out of patience"
+
+    def _best(self) -> Policy:
+        books = self.books
+        if books.best_weights is None:
+            return self._policy(*self._good)
+        return self._policy(books.best_weights, books.best_steps)
+
+    def _checkpoint(self, best: Policy | None = None, state: bool = True) -> None:
+        began, last = self.around.stopwatch(), self._policy(*self._good)
+        self.folder.save_policy("best", best or self._best())
+        self.folder.save_policy("last", last)
+        self.folder.add_to_history(last, self.config.keep_checkpoints)
+        if state and self.config.save_state:
+            self.books.log_sizes = self.folder.log_sizes()
+            snapshot.save(self.folder.state, self.plan, self.state, self.scales, self.books)
+        now = self.around.stopwatch()
+        self._save_at = now + max(CHECKPOINT_SECONDS, (now - began) / CHECKPOINT_SHARE)
+
+    def finish(self) -> None:
+        """Choose between the best and the last policy, score it afresh, and save everything."""
+        scored = self.books.evaluations
+        if not scored or scored[-1]["env_steps"] < self.env_steps:
+            status = self.status
+            self._evaluate()
+            self.status = status
+        count = FINAL_EPISODES * self.config.eval_episodes
+        policy = self._policy(*self._good)
+        if (best := self._best()).info.env_steps != policy.info.env_steps:
+            policy = max(
+                policy, best, key=lambda p: self._play(p, Purpose.SELECTION, count).returns.mean()
+            )
+        played = self._play(policy, Purpose.REPORT, count)
+        with self.around.stopwatch.paused():
+            self._checkpoint(policy)
+            self._summarize(policy, played)
+
+    def abandon(self, error: TrainingError | None, state_is_sound: bool) -> None:
+        """End early, after an error or else a signal, and keep all that is still good."""
+        self._catch_up()
+        if state_is_sound:
+            try:
+                self._log()
+            except TrainingError as found:
+                error, state_is_sound = error or found, False
+        self.status = "failed" if error else "interrupted"
+        if error:
+            kept = f"the policy of step {self._good[1]:,} is saved in {self.folder.path}"
+            self.error = TrainingError(f"{error}\n{kept}")
+        self._checkpoint(state=state_is_sound)
+        self._summarize(self._best(), None)
+
+    def _summarize(self, policy: Policy, played: Episodes | None) -> None:
+        task, books, choice = self.plan.task, self.books, self.around.choice
+        score = float(played.returns.mean()) if played else None
+        self.summary = {
+            "env": self.config.env,
+            "seed": self.seed,
+            "backend": choice.name,
+            "device": str(choice.device),
+            "run_dir": str(self.folder.path),
+            "status": self.status,
+            "error": self.error and str(self.error),
+            "env_steps": self.env_steps,
+            **{name: self.counters[name] for name in ("updates", "episodes", "successes")},
+            "first_success_episode": self.counters["first_success"] or None,
+            "statistics": books.peaks,
+            "eval_return": score,
+            "eval_episodes": len(played.returns) if played else 0,
+            "eval_success_rate": float(played.successes.mean())
+            if played and task.has_success
+            else None,
+            "threshold": task.threshold,
+            "solved": None if score is None or task.threshold is None else score >= task.threshold,
+            "policy_env_steps": policy.info.env_steps,
+            **{
+                f"{n}_seconds": getattr(books, f"{n}_seconds") for n in ("train", "compile", "eval")
+            },
+            "evaluations": books.evaluations,
+        }
+        self.folder.write_summary(self.summary)

@@ -1,0 +1,71 @@
+"""Which backend runs a job, and on what."""
+
+import importlib
+import os
+from typing import NamedTuple, cast
+
+import joblib
+import torch
+
+from ..errors import ConfigError
+from .base import Backend
+
+MOST_DEFAULT_THREADS = 16
+
+
+class Choice(NamedTuple):
+    """A backend on a device, and why it was chosen."""
+
+    name: str
+    device: torch.device
+    threads: int
+    reason: str
+
+    @property
+    def module(self) -> Backend:
+        """The backend itself, imported on first use."""
+        return cast(Backend, importlib.import_module(f"{__package__}.{self.name}"))
+
+
+def cores() -> int:
+    """The cores that this process may use, under its affinity and its container's quota."""
+    return joblib.cpu_count()
+
+
+def _device(name: str) -> torch.device:
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise ConfigError(f"unknown device {name!r}; use cpu, cuda or cuda:N") from None
+    if device.type == "cpu":
+        return torch.device("cpu")
+    found = torch.accelerator.current_accelerator(check_available=True)
+    count = torch.accelerator.device_count() if found and found.type == device.type else 0
+    if (device.index or 0) >= count:
+        raise ConfigError(f"device {name} is not available: torch finds {count} of that kind")
+    return torch.device(device.type, device.index or 0)
+
+
+def candidates(backend: str, device: str, threads: int | None, needs_cpu: str = "") -> list[Choice]:
+    """The backends to try, best first. `needs_cpu` says why a job is no work for a GPU."""
+    if backend == "triton" and needs_cpu:
+        raise ConfigError(f"--backend triton cannot run {needs_cpu}; use numba or torch")
+    if device != "auto":
+        place, reason = _device(device), f"--device {device}"
+    elif backend == "numba" or (needs_cpu and backend == "auto"):
+        place, reason = _device("cpu"), f"best for {needs_cpu}"
+    elif torch.cuda.is_available():
+        place, reason = _device("cuda"), "found a GPU"
+    else:
+        place, reason = _device("cpu"), "no GPU found"
+
+    nvidia = place.type == "cuda" and torch.version.cuda is not None
+    if backend == "numba" and place.type != "cpu":
+        raise ConfigError(f"--backend numba runs on the CPU, not on {place}")
+    if backend == "triton" and not nvidia and os.environ.get("TRITON_INTERPRET") != "1":
+        raise ConfigError("--backend triton needs an NVIDIA GPU (or TRITON_INTERPRET=1 on a CPU)")
+    fused = ["numba"] if place.type == "cpu" else ["triton"] if nvidia and not needs_cpu else []
+    names, reason = ([*fused, "torch"], reason) if backend == "auto" else ([backend], "as asked")
+    # torch's threads gain little on operations this small, and stall badly on a busy machine.
+    usual = {"numba": MOST_DEFAULT_THREADS}
+    return [Choice(n, place, min(threads or usual.get(n, 1), cores()), reason) for n in names]

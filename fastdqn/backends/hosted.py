@@ -1,0 +1,58 @@
+"""Puts a simulator that Python steps between any backend's choosing and learning."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from ..envs.task import Simulator, Task
+from ..kernels import TILE
+from ..kernels.program import EPISODES
+from ..kernels.state import State
+from .base import NEVER, Loop
+
+SLICE_SECONDS = 0.02
+
+
+class HostedLoop:
+    """The loop of one agent, whose `state` has no axis over agents."""
+
+    def __init__(
+        self, loop: Loop, task: Task, simulator: Simulator, state: State, count: int
+    ) -> None:
+        self._loop, self._simulator, self._state, self._count = loop, simulator, state, count
+        self._places = task.inbox.places
+        self._rows = np.zeros((task.inbox.size, len(state.inbox) * TILE), np.float32)
+        self._tiles = torch.from_numpy(self._rows).unflatten(1, (-1, TILE)).transpose(0, 1)
+        self._actions = state.choices[:, 0]
+
+    def _post(self, names: Sequence[str], values: Sequence[np.ndarray]) -> None:
+        for name, value in zip(names, values, strict=True):
+            self._rows[self._places[name], : self._count] = value.T
+        self._state.inbox.copy_(self._tiles)
+
+    def prepare(self, counts: set[int]) -> None:
+        pass
+
+    def start(self) -> None:
+        self._post(["following"], [self._simulator.reset()])
+        self._loop.start()
+
+    def choose(self) -> None:
+        self._loop.choose()
+
+    def run(self, updates: np.ndarray, until_episodes: int = NEVER, chosen: bool = False) -> int:
+        deadline, done = time.perf_counter() + SLICE_SECONDS, 0
+        episodes = int(self._state.clock[EPISODES])
+        while done < len(updates) and episodes < until_episodes and time.perf_counter() < deadline:
+            self.choose()
+            step = self._simulator.step(self._actions.cpu().numpy().ravel()[: self._count])
+            self._post(step._fields, step)
+            done += self._loop.run(updates[done : done + 1], chosen=True)
+            episodes += int(np.count_nonzero(step.terminated | step.truncated))
+        return done
+
+    def close(self) -> None:
+        self._simulator.close()
+        self._loop.close()

@@ -1,0 +1,46 @@
+"""The `numba` backend: the fused CPU loop of `kernels.cpu`."""
+
+import numpy as np
+import torch
+
+from ..kernels import TILE, count_of
+from ..kernels.cpu import assemble, job
+from ..kernels.program import Game, Program
+from ..kernels.state import Sizes, State, zeros
+from .base import NEVER, Loop, Match
+
+
+class _Loop:
+    def __init__(self, assembly: assemble.Assembly) -> None:
+        self._assembly, self._team = assembly, assembly.team
+
+    def prepare(self, counts: set[int]) -> None:
+        pass
+
+    def start(self) -> None:
+        self._team.once(job.START, threads=1)
+
+    def choose(self) -> None:
+        self._team.once(job.CHOOSE, threads=1)
+
+    def run(self, updates: np.ndarray, until_episodes: int = NEVER, chosen: bool = False) -> int:
+        return self._team.slice(job.ADVANCE if chosen else job.ACT, updates, until_episodes)
+
+    def close(self) -> None:
+        self._team.close()
+
+
+def build(program: Program, sizes: Sizes, state: State, threads: int) -> Loop:
+    """The loop for one agent. On a CPU, several agents are faster on a thread each."""
+    (agent,) = (state[i] for i in range(len(state.clock)))
+    return _Loop(assemble.for_training(program, sizes, agent, threads))
+
+
+def play(game: Game, match: Match, episodes: int, threads: int) -> torch.Tensor:
+    """Play each tile of episodes to its end in one go."""
+    players = zeros((count_of(episodes, TILE), game.start.outputs[0].size, TILE))
+    threads = min(threads, len(players))
+    assembly = assemble.for_playing(game, match._asdict() | {"actors": players}, episodes, threads)
+    assembly.team.once(job.PLAY, threads)
+    assembly.team.close()
+    return players

@@ -1,0 +1,119 @@
+"""The training loop: one backend drives some agents in chunks, and each is attended between."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from . import episodes
+from .agent import Agent, Evaluation, Surroundings
+from .backends.base import NEVER, Loop
+from .backends.choice import Choice
+from .backends.hosted import HostedLoop
+from .console import Console
+from .episodes import Purpose, derive_seed
+from .errors import ConfigError, FastDQNError, TrainingError
+from .interrupts import Interrupted, Interrupts
+from .kernels.state import State, allocate
+from .plan import Plan
+from .run_folder import RunFolder
+
+LONGEST_CHUNK = 4096
+
+
+class Cohort:
+    """Agents that share one compiled loop, and so must all be at the same iteration.
+
+    There may be several only on a backend that launches work on a device, and only if nothing
+    depends on single episodes. Making one compiles it, with the first of `choices` that works.
+    """
+
+    def __init__(self, plan: Plan, choices: Sequence[Choice], size: int, console: Console) -> None:
+        self.plan, self._console = plan, console
+        began, trial_seed = time.perf_counter(), plan.config.seed
+        self.state = allocate(plan.program, plan.sizes, size, choices[0].device)
+        for choice, fallback in zip(choices, [*choices[1:], None], strict=True):
+            for agent in range(size):
+                plan.sketch(self.state[agent], trial_seed)
+            try:
+                self.choice, self.loop = choice, self._build(choice, self.state)
+                break
+            except FastDQNError:
+                raise
+            except Exception as error:
+                why = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+                if fallback is None:
+                    raise ConfigError(
+                        f"the {choice.name} backend cannot run here ({why})"
+                    ) from error
+                console.say(
+                    f"the {choice.name} backend cannot run here ({why}); using {fallback.name}"
+                )
+                for tensor in self.state.tensors().values():
+                    tensor.zero_()
+        self.compile_seconds = time.perf_counter() - began
+
+    def _build(self, choice: Choice, state: State) -> Loop:
+        plan, rate = self.plan, self.plan.config.updates_per_step
+        loop = choice.module.build(plan.program, plan.sizes, state, choice.threads)
+        loop.prepare({0, math.floor(rate), math.ceil(rate)})
+        if not plan.task.hosted:
+            episodes.play(plan.blank_policy(), plan.task, 1, 0, choice)  # compiles evaluation
+        return loop
+
+    def train(
+        self,
+        folders: Mapping[int, Path],
+        interrupts: Interrupts,
+        on_evaluation: Callable[[Evaluation], bool | None] | None = None,
+    ) -> list[Agent]:
+        """Train the seed of each folder to its end. One that fails does not stop the rest."""
+        around = Surroundings(self.plan, self.choice, self._console, interrupts, on_evaluation)
+        with contextlib.ExitStack() as stack:
+            stack.callback(lambda: self.loop.close())
+            agents = []
+            for number, (seed, path) in enumerate(folders.items()):
+                folder = RunFolder(path, new=not self.plan.config.resume)
+                stack.callback(folder.close)
+                agents.append(Agent(around, seed, folder, self.state[number]))
+                stack.callback(agents[-1].metrics.events.close)
+                agents[-1].books.compile_seconds += self.compile_seconds
+            try:
+                self._start(agents[0])
+                around.stopwatch.restart()
+                self._drive(agents, interrupts)
+            except (TrainingError, Interrupted) as error:  # the loop stopped between iterations
+                for agent in agents:
+                    if not agent.summary:
+                        agent.abandon(error if isinstance(error, TrainingError) else None, True)
+        return agents
+
+    def _start(self, first: Agent) -> None:
+        task, count = self.plan.task, self.plan.sizes.num_envs
+        if task.hosted:  # its simulators cannot be saved, so a resumed run starts new episodes
+            simulator = task.simulator(
+                count, derive_seed(first.seed, Purpose.TRAINING, first.iteration)
+            )
+            self.loop = HostedLoop(self.loop, task, simulator, first.state, count)
+        if task.hosted or not first.iteration:
+            self.loop.start()
+
+    def _drive(self, agents: list[Agent], interrupts: Interrupts) -> None:
+        while True:
+            for agent in agents:
+                try:
+                    agent.attend()
+                    if agent.status:
+                        agent.finish()
+                except TrainingError as error:
+                    agent.abandon(error, state_is_sound=False)
+            agents = [agent for agent in agents if not agent.status]
+            if not agents:
+                return
+            interrupts.check()
+            first = agents[0]
+            self._console.progress(first.progress)
+            stop = min(first.next_stop(), first.iteration + LONGEST_CHUNK)
+            updates = self.plan.updates_in(first.iteration, stop)
+            self.loop.run(updates, first.next_episode_stop() or NEVER)

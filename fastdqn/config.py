@@ -1,0 +1,287 @@
+"""Every setting of a run. This module imports nothing heavy, so that `--help` is quick."""
+
+import ast
+import dataclasses
+import math
+import numbers
+import os
+import types
+import typing
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple
+
+from .errors import ConfigError, unknown
+
+
+class Within(NamedTuple):
+    """The values that a number may take, and the words for them."""
+
+    low: float
+    high: float
+    text: str
+
+
+_TINY, _HUGE = math.ulp(0), 1e30
+Count = Annotated[int, Within(1, 2**62, "a whole number from 1 up")]
+Whole = Annotated[int, Within(0, 2**62, "a whole number from 0 up")]
+Positive = Annotated[float, Within(_TINY, _HUGE, "a number above 0")]
+Size = Annotated[float, Within(0, _HUGE, "a number from 0 up")]
+Real = Annotated[float, Within(-_HUGE, _HUGE, "a finite number")]
+Share = Annotated[float, Within(0, 1, "from 0 to 1")]
+Rate = Annotated[float, Within(_TINY, 1, "above 0 and at most 1")]
+Decay = Annotated[float, Within(0, 1 - 1e-7, "from 0 to below 1")]
+Steps = Annotated[int, Within(1, 1024, "a whole number from 1 to 1024")]
+Quantiles = Annotated[int, Within(0, 1024, "a whole number from 0 to 1024")]
+if typing.TYPE_CHECKING:
+    Code = Any
+    Parameters = Any
+else:
+    Code = Annotated[str, "or the object itself, from Python"]
+    Parameters = Annotated[tuple[str, ...], "or a mapping, from Python or TOML"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """Train a DQN. A setting that is left out (None) comes from the environment's preset.
+
+    Steps are environment steps, summed over all environments.
+    """
+
+    env: Code | None = None
+    """MountainCar-v0 (the default), Flyer-v0, CartPole-v1, Acrobot-v1, your own as file.py:Name,
+    or any Gymnasium id or module:Id."""
+    preset: str | None = None
+    """A recipe: mountaincar-tutorial, flyer-tutorial, cartpole-tutorial, q-learning, sarsa."""
+    config: str | None = None
+    """A TOML file of settings, such as a run's config.toml. Flags override it."""
+    env_params: Parameters | None = None
+    """The environment's parameters: name=value, or name=low:high to draw one for each episode."""
+    max_steps: Count | None = None
+    """The time limit of an episode, in place of the environment's own."""
+    shaping: Code | None = None
+    """A reward for the learner alone: file.py:function, or mountaincar-tutorial."""
+    shaping_params: Parameters | None = None
+    """The shaping function's coefficients: name=value."""
+
+    num_envs: Count | None = None
+    """Environments stepped together (4096; 8 for Gymnasium's). The preset's budgets follow it."""
+    seed: Whole | None = None
+    """The seed of everything random (0)."""
+    num_seeds: Count | None = None
+    """Train this many agents, with seeds counting up from --seed."""
+    total_steps: Count | None = None
+    """The budget in steps."""
+    total_episodes: Count | None = None
+    """Stop once this many episodes have ended."""
+    schedule_steps: Count | None = None
+    """The step at which the schedules end (--total-steps)."""
+    stop_at_return: Real | None = None
+    """Stop once an evaluation reaches this mean return."""
+    patience: Count | None = None
+    """Stop after this many evaluations in a row with no new best."""
+
+    hidden: tuple[Count, ...] | None = None
+    """The widths of the hidden layers."""
+    init: Literal["lecun", "glorot"] | None = None
+    """First weights: uniform in 1/sqrt(inputs) as in torch, or Glorot-uniform with zero biases."""
+    tabular: bool | None = None
+    """Learn a Q-table in place of a network."""
+    bins: tuple[Count, ...] | None = None
+    """The table's cells along each observation axis; one number serves for all."""
+    scale_observations: bool | None = None
+    """Scale observations to about unit size, as measured under random actions."""
+    reward_scale: Size | None = None
+    """The learner's rewards are multiplied by this; 0 measures a fitting one."""
+    start_from: str | None = None
+    """Start a new run from the weights and scales of this run or checkpoint."""
+
+    gamma: Share | None = None
+    """The discount."""
+    n_step: Steps | None = None
+    """The most rewards in one return."""
+    cut_returns: bool | None = None
+    """End an n-step return before an action that was not greedy."""
+    double: bool | None = None
+    """Double DQN (on)."""
+    dueling: bool | None = None
+    """Separate outputs for the state's value and each action's advantage."""
+    advantage: Decay | None = None
+    """The weight of advantage learning, or of Munchausen's log-policy; 0 is off."""
+    munchausen: bool | None = None
+    """Munchausen DQN."""
+    temperature: Positive | None = None
+    """Munchausen's temperature, in scaled rewards."""
+    quantiles: Quantiles | None = None
+    """QR-DQN with this many quantiles; 0 is off."""
+    sarsa: bool | None = None
+    """Back up the action that was taken next, not the best one."""
+    loss: Literal["huber", "squared"] | None = None
+    """The loss on the TD error."""
+    huber_delta: Positive | None = None
+    """The error, in scaled rewards, from which the Huber loss is linear."""
+
+    buffer_size: Count | None = None
+    """Transitions in the replay, rounded up to a multiple of --num-envs."""
+    batch_size: Count | None = None
+    """Transitions in one update."""
+    updates_per_step: Positive | None = None
+    """Updates for each step of all environments; may be a fraction."""
+    learning_starts: Whole | None = None
+    """Steps before the first update."""
+    prioritized: bool | None = None
+    """Sample transitions in proportion to their last TD error."""
+    priority_exponent: Share | None = None
+    """The power of the TD error that is a priority (alpha)."""
+    importance_start: Share | None = None
+    """The first exponent of the importance weights (beta); it rises to 1."""
+
+    optimizer: Literal["adam", "rmsprop", "sgd"] | None = None
+    """The optimizer."""
+    learning_rate: Positive | None = None
+    """The first learning rate."""
+    final_learning_rate: Share | None = None
+    """The last learning rate, as a share of the first; 1 keeps it constant."""
+    adam_beta1: Decay | None = None
+    """The decay of Adam's mean gradient."""
+    square_decay: Decay | None = None
+    """The decay of the mean squared gradient: Adam's beta2, or RMSprop's alpha."""
+    optimizer_epsilon: Positive | None = None
+    """Added to the root of the mean squared gradient."""
+    max_grad_norm: Size | None = None
+    """Clip the gradient to this length; 0 is off."""
+    polyak: Rate | None = None
+    """How far the target network moves in each update; 1 means no target network."""
+    target_every: Whole | None = None
+    """Copy the target network at this interval; 0 uses --polyak."""
+    target_unit: Literal["steps", "episodes"] | None = None
+    """What --target-every counts."""
+
+    epsilon_start: Share | None = None
+    """The first share of exploratory steps."""
+    epsilon_end: Share | None = None
+    """The last share of exploratory steps."""
+    exploration_fraction: Rate | None = None
+    """The part of the schedule over which epsilon falls in a line."""
+    epsilon_decay: Rate | None = None
+    """Multiply epsilon by this at each update; 1 uses the line."""
+    max_hold: Count | None = None
+    """Repeat an exploratory action for up to this many steps; 1 is plain epsilon-greedy."""
+
+    backend: Literal["auto", "numba", "triton", "torch"] | None = None
+    """What runs the loop (auto: triton on an NVIDIA GPU, otherwise numba)."""
+    device: str | None = None
+    """cpu, cuda or cuda:N (auto: a GPU if there is one)."""
+    threads: Count | None = None
+    """The most CPU threads to use. Results do not depend on it with numba."""
+
+    run_dir: str | None = None
+    """A new or empty folder for the run (runs/<env>-<time>)."""
+    resume: str | None = None
+    """Continue the run in this folder; a larger --total-steps extends it."""
+    log_every: Count | None = None
+    """Steps between TensorBoard points."""
+    eval_every: Whole | None = None
+    """Steps between greedy evaluations; 0 evaluates only at the end."""
+    eval_episodes: Count | None = None
+    """Episodes in each of those; the final score takes four times as many."""
+    checkpoint_every: Whole | None = None
+    """Steps between checkpoints; 0 saves only at the end (by default, about every 30 seconds)."""
+    keep_checkpoints: Whole | None = None
+    """How many past policies to keep."""
+    save_state: bool | None = None
+    """Save the full training state, replay included, which --resume needs (on)."""
+    episode_table: bool | None = None
+    """Write every episode to episodes.csv (on for up to 8 environments and 200,000 steps)."""
+    video_every: Whole | None = None
+    """Steps between videos of the greedy policy; 0 is off."""
+    quiet: bool | None = None
+    """Print nothing."""
+
+    def __post_init__(self) -> None:
+        for name, kind in KINDS.items():
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, _checked(name, kind, value))
+
+    def given(self) -> dict[str, Any]:
+        """The settings that are not left out."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> "Config":
+        """A config from names as in Python or as in flags. A wrong name gets a suggestion."""
+        named = {key.replace("-", "_"): value for key, value in settings.items()}
+        for name in named.keys() - KINDS:
+            raise unknown("setting", name, KINDS)
+        return cls(**named)
+
+
+KINDS: dict[str, Any] = {
+    field.name: typing.get_args(field.type)[0] for field in dataclasses.fields(Config)
+}
+"""Each setting's type, without its `| None`."""
+
+
+def flag(name: str) -> str:
+    """How a setting is spelt on the command line."""
+    return "--" + name.replace("_", "-")
+
+
+def _checked(name: str, kind: Any, value: Any) -> Any:
+    """`value` in the setting's own type."""
+    origin, args = typing.get_origin(kind), typing.get_args(kind)
+    if kind == Code:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+    if kind == Parameters:
+        return _parameter_texts(name, value)
+    if origin is tuple:
+        values = value if isinstance(value, list | tuple) else [value]
+        return tuple(_checked(name, args[0], item) for item in values)
+    if origin is Annotated:
+        number, within = args
+        real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if real and within.low <= value <= within.high and number(value) == value:
+            return number(value)
+        wanted = within.text
+    elif origin is Literal:
+        if value in args:
+            return value
+        wanted = f"one of {', '.join(args)}"
+    elif kind is str and (isinstance(value, os.PathLike) or type(value).__name__ == "device"):
+        return str(value)
+    elif isinstance(value, kind):
+        return value
+    else:
+        wanted = "true or false" if kind is bool else "text"
+    raise ConfigError(f"{flag(name)} must be {wanted}, not {value!r}")
+
+
+def _parameter_texts(name: str, value: Any) -> tuple[str, ...]:
+    if isinstance(value, Mapping):
+        value = [
+            f"{key}={':'.join(map(str, item)) if isinstance(item, list | tuple) else item}"
+            for key, item in value.items()
+        ]
+    texts = tuple(value) if isinstance(value, list | tuple) else (value,)
+    if not all(isinstance(text, str) and "=" in text for text in texts):
+        raise ConfigError(f"{flag(name)} takes name=value pairs, not {value!r}")
+    return texts
+
+
+def parse_parameters(texts: Sequence[str]) -> dict[str, Any]:
+    """`name=value` as a number, a truth value or text, and `name=low:high` as a pair."""
+
+    def literal(text: str) -> Any:
+        try:
+            value = ast.literal_eval(text.capitalize())
+        except (ValueError, SyntaxError):
+            return text
+        return value if isinstance(value, int | float | types.NoneType) else text
+
+    parsed = {}
+    for name, _, text in (text.partition("=") for text in texts):
+        ends = tuple(map(literal, text.split(":")))
+        ranged = len(ends) == 2 and all(isinstance(end, int | float) for end in ends)
+        if ranged and ends[0] > ends[1]:
+            raise ConfigError(f"the range {name}={text} must go from low to high")
+        parsed[name.strip()] = ends if ranged else literal(text)
+    return parsed

@@ -1,0 +1,77 @@
+"""From what a user gives as `env` to a task."""
+
+import functools
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+
+from ..config import parse_parameters
+from ..errors import ConfigError, unknown
+from . import BUILT_IN, user_code
+from .env import Env
+from .hosted import HostedTask
+from .task import Task
+from .traced import TracedTask
+
+
+def _built_in_class(name: str) -> type[Env]:
+    module, _, attribute = BUILT_IN[name].partition(":")
+    return getattr(importlib.import_module(f"{__package__}.{module}"), attribute)
+
+
+def name_of(env: Any) -> str:
+    """The text that stands for `env` in a run's files."""
+    if isinstance(env, str):
+        name = env.removeprefix("fastdqn/")
+        return name if name in BUILT_IN else user_code.absolute(env)
+    if isinstance(env, Env) and vars(env):  # its settings are not in any file
+        return f"<{type(env).__name__}>"
+    thing = type(env) if isinstance(env, Env) else env
+    built_in = [name for name in BUILT_IN if _built_in_class(name) is thing]
+    return built_in[0] if built_in else user_code.reference_to(thing)
+
+
+def _find(name: str) -> Any:
+    """The class or factory that a name stands for, or the id for `gymnasium.make`."""
+    source, _, identifier = name.rpartition(":")
+    if user_code.is_file(name):
+        return user_code.load(name)
+    if name.endswith(".py"):
+        raise ConfigError(f"name the class as well: --env {name}:Name")
+    if source and hasattr(module := user_code.import_source(source), identifier):
+        return getattr(module, identifier)
+    if not any(identifier in (key, key.rpartition("-v")[0]) for key in gymnasium.registry):
+        raise unknown("environment", identifier, [*BUILT_IN, *gymnasium.registry])
+    return identifier
+
+
+@functools.lru_cache(maxsize=32)
+def _built_in(name: str, parameters: tuple[str, ...], max_steps: int | None) -> Task:
+    return TracedTask(name, _built_in_class(name)(), parse_parameters(parameters), max_steps)
+
+
+def make_task(env: Any, parameters: Sequence[str] = (), max_steps: int | None = None) -> Task:
+    """The task for an id, `file.py:Name`, `module:Id`, an `Env`, or a Gymnasium env factory."""
+    name, values = name_of(env), parse_parameters(parameters)
+    if name in BUILT_IN:
+        return _built_in(name, tuple(parameters), max_steps)
+    found = _find(name) if isinstance(env, str) else env
+    user_code.remember(name)
+    if isinstance(found, type) and issubclass(found, Env):
+        with user_code.reported(f"cannot make {name}"):
+            found = found()
+    if isinstance(found, Env):
+        return TracedTask(name, found, values, max_steps)
+    if any(isinstance(value, tuple) for value in values.values()):
+        raise ConfigError(f"{name} is a Gymnasium environment, so its parameters take no range")
+    if isinstance(found, str):
+        options = {"max_episode_steps": max_steps, "disable_env_checker": True, **values}
+        return HostedTask(name, functools.partial(gymnasium.make, found, **options), max_steps)
+    if not callable(found):
+        raise ConfigError(
+            f"env must be an id, a fastdqn.Env, or a class or function that makes a Gymnasium "
+            f"environment, not a {type(found).__name__} object"
+        )
+    return HostedTask(name, functools.partial(found, **values), max_steps)

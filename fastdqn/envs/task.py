@@ -1,0 +1,87 @@
+"""What training needs to know about an environment, wherever it runs."""
+
+import abc
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ..kernels.tracing.symbol import Value
+from ..rules.layout import Fields, Layout
+from ..rules.random import Random
+
+
+class Outcome(NamedTuple):
+    """One step inside a formula. `success` only counts if the episode ends here."""
+
+    state: Sequence[Value]
+    reward: Value
+    terminated: Value
+    truncated: Value
+    success: Value
+
+
+class Step(NamedTuple):
+    """One step of a batch of environments in Python. Observations are `[count, size]`."""
+
+    observation: np.ndarray  # the episode's own, also at its end
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    success: np.ndarray
+    following: np.ndarray  # the observation to act on next: a new episode's after an end
+
+
+class Simulator(Protocol):
+    """Environments that Python steps. Each starts a new episode as soon as one ends."""
+
+    def reset(self) -> np.ndarray:
+        """Start every environment, and return the observations."""
+
+    def step(self, actions: np.ndarray) -> Step:
+        """Take one action, counted from 0, in each environment."""
+
+    def close(self) -> None:
+        """Free whatever the environments hold."""
+
+
+class Task(abc.ABC):
+    """An environment as the rules see it. Its methods, but for `simulator`, are traced."""
+
+    name: str
+    actions: int
+    first_action = 0
+    observations: int
+    state_size: int
+    max_steps: int | None
+    threshold: float | None
+    has_success: bool
+    bounds: np.ndarray  # [observations, 2], infinite where unknown
+    space: dict[str, Any] | None = None  # see `spaces`; None for a flat vector
+    statistics: tuple[str, ...] = ()
+    hosted = False  # whether Python must step it, and report through the inbox
+    inbox = Layout()
+
+    @abc.abstractmethod
+    def reset(self, rng: Random, inbox: Fields) -> Sequence[Value]:
+        """The first state of an episode."""
+
+    @abc.abstractmethod
+    def step(self, episode: Fields, action: Value, rng: Random, inbox: Fields) -> Outcome:
+        """One step on from `episode.state`, which is `episode.age` steps and `episode.score` in."""
+
+    @abc.abstractmethod
+    def simulator(self, count: int, seed: int) -> Simulator:
+        """`count` environments to step from Python."""
+
+    def observe(self, state: Sequence[Value]) -> Sequence[Value]:
+        """What the agent sees."""
+        return state
+
+    def measure(self, state: Sequence[Value]) -> Sequence[Value]:
+        """The value of each of `statistics`."""
+        return []
+
+    def meets_threshold(self, score: Value) -> Value:
+        """The measure of success for environments that have none of their own."""
+        return False if self.threshold is None else score >= self.threshold

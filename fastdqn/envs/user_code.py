@@ -1,0 +1,105 @@
+"""Loads the code that a user names, and reports its errors by their line."""
+
+import contextlib
+import hashlib
+import importlib
+import inspect
+import sys
+import sysconfig
+import traceback
+import types
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..errors import ConfigError, FastDQNError, unknown
+from ..kernels import cache
+from ..kernels.tracing.symbol import TraceError
+
+_PACKAGE = Path(__file__).parents[1]
+_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<frozen")
+
+
+def describe(error: BaseException) -> str:
+    """The error, after the last line of the user's own code that led to it."""
+    text = str(error) if isinstance(error, TraceError) else f"{type(error).__name__}: {error}"
+    stack = traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in stack if not Path(frame.filename).is_relative_to(_PACKAGE)]
+    own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+    if not own:
+        return text
+    return f"{own[-1].filename}:{own[-1].lineno}: {text}\n    {own[-1].line}"
+
+
+@contextlib.contextmanager
+def reported(what: str) -> Iterator[None]:
+    """Turn any error inside into a `ConfigError` that starts with `what`."""
+    try:
+        yield
+    except FastDQNError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"{what}: {describe(error)}") from error
+
+
+def is_file(reference: str) -> bool:
+    """Whether `reference` has the form `path/to/file.py:Name`."""
+    return reference.rpartition(":")[0].endswith(".py")
+
+
+def absolute(reference: str) -> str:
+    """The reference in a form that holds in any working directory."""
+    source, _, name = reference.rpartition(":")
+    return f"{Path(source).expanduser().resolve()}:{name}" if is_file(reference) else reference
+
+
+def reference_to(thing: Any) -> str:
+    """`file.py:Name` for a class or function that a file can give again, else `<Name>`."""
+    name, module = getattr(thing, "__qualname__", type(thing).__name__), inspect.getmodule(thing)
+    path = getattr(module, "__file__", None)
+    if path and module and module.__name__ != "__main__" and getattr(module, name, None) is thing:
+        return absolute(f"{path}:{name}") if not module.__package__ else f"{module.__name__}:{name}"
+    return f"<{name}>"
+
+
+def import_source(source: str) -> types.ModuleType:
+    """A module by its name, or a file read afresh, with its folder on the import path."""
+    with reported(f"cannot load {source}"):
+        if not source.endswith(".py"):
+            return importlib.import_module(source)
+        path = Path(source)
+        module = types.ModuleType(f"_fastdqn_{path.stem}")
+        module.__file__, sys.modules[module.__name__] = source, module
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))
+        exec(compile(path.read_bytes(), source, "exec"), vars(module))
+        return module
+
+
+def load(reference: str) -> Any:
+    """The object that `file.py:Name` or `module:Name` names."""
+    source, _, name = absolute(reference).rpartition(":")
+    module = import_source(source)
+    if not hasattr(module, name):
+        raise unknown(f"name in {source}:", name, [key for key in vars(module) if key[0] != "_"])
+    return getattr(module, name)
+
+
+def _permit(reference: str) -> str:
+    return "named-" + hashlib.sha256(reference.encode()).hexdigest()
+
+
+def remember(reference: str) -> None:
+    """Note that this user has asked for `reference` to be run."""
+    if ":" in reference:
+        cache.write(_permit(reference), b"")
+
+
+def from_a_file(reference: str, flag: str) -> str:
+    """A reference that a stored run names. It may only be code that this user has named before."""
+    if reference.startswith("<") or (":" in reference and cache.read(_permit(reference)) is None):
+        raise ConfigError(
+            f"this run used {reference}, which is code that fastdqn will not run on a file's word; "
+            f"name it yourself with {flag}"
+        )
+    return reference

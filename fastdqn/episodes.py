@@ -1,0 +1,138 @@
+"""Plays whole episodes with a fixed policy: exactly one in each environment.
+
+Taking the first episodes to finish instead would favour the short ones.
+"""
+
+import contextlib
+import enum
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from .backends.base import Match
+from .backends.choice import Choice
+from .envs.task import Simulator, Step, Task
+from .errors import TrainingError
+from .kernels.layers import Model
+from .kernels.state import by_lane
+from .policy import Policy
+from .rules import schedules, tracing
+from .rules.acting import Acting
+
+FUSED_BATCH, HOSTED_BATCH = 16384, 32
+
+LONGEST_EPISODE = 5000
+"""Where an episode is cut off if its environment has no time limit."""
+
+
+class Purpose(enum.IntEnum):
+    """Each has its own starts, so that no score comes from the episodes that chose the policy."""
+
+    TRAINING = 0
+    PROGRESS = 1
+    SELECTION = 2
+    REPORT = 3
+    USER = 4
+
+
+def derive_seed(*numbers: int) -> int:
+    """An independent seed for each combination of numbers."""
+    return int(np.random.SeedSequence([*numbers, 1]).generate_state(1, np.uint64)[0] >> 1)
+
+
+class Episodes(NamedTuple):
+    """One entry for each episode, in the environment's own reward."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    successes: np.ndarray
+
+
+def batches(task: Task, episodes: int, seed: int) -> Iterator[tuple[int, int]]:
+    """The (count, seed) of each group of episodes that is played together."""
+    size = HOSTED_BATCH if task.hosted else FUSED_BATCH
+    for first in range(0, episodes, size):
+        yield min(size, episodes - first), derive_seed(seed, first)
+
+
+class Moment(NamedTuple):
+    """One step of a batch. Only the environments that are `playing` count."""
+
+    playing: np.ndarray
+    observation: np.ndarray
+    action: np.ndarray
+    step: Step
+
+
+def moments(policy: Policy | None, task: Task, simulator: Simulator, seed: int) -> Iterator[Moment]:
+    """Each step of every environment's first episode. No policy means random actions."""
+    observation, rng = simulator.reset(), np.random.default_rng(seed)
+    playing = np.ones(len(observation), bool)
+    for _ in range(task.max_steps or LONGEST_EPISODE):
+        if policy:
+            action = policy.flat_q_values(observation).argmax(1)
+        else:
+            action = rng.integers(task.actions, size=len(playing))
+        step = simulator.step(np.where(playing, action, -1) if task.hosted else action)
+        yield Moment(playing, observation, action, step)
+        observation, playing = step.following, playing & ~(step.terminated | step.truncated)
+        if not playing.any():
+            break
+
+
+def play_stepwise(
+    policy: Policy | None, task: Task, count: int, seed: int, watch: Callable[[Moment], None]
+) -> Episodes:
+    """One batch, stepped from Python, with `watch` called after each step."""
+    played = Episodes(np.zeros(count), np.zeros(count, int), np.zeros(count, bool))
+    with contextlib.closing(task.simulator(count, seed)) as simulator:
+        for moment in moments(policy, task, simulator, seed):
+            played.returns[moment.playing] += moment.step.reward[moment.playing]
+            played.lengths[moment.playing] += 1
+            played.successes[moment.playing & moment.step.success] = True
+            watch(moment)
+    return played
+
+
+def play_fused(policy: Policy | None, task: Task, count: int, seed: int, on: Choice) -> Episodes:
+    """One batch, inside the backend."""
+    grid = tuple(policy.info.grid) if policy else ()
+    layers = policy.layers if policy else [(np.zeros((task.observations, task.actions)), 0)]
+    model = Model((len(layers[0][0]), *(weights.shape[1] for weights, _ in layers)), bool(grid))
+    flat = model.flatten(layers)
+
+    layout = schedules.settings_layout(task.observations)
+    clock, settings = np.zeros(schedules.CLOCK.size, np.int64), np.zeros(layout.size, np.float32)
+    clock[schedules.CLOCK.places["seed"]] = seed
+    given = {"center": policy.center, "scale": policy.scale} if policy else {"epsilon_end": 1}
+    for name, value in given.items():
+        settings[layout.places[name]] = value
+
+    acting = Acting(task, grid)
+    match = Match(*(torch.from_numpy(array).to(on.device) for array in (clock, settings, flat)))
+    players = on.module.play(tracing.playing(model, acting), match, count, on.threads)
+    result = acting.player.unpack(by_lane(players.cpu(), count).numpy())
+    if result.faults.any():
+        raise TrainingError(f"{task.name} reached a non-finite state or reward during evaluation")
+    return Episodes(result.score.astype(float), result.age.astype(int), result.success > 0)
+
+
+def play(
+    policy: Policy | None,
+    task: Task,
+    episodes: int,
+    seed: int,
+    on: Choice,
+    check: Callable[[], None] = lambda: None,
+) -> Episodes:
+    """Play `episodes` the fastest way. `check` is called often, and may raise to cancel."""
+    parts = []
+    for count, batch_seed in batches(task, episodes, seed):
+        check()
+        if task.hosted:
+            parts.append(play_stepwise(policy, task, count, batch_seed, lambda _: check()))
+        else:
+            parts.append(play_fused(policy, task, count, batch_seed, on))
+    return Episodes(*map(np.concatenate, zip(*parts, strict=True)))

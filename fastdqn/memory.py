@@ -1,0 +1,49 @@
+"""Refuses a run that will not fit, before anything is allocated."""
+
+import contextlib
+import math
+from pathlib import Path
+
+import psutil
+import torch
+
+from .console import size_text
+from .errors import ConfigError
+from .kernels import TILE, count_of
+from .kernels.state import shapes
+from .plan import Plan
+
+MOST_RECORDS = 2**31 - 1
+GRADIENT_COPIES = 18  # the CPU loop's shards, their sum, and zeros
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def needed(plan: Plan) -> int:
+    """The bytes for one agent: its state, and the scratch memory that grows with it."""
+    state = sum(map(math.prod, shapes(plan.program, plan.sizes).values()))
+    copies = min(count_of(plan.sizes.batch_size, TILE) + 2, GRADIENT_COPIES)
+    return 4 * (state + copies * plan.model.size + 3 * plan.sizes.batch_size)
+
+
+def available(device: torch.device) -> int:
+    """The bytes that are free on `device`."""
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    free = psutil.virtual_memory().available
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            free = min(free, int(Path(path).read_text()) - psutil.Process().memory_info().rss)
+    return free
+
+
+def check(plan: Plan, device: torch.device, agents: int) -> None:
+    """Raise unless this many agents fit on `device` together."""
+    size, free = agents * needed(plan), available(device)
+    if size > free:
+        replay = agents * plan.sizes.capacity * plan.program.record_size * 4
+        raise ConfigError(
+            f"this run needs {size_text(size)} on {device} ({size_text(replay)} for the replay), "
+            f"but {size_text(free)} is free; lower --buffer-size, --num-envs or --hidden"
+        )
+    if plan.sizes.capacity > MOST_RECORDS:
+        raise ConfigError(f"--buffer-size may be at most {MOST_RECORDS:,}")

@@ -1,0 +1,113 @@
+"""Takes the sums that backends keep, checks them, and writes them to a run's logs."""
+
+import csv
+import io
+from typing import Any
+
+import numpy as np
+import torch
+
+from .errors import TrainingError
+from .events import EventFile
+from .kernels.state import State
+from .plan import Plan
+from .rules import schedules
+from .rules.layout import Fields
+from .rules.learning import REPORTS
+from .run_folder import RunFolder
+from .snapshot import Books
+
+
+def _take(sums: torch.Tensor, count: int) -> np.ndarray:
+    """`[tiles, rows, TILE]` as a `[rows, count]` copy; the sums start again from zero."""
+    tiles = sums.cpu().numpy()
+    rows = tiles.transpose(1, 0, 2).copy().reshape(tiles.shape[1], -1)[:, :count]
+    if sums.is_cpu:
+        tiles.fill(0)  # torch would wake its own threads for this
+    else:
+        sums.zero_()
+    return rows
+
+
+class Metrics:
+    """One agent's TensorBoard curves and episode table."""
+
+    def __init__(self, plan: Plan, state: State, folder: RunFolder, books: Books) -> None:
+        self._plan, self._state, self._folder, self._books = plan, state, folder, books
+        self.events = EventFile(folder.path)
+        self.recent_return: float | None = None
+
+    def _span(self, iteration: int) -> str:
+        first, last = (
+            i * self._plan.sizes.num_envs for i in (self._books.logged_iteration, iteration)
+        )
+        return f"between steps {first:,} and {last:,}"
+
+    def episodes(self, iteration: int, finished: int) -> dict[str, float]:
+        """The curves' values for the episodes since the last call; `finished` have ended in all."""
+        plan, task = self._plan, self._plan.task
+        totals = plan.acting.totals.unpack(_take(self._state.totals, plan.sizes.num_envs))
+        if totals.faults.any():
+            raise TrainingError(
+                f"{task.name} reached a non-finite state or reward {self._span(iteration)}, "
+                f"in environment {np.flatnonzero(totals.faults)[0]}"
+            )
+        ended = totals.episodes > 0
+        if not ended.any():
+            return {}
+        columns = {"episodic_return": totals.score, "episodic_length": totals.length}
+        columns |= {"shaped_return": totals.shaped_score} if plan.acting.shaping else {}
+        columns |= {"success_rate": totals.successes} if task.has_success else {}
+        count = totals.episodes.sum(dtype=float)
+        values = {name: float(column.sum(dtype=float) / count) for name, column in columns.items()}
+        for name, peaks in zip(task.statistics, totals.peaks, strict=True):
+            key, peak = f"max_{name}", float(peaks[ended].max())
+            values[key], self._books.peaks[key] = peak, max(peak, self._books.peaks.get(key, peak))
+        self.recent_return = values["episodic_return"]
+        if plan.config.episode_table:
+            self._tabulate(totals, np.flatnonzero(ended), iteration, finished)
+        return {f"charts/{name}": value for name, value in values.items()}
+
+    def _tabulate(self, totals: Fields, envs: np.ndarray, iteration: int, finished: int) -> None:
+        """Add the one episode that each of `envs` has just ended, the successful ones first."""
+        plan, text = self._plan, io.StringIO()
+        columns: dict[str, Any] = {
+            "return": totals.score,
+            "shaped_return": totals.shaped_score,
+            "length": totals.length.astype(int),
+            "success": totals.successes.astype(int),
+        }
+        columns |= {f"max_{n}": p for n, p in zip(plan.task.statistics, totals.peaks, strict=True)}
+        writer = csv.writer(text)
+        if not self._folder.episodes.exists():
+            writer.writerow(["episode", "env_steps", "env", *columns])
+        envs = envs[np.argsort(-totals.successes[envs], kind="stable")]
+        for number, env in enumerate(envs, finished - len(envs) + 1):
+            steps = iteration * plan.sizes.num_envs
+            writer.writerow([number, steps, env, *(column[env] for column in columns.values())])
+        with self._folder.episodes.open("a", encoding="utf-8", newline="") as file:
+            file.write(text.getvalue())
+
+    def learning(self, iteration: int, seconds: float, weights: np.ndarray) -> dict[str, float]:
+        """The curves' values for the updates since the last call."""
+        plan, books, state = self._plan, self._books, self._state
+        reports = REPORTS.unpack(_take(state.reports, plan.sizes.batch_size).sum(1, dtype=float))
+        if not np.isfinite(reports.loss) or not np.isfinite(weights).all():
+            raise TrainingError(
+                f"the loss or the weights became non-finite {self._span(iteration)}; "
+                "try a lower --learning-rate, or --max-grad-norm"
+            )
+        clock = schedules.CLOCK.unpack(state.clock.cpu().unbind())
+        settings = plan.settings_layout.unpack(state.settings.cpu().unbind())
+        steps = (iteration - books.logged_iteration) * plan.sizes.num_envs
+        values = {
+            "charts/epsilon": float(schedules.epsilon(clock, settings)),
+            "charts/learning_rate": float(schedules.learning_rate(clock, settings)),
+            "charts/SPS": steps / (seconds - books.logged_seconds),
+        }
+        if updates := plan.updates_by(iteration) - plan.updates_by(books.logged_iteration):
+            samples = updates * plan.sizes.batch_size
+            values["losses/td_loss"] = reports.loss / samples
+            values["losses/q_values"] = reports.value / samples / float(settings.reward_scale)
+        books.logged_iteration, books.logged_seconds = iteration, seconds
+        return values

@@ -1,0 +1,186 @@
+"""The recipes. Each lists only where it differs from the one that it is laid over."""
+
+from typing import Any
+
+Preset = dict[str, Any]
+
+DEFAULT_ENV = "MountainCar-v0"
+
+GENERAL: Preset = {
+    "env_params": (),
+    "shaping_params": (),
+    "num_envs": 4096,
+    "seed": 0,
+    "num_seeds": 1,
+    "total_steps": 4096 * 2000,
+    "learning_starts": 4096 * 100,
+    "buffer_size": 2**20,
+    "batch_size": 256,
+    "updates_per_step": 8.0,
+    "hidden": (64, 64),
+    "init": "lecun",
+    "tabular": False,
+    "bins": (24,),
+    "scale_observations": True,
+    "reward_scale": 0.0,
+    "gamma": 0.99,
+    "n_step": 8,
+    "cut_returns": True,
+    "double": True,
+    "dueling": False,
+    "advantage": 0.5,
+    "munchausen": False,
+    "temperature": 0.003,
+    "quantiles": 0,
+    "sarsa": False,
+    "loss": "huber",
+    "huber_delta": 1.0,
+    "prioritized": False,
+    "priority_exponent": 0.6,
+    "importance_start": 0.4,
+    "optimizer": "adam",
+    "learning_rate": 3e-3,
+    "final_learning_rate": 0.02,
+    "adam_beta1": 0.9,
+    "square_decay": 0.999,
+    "optimizer_epsilon": 1e-8,
+    "max_grad_norm": 0.0,
+    "polyak": 0.05,
+    "target_every": 0,
+    "target_unit": "steps",
+    "epsilon_start": 1.0,
+    "epsilon_end": 0.05,
+    "exploration_fraction": 0.5,
+    "epsilon_decay": 1.0,
+    "max_hold": 20,
+    "backend": "auto",
+    "device": "auto",
+    "eval_episodes": 256,
+    "keep_checkpoints": 5,
+    "save_state": True,
+    "video_every": 0,
+    "quiet": False,
+}
+"""For a task that nobody has tuned, and the base of all the others."""
+
+GYMNASIUM: Preset = {
+    "num_envs": 8,
+    "total_steps": 200_000,
+    "learning_starts": 4000,
+    "buffer_size": 200_000,
+    "batch_size": 128,
+    "updates_per_step": 2.0,
+    "learning_rate": 2e-3,
+    "n_step": 4,
+    "polyak": 0.02,
+    "exploration_fraction": 0.2,
+    "max_hold": 4,
+    "eval_episodes": 20,
+}
+"""For simulators that Python steps, where steps are dear and updates cheap."""
+
+BY_ENV: dict[str, Preset] = {
+    "MountainCar-v0": {
+        "total_steps": 4096 * 800,
+        "learning_rate": 5e-3,
+        "advantage": 0.7,
+        "polyak": 0.15,
+        "max_hold": 30,
+    },
+    "Flyer-v0": {"total_steps": 4096 * 500, "learning_starts": 4096 * 20, "max_hold": 2},
+    "CartPole-v1": {"total_steps": 4096 * 1500, "learning_starts": 4096 * 20, "max_hold": 4},
+    "Acrobot-v1": {"total_steps": 4096 * 2500},
+}
+
+_TEXTBOOK: Preset = {
+    "num_envs": 1,
+    "updates_per_step": 1.0,
+    "scale_observations": False,
+    "reward_scale": 1.0,
+    "n_step": 1,
+    "double": False,
+    "advantage": 0.0,
+    "loss": "squared",
+    "final_learning_rate": 1.0,
+    "max_hold": 1,
+    "eval_episodes": 64,
+}
+_ONLINE: Preset = {"buffer_size": 1, "batch_size": 1, "learning_starts": 0, "polyak": 1.0}
+_TABLE: Preset = {
+    **_TEXTBOOK,
+    **_ONLINE,
+    "tabular": True,
+    "optimizer": "sgd",
+    "learning_rate": 0.1,
+    "epsilon_start": 0.1,
+    "epsilon_end": 0.1,
+    "total_steps": 100_000,
+}
+
+NAMED: dict[str, Preset] = {
+    "mountaincar-tutorial": {
+        **_TEXTBOOK,
+        "env": "MountainCar-v0",
+        "shaping": "mountaincar-tutorial",
+        "total_episodes": 100,
+        "total_steps": 20_000,
+        "hidden": (128, 128, 24),
+        "init": "glorot",
+        "learning_rate": 1e-3,
+        "optimizer_epsilon": 1e-7,
+        "buffer_size": 5000,
+        "learning_starts": 1000,
+        "batch_size": 32,
+        "epsilon_decay": 0.999,
+        "epsilon_end": 0.01,
+        "target_every": 1,
+        "target_unit": "episodes",
+        "checkpoint_every": 500,
+        "keep_checkpoints": 40,
+    },
+    "flyer-tutorial": {
+        **_TEXTBOOK,
+        **_ONLINE,
+        "env": "Flyer-v0",
+        "total_steps": 2048,
+        "hidden": (32, 32),
+        "init": "glorot",
+        "optimizer": "rmsprop",
+        "learning_rate": 1e-3,
+        "square_decay": 0.9,
+        "optimizer_epsilon": 1e-7,
+        "gamma": 0.9,
+        "epsilon_decay": 0.99,
+        "epsilon_end": 0.1,
+    },
+    "cartpole-tutorial": {
+        **_TEXTBOOK,
+        "env": "CartPole-v1",
+        "total_steps": 150_000,
+        "hidden": (24, 24),
+        "init": "glorot",
+        "learning_rate": 1e-3,
+        "final_learning_rate": 0.05,
+        "buffer_size": 50_000,
+        "learning_starts": 1000,
+        "batch_size": 64,
+        "exploration_fraction": 0.2,
+        "target_every": 250,
+    },
+    "q-learning": _TABLE,
+    "sarsa": {**_TABLE, "sarsa": True},
+}
+
+TABLES_BY_ENV: dict[str, Preset] = {
+    "MountainCar-v0": {"total_steps": 3_000_000, "bins": (40,), "final_learning_rate": 0.02},
+    "Flyer-v0": {"total_steps": 200_000, "gamma": 0.9},
+    "CliffWalking-v1": {"total_episodes": 500, "learning_rate": 0.5, "gamma": 1.0},
+}
+"""Laid over the q-learning and sarsa presets."""
+
+BY_SWITCH: dict[str, Preset] = {
+    "munchausen": {"advantage": 0.9},
+    "quantiles": {"huber_delta": 0.02},
+    "sarsa": {"cut_returns": False, "advantage": 0.0},
+}
+"""What a switch brings with it, unless it is given too."""

@@ -1,0 +1,1 @@
+"""Every rule of training, written once as pure elementwise torch functions."""

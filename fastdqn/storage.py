@@ -1,0 +1,82 @@
+"""Files that are written whole or not at all, and the checkpoint format.
+
+A checkpoint is a safetensors file. Its metadata has `format`, `version`, and `info` as JSON.
+Nothing in it is code.
+"""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from .errors import ConfigError
+
+VERSION = 1
+SUFFIX = ".safetensors"
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` once it is complete and on disk."""
+    partial = path.with_name(f".partial-{path.name}")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace a text file atomically."""
+    with replacing(path) as partial:
+        partial.write_text(text, "utf-8")
+
+
+def save(path: Path, kind: str, arrays: Mapping[str, np.ndarray], info: Mapping[str, Any]) -> None:
+    """Replace a checkpoint of this `kind` atomically."""
+    metadata = {"format": f"fastdqn-{kind}", "version": str(VERSION), "info": json.dumps(info)}
+    contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    with replacing(path) as partial:
+        try:
+            safetensors.numpy.save_file(contiguous, partial, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(f"cannot write {path}: {error}") from error
+
+
+class Opened(NamedTuple):
+    """A checkpoint being read: safetensors' handle, and its `info`."""
+
+    file: Any
+    info: dict[str, Any]
+
+
+@contextlib.contextmanager
+def opened(path: Path, kind: str) -> Iterator[Opened]:
+    """Read a checkpoint. Anything missing or misshapen in it becomes a `ConfigError`."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != f"fastdqn-{kind}":
+                raise ConfigError(f"{path} is not a fastdqn {kind}")
+            if int(metadata["version"]) > VERSION:
+                raise ConfigError(
+                    f"{path} has format version {metadata['version']}, and this fastdqn reads up "
+                    f"to {VERSION}; upgrade fastdqn"
+                )
+            yield Opened(file, json.loads(metadata["info"]))
+    except ConfigError:
+        raise
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, IndexError) as error:
+        raise ConfigError(
+            f"{path} is cut short, damaged or not a fastdqn {kind}: {error}"
+        ) from error
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error}") from error

@@ -1,0 +1,87 @@
+"""Ways to drive fastdqn that many tests share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import fastdqn
+from fastdqn import snapshot
+from fastdqn.cohort import Cohort
+from fastdqn.console import Console
+from fastdqn.kernels.state import by_lane
+
+ROOT = Path(__file__).parents[1]
+SMALL = {"num_envs": 64, "total_steps": 64 * 300, "learning_starts": 640, "eval_episodes": 16}
+
+
+def train(**settings):
+    """A whole quiet run."""
+    return fastdqn.Trainer(fastdqn.Config(quiet=True, **settings)).run()
+
+
+def python_command(*args, **env):
+    """Keyword arguments for subprocess that run Python with this checkout importable."""
+    env = os.environ | {"PYTHONPATH": str(ROOT)} | env
+    return {"args": [sys.executable, *map(str, args)], "env": env, "text": True}
+
+
+def python(*args, **env):
+    return subprocess.run(**python_command(*args, **env), capture_output=True, timeout=300)
+
+
+def command(name, *args, **env):
+    return python("-m", f"fastdqn.{name}", *args, **env)
+
+
+def curves(run):
+    """Each scalar tag's (step, value) points, as TensorBoard's own reader finds them."""
+    events = EventAccumulator(str(run), {"scalars": 0}, purge_orphaned_data=False).Reload()
+    return {
+        tag: [(e.step, e.value) for e in events.Scalars(tag)] for tag in events.Tags()["scalars"]
+    }
+
+
+class Rig:
+    """One agent's loop and state, with no trainer around them."""
+
+    def __init__(self, **settings):
+        trainer = fastdqn.Trainer(fastdqn.Config(**{"backend": "numba"} | settings))
+        self.plan = trainer.plan
+        cohort = Cohort(self.plan, trainer.choices, 1, Console(quiet=True))
+        self.loop, self.state = cohort.loop, cohort.state[0]
+        self.plan.initialize(self.state, self.plan.config.seed)
+        self.loop.start()
+
+    @property
+    def counters(self):
+        return snapshot.counters(self.state)
+
+    def run(self, iterations):
+        stop = self.counters["iteration"] + iterations
+        while (done := self.counters["iteration"]) < stop:
+            self.loop.run(self.plan.updates_in(done, stop))
+        return self
+
+    def records(self):
+        """The filled part of the replay by field, each `[..., records]`."""
+        sizes = self.plan.sizes
+        rows = min(self.counters["iteration"] + 1 - sizes.window, sizes.replay_rows)
+        return self.plan.acting.record.unpack(self.state.replay[: rows * sizes.num_envs].cpu().T)
+
+    def visible(self):
+        """The state without the lanes that hold nothing."""
+        sizes, tensors = self.plan.sizes, {k: v.cpu() for k, v in self.state.tensors().items()}
+        tensors["steps"] = tensors["steps"].flatten(1, 2)
+        for name in ("actors", "choices", "inbox", "totals", "steps"):
+            tensors[name] = by_lane(tensors[name], sizes.num_envs)
+        tensors["reports"] = by_lane(tensors["reports"], sizes.batch_size)
+        return tensors
+
+
+def assert_same_state(one, other, **tolerance):
+    """Two rigs agree: to the bit, or within `rtol` and `atol`."""
+    torch.testing.assert_close(one.visible(), other.visible(), **{"rtol": 0, "atol": 0} | tolerance)
