@@ -2,9 +2,10 @@
 
 import math
 
+import numpy as np
 import torch
 
-from .env import Env, Random, State, Value
+from .env import Canvas, Env, Random, State, Value
 
 
 def _wrap(angle: Value) -> Value:
@@ -80,3 +81,14 @@ class Acrobot(Env):
 
     def success(self, state: State, reward: Value, terminated: Value) -> Value:
         return terminated
+
+    def draw(self, canvas: Canvas, state: State) -> None:
+        canvas.view(-3.6, 3.6, -2.2, 2.6)
+        canvas.box(-4, 4, 1, 3, "mist")
+        canvas.line([(-4, 1), (4, 1)], "green")
+        elbow = np.sin(state[0]), -np.cos(state[0])
+        tip = elbow[0] + np.sin(state[0] + state[1]), elbow[1] - np.cos(state[0] + state[1])
+        canvas.line([(0, 0), elbow, tip], "blue", 9)
+        canvas.dot(0, 0, "ink", 7)
+        canvas.dot(*elbow, "ink", 7)
+        canvas.dot(*tip, "orange", 7)

@@ -2,9 +2,10 @@
 
 import math
 
+import numpy as np
 import torch
 
-from .env import Env, Random, State, Value
+from .env import Canvas, Env, Random, State, Value
 
 
 class CartPole(Env):
@@ -48,3 +49,18 @@ class CartPole(Env):
 
     def success(self, state: State, reward: Value, terminated: Value) -> Value:
         return ~terminated
+
+    def draw(self, canvas: Canvas, state: State) -> None:
+        x, angle, limit = state[0], state[2], self.x_threshold
+        edge = max(np.max(limit) + 0.3, 2 * np.max(self.length))
+        canvas.view(-edge, edge, -0.43 * edge, 0.9 * edge)
+        canvas.box(-edge, edge, -edge, 0, "mist")
+        canvas.line([(-edge, 0), (edge, 0)], "grey")
+        for end in (-limit, limit):
+            canvas.line([(end, -0.12), (end, 0.12)], "red", 3)
+        canvas.box(x - 0.3, x + 0.3, 0.07, 0.35)
+        for axle in (-0.18, 0.18):
+            canvas.dot(x + axle, 0.07, "ink", 6)
+        tip = x + 2 * self.length * np.sin(angle), 0.3 + 2 * self.length * np.cos(angle)
+        canvas.line([(x, 0.3), tip], "orange", 7)
+        canvas.dot(x, 0.3, "ink", 4)

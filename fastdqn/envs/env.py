@@ -2,11 +2,16 @@
 
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import unknown
 from ..kernels.tracing.symbol import Value
 from ..rules.random import Random
+
+if TYPE_CHECKING:
+    from ..pictures.canvas import Canvas as Canvas
+else:
+    Canvas = Any  # it needs Pillow, an optional package
 
 State = Sequence[Value]
 
@@ -62,3 +67,6 @@ class Env:
     def statistics(self, state: State) -> dict[str, Value]:
         """Named values whose largest in each episode is logged."""
         return {}
+
+    def draw(self, canvas: Canvas, state: State) -> None:
+        """Draw a frame of a video. Here the state is numpy arrays. By default, its observations."""

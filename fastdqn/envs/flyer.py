@@ -2,7 +2,7 @@
 
 import torch
 
-from .env import Env, Random, State, Value
+from .env import Canvas, Env, Random, State, Value
 
 
 class Flyer(Env):
@@ -36,3 +36,11 @@ class Flyer(Env):
 
     def success(self, state: State, reward: Value, terminated: Value) -> Value:
         return reward > 0
+
+    def draw(self, canvas: Canvas, state: State) -> None:
+        canvas.view(-1.08, 1.08, -1.25, 1.45)
+        canvas.box(-1, 1, -1, 1, "mist")
+        for edge in (-1, 1):
+            canvas.line([(-1, edge), (1, edge)], "red", 3)
+        canvas.line([(1, -1), (1, 1)], "green", 3)
+        canvas.dot(state[0] * self.speed - 1, state[1].clip(-1.1, 1.1))

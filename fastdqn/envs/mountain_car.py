@@ -1,8 +1,9 @@
 """Gymnasium's MountainCar-v0 (Moore 1990)."""
 
+import numpy as np
 import torch
 
-from .env import Env, Random, State, Value
+from .env import Canvas, Env, Random, State, Value
 
 
 class MountainCar(Env):
@@ -43,3 +44,27 @@ class MountainCar(Env):
 
     def statistics(self, state: State) -> dict[str, Value]:
         return {"position": state[0]}
+
+    def draw(self, canvas: Canvas, state: State) -> None:
+        def hill(x: Value) -> Value:
+            return 0.3 * np.sin(3 * x)
+
+        left, right = np.min(self.min_position) - 0.1, np.max(self.max_position) + 0.1
+        canvas.view(left, right, -0.55, 0.78)
+        road = [(x, hill(x)) for x in np.linspace(left, right, 80)]
+        canvas.polygon([(left, -1), *road, (right, -1)], "mist")
+        canvas.line(road, "grey")
+        goal, tip = self.goal_position, hill(self.goal_position) + 0.2
+        canvas.polygon([(goal, tip), (goal + 0.11, tip - 0.04), (goal, tip - 0.08)], "green")
+        canvas.line([(goal, hill(goal)), (goal, tip)])
+
+        x, slope = state[0], np.arctan(0.9 * np.cos(3 * state[0]))
+
+        def on_car(ahead: float, up: float) -> tuple[Value, Value]:
+            cos, sin = np.cos(slope), np.sin(slope)
+            return x + ahead * cos - up * sin, hill(x) + ahead * sin + up * cos
+
+        body = (-8, 2), (8, 2), (8, 6), (4.5, 7), (2, 10.5), (-5, 10.5), (-8, 6.5)
+        canvas.polygon([on_car(ahead / 100, up / 100) for ahead, up in body])
+        for axle in (-0.045, 0.045):
+            canvas.dot(*on_car(axle, 0.022), "ink", 5)

@@ -1,0 +1,4 @@
+"""Pictures that need no display: frames and videos (the `video` extra), and plots (`plot`)."""
+
+PAPER, MIST, GREY, INK = "#ffffff", "#e6ebf0", "#9aa5b1", "#27313c"
+BLUE, ORANGE, GREEN, RED = "#2a6fdb", "#f08c2e", "#2f9e6b", "#d9484a"
