@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from .config import Config
 from .errors import ConfigError, FastDQNError, TrainingError
+from .gym import register
 
 if TYPE_CHECKING:
     from .envs.env import Env
@@ -24,6 +25,7 @@ __all__ = [
     "TrainingError",
     "Transition",
     "load",
+    "register",
 ]
 
 _LAZY = {

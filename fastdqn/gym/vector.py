@@ -1,0 +1,147 @@
+"""Many environments behind Gymnasium's `VectorEnv` interface."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space
+
+from ..backends.choice import candidates
+from ..config import Config
+from ..envs.simulator import CompiledSimulator, TensorSimulator
+from ..envs.task import Task
+from ..envs.traced import MOST_STEPS
+from ..errors import ConfigError, unknown
+from ..rules.layout import Fields
+from . import common
+
+_MODES = {mode.value: mode for mode in (AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP)}
+
+
+def _check_form(task: Task, count: int, actions: Any, whole: bool) -> None:
+    if actions.shape != (count,):
+        raise ConfigError(f"step needs {count} actions in a row, not shape {tuple(actions.shape)}")
+    if not whole:
+        raise common.bad_action(task, actions.dtype)
+
+
+class _Arrays:
+    """Compiled steps on the CPU. What they report is copied out, as arrays or as tensors."""
+
+    def __init__(self, task: Task, count: int, mode: AutoresetMode, tensors: bool) -> None:
+        self.simulator = CompiledSimulator(task, count, 0, mode)
+        self._task, self._count, self._tensors = task, count, tensors
+
+    def start(self, seed: int) -> Fields:
+        self.simulator.seed = seed
+        self.simulator.reset()
+        return self.simulator.report
+
+    def advance(self, actions: Any) -> Fields:
+        actions, simulator = np.asarray(actions), self.simulator
+        _check_form(self._task, self._count, actions, actions.dtype.kind in "iub")
+        simulator.actions[:] = actions
+        worst = simulator.actions.view(np.uint64).argmax()  # a negative one is huge when unsigned
+        if not 0 <= simulator.actions[worst] < self._task.actions:
+            raise common.bad_action(self._task, actions[worst].item())
+        simulator.advance()
+        return simulator.report
+
+    def values(self, rows: np.ndarray) -> Any:
+        return torch.from_numpy(rows.copy().T) if self._tensors else rows.copy().T
+
+    def flags(self, row: np.ndarray) -> Any:
+        return torch.from_numpy(row > 0) if self._tensors else row > 0
+
+
+class _Tensors:
+    """Steps on a torch device."""
+
+    def __init__(self, task: Task, count: int, mode: AutoresetMode, device: torch.device) -> None:
+        self.simulator = TensorSimulator(task, count, mode, device)
+        self._task, self._count, self._device = task, count, device
+
+    def start(self, seed: int) -> Fields:
+        return self.simulator.start(seed)
+
+    def advance(self, actions: Any) -> Fields:
+        actions = torch.as_tensor(actions, device=self._device)
+        _check_form(self._task, self._count, actions, not actions.is_floating_point())
+        actions = actions.long()
+        wrong = (actions < 0) | (actions >= self._task.actions)
+        if wrong.any():
+            raise common.bad_action(self._task, actions[wrong][0].item())
+        return self.simulator.advance(actions)
+
+    def values(self, rows: torch.Tensor) -> Any:
+        return rows.t()
+
+    def flags(self, row: torch.Tensor) -> Any:
+        return row > 0
+
+
+class VectorEnv(gymnasium.vector.VectorEnv):  # type: ignore[type-arg]
+    """Takes and returns numpy arrays or, if it is given a `device`, torch tensors there."""
+
+    def __init__(
+        self,
+        env: Any,
+        num_envs: int = 1,
+        max_episode_steps: int | None = None,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        device: str | torch.device | None = None,
+        render_mode: str | None = None,
+        **parameters: Any,
+    ) -> None:
+        name = str(getattr(autoreset_mode, "value", autoreset_mode))
+        if name not in _MODES:
+            raise unknown("autoreset mode", name, _MODES)
+        mode, self._same_step = _MODES[name], _MODES[name] == AutoresetMode.SAME_STEP
+        self.metadata = common.METADATA | {"autoreset_mode": mode}
+        self.render_mode = common.checked_render_mode(render_mode)
+        self.num_envs = count = Config(num_envs=num_envs).num_envs or 1
+        max_steps = MOST_STEPS if max_episode_steps == -1 else max_episode_steps
+        self.task = task = common.traced_task(env, parameters, max_steps)
+        self.single_observation_space, self.single_action_space = common.spaces_of(task)
+        self.observation_space = batch_space(self.single_observation_space, count)
+        self.action_space = batch_space(self.single_action_space, count)
+
+        self.device = None if device is None else candidates("torch", str(device), 1)[0].device
+        self._steps: _Arrays | _Tensors
+        if self.device is None or self.device.type == "cpu":
+            self._steps = _Arrays(task, count, mode, tensors=self.device is not None)
+        else:
+            self._steps = _Tensors(task, count, mode, self.device)
+        self._started = False
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        report = self._steps.start(common.draw_seed(self.np_random, options))
+        self._started = True
+        return self._steps.values(report.following), {}
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        if not self._started:
+            raise common.not_reset()
+        steps, info = self._steps, {}
+        report = steps.advance(actions)
+        terminated, truncated = steps.flags(report.terminated), steps.flags(report.truncated)
+        if self._same_step and (ended := terminated | truncated).any():
+            info = {"final_obs": steps.values(report.observation), "_final_obs": ended}
+            info |= {"final_info": {}, "_final_info": terminated | truncated}
+        return (
+            steps.values(report.following),
+            steps.values(report.reward),
+            terminated,
+            truncated,
+            info,
+        )
+
+    def render(self) -> Any:
+        if not self._started:
+            raise common.not_reset()
+        return common.frames(self.task, self._steps.simulator.state) if self.render_mode else None
