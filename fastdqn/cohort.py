@@ -2,9 +2,12 @@
 
 import contextlib
 import math
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+
+import torch
 
 from . import episodes
 from .agent import Agent, Evaluation, Surroundings
@@ -21,6 +24,10 @@ from .run_folder import RunFolder
 
 LONGEST_CHUNK = 4096
 
+OnEvaluation = Callable[[Evaluation], bool | None]
+
+_COMPILING = threading.Lock()  # so that threads find each other's code, and do not make it twice
+
 
 class Cohort:
     """Agents that share one compiled loop, and so must all be at the same iteration.
@@ -31,28 +38,39 @@ class Cohort:
 
     def __init__(self, plan: Plan, choices: Sequence[Choice], size: int, console: Console) -> None:
         self.plan, self._console = plan, console
-        began, trial_seed = time.perf_counter(), plan.config.seed
-        self.state = allocate(plan.program, plan.sizes, size, choices[0].device)
-        for choice, fallback in zip(choices, [*choices[1:], None], strict=True):
-            for agent in range(size):
-                plan.sketch(self.state[agent], trial_seed)
-            try:
-                self.choice, self.loop = choice, self._build(choice, self.state)
-                break
-            except FastDQNError:
-                raise
-            except Exception as error:
-                why = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-                if fallback is None:
-                    raise ConfigError(
-                        f"the {choice.name} backend cannot run here ({why})"
-                    ) from error
-                console.say(
-                    f"the {choice.name} backend cannot run here ({why}); using {fallback.name}"
-                )
-                for tensor in self.state.tensors().values():
-                    tensor.zero_()
-        self.compile_seconds = time.perf_counter() - began
+        with _COMPILING, torch.accelerator.device_index(choices[0].device.index):
+            began = time.perf_counter()
+            self.state = allocate(plan.program, plan.sizes, size, choices[0].device)
+            self.choice, self.loop = self._first_that_works(choices)
+            self.compile_seconds = time.perf_counter() - began
+
+    @classmethod
+    def announced(
+        cls, plan: Plan, choices: Sequence[Choice], size: int, console: Console
+    ) -> "Cohort":
+        """A cohort, made while the user is told what they are waiting for."""
+        console.say("compiling (slow only the first time)")
+        cohort = cls(plan, choices, size, console)
+        console.say(f"ready in {cohort.compile_seconds:.1f} s")
+        return cohort
+
+    def _first_that_works(self, choices: Sequence[Choice]) -> tuple[Choice, Loop]:
+        choice, *others = choices
+        for agent in range(len(self.state.clock)):
+            self.plan.sketch(self.state[agent], self.plan.config.seed)
+        try:
+            return choice, self._build(choice, self.state)
+        except FastDQNError:
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+            problem = f"the {choice.name} backend cannot run here ({cause})"
+            if not others:
+                raise ConfigError(problem) from error
+        self._console.say(f"{problem}; using {others[0].name} instead, which is slower")
+        for tensor in self.state.tensors().values():
+            tensor.zero_()
+        return self._first_that_works(others)
 
     def _build(self, choice: Choice, state: State) -> Loop:
         plan, rate = self.plan, self.plan.config.updates_per_step
@@ -66,15 +84,22 @@ class Cohort:
         self,
         folders: Mapping[int, Path],
         interrupts: Interrupts,
-        on_evaluation: Callable[[Evaluation], bool | None] | None = None,
+        on_evaluation: OnEvaluation | None = None,
+        console: Console | None = None,
+        new: bool = True,
     ) -> list[Agent]:
-        """Train the seed of each folder to its end. One that fails does not stop the rest."""
+        """Train the seed of each folder to its end. One that fails does not stop the rest.
+
+        Folders must be empty if they are `new`; otherwise each goes on from what it holds.
+        """
+        self._console = console or self._console
         around = Surroundings(self.plan, self.choice, self._console, interrupts, on_evaluation)
         with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.accelerator.device_index(self.choice.device.index))
             stack.callback(lambda: self.loop.close())
             agents = []
             for number, (seed, path) in enumerate(folders.items()):
-                folder = RunFolder(path, new=not self.plan.config.resume)
+                folder = RunFolder(path, new)
                 stack.callback(folder.close)
                 agents.append(Agent(around, seed, folder, self.state[number]))
                 stack.callback(agents[-1].metrics.events.close)

@@ -6,15 +6,16 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from . import memory
 from .backends.choice import Choice
 from .plan import Plan
 
 REDRAW_SECONDS, PLAIN_SECONDS = 0.1, 5.0
 
 
-def size_text(size: float) -> str:
-    """A number of bytes, in MB or GB."""
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, as in "1 seed" and "4,096 seeds"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 class Console:
@@ -27,7 +28,8 @@ class Console:
     def say(self, line: str) -> None:
         """Print a line that stays."""
         if not self._quiet:
-            print(f"\r\033[K{line}" if self._live else line, flush=True)
+            start = "\r\033[K" if self._live else ""
+            print(f"{start}{line}\n", end="", flush=True)  # one write, since ranks share a terminal
         self._shown = time.monotonic()
 
     def progress(self, line: Callable[[], str]) -> None:
@@ -41,22 +43,30 @@ class Console:
         else:
             self.say(line())
 
-    def announce(self, plan: Plan, choice: Choice, memory: int) -> None:
-        """Say what the run will do."""
+    def announce(self, plan: Plan, choice: Choice, at_once: int | None = None) -> None:
+        """Say what the run will do. A group has `at_once` seeds in memory."""
         c, model = plan.config, plan.model
-        threads = f", up to {choice.threads} threads" if choice.device.type == "cpu" else ""
+        learner = f"a {'x'.join(map(str, plan.acting.grid))} Q-table"
+        if not model.table:
+            learner = f"a network with layers {'-'.join(map(str, model.widths))}"
+        self.say(f"{c.env}: {counted(c.num_envs, 'environment')}, {learner}")
+
+        where = f"backend {choice.name} on {choice.device} ({choice.reason})"
+        if at_once:
+            where += f", {counted(at_once, 'seed')} at a time"
+        elif choice.device.type == "cpu":
+            where += f", up to {choice.threads} threads" if choice.threads > 1 else ", 1 thread"
+        self.say(where)
+
         steps, updates = plan.iterations * c.num_envs, plan.updates_by(plan.iterations)
-        budget = f"{steps:,} steps and {updates:,} updates of batch {c.batch_size}"
+        budget = f"{counted(steps, 'step')} and {counted(updates, 'update')}"
         if c.total_episodes:
-            budget = f"{c.total_episodes:,} episodes, with batches of {c.batch_size}"
-        shape = "x".join(map(str, plan.acting.grid or model.widths))
+            budget = f"{counted(c.total_episodes, 'episode')}, with updates"
         ratio = c.updates_per_step * c.batch_size / c.num_envs
-        self.say(
-            f"{c.env}: {c.num_envs:,} environments, {shape} {'table' if model.table else 'network'}"
-        )
-        self.say(f"backend {choice.name} on {choice.device} ({choice.reason}){threads}")
-        self.say(f"{budget}; replay ratio {ratio:.3g} samples a step")
-        self.say(f"replay of {plan.sizes.capacity:,} transitions; {size_text(memory)} of memory")
+        self.say(f"budget: {budget} of batch {c.batch_size} (replay ratio {ratio:.3g})")
+        size = memory.size_text((at_once or 1) * memory.needed(plan))
+        replay = counted(plan.sizes.capacity, "transition")
+        self.say(f"memory: {size}, with a replay of {replay}{' a seed' if at_once else ''}")
 
     def conclude(self, summary: Mapping[str, Any]) -> None:
         """Say how the run ended."""
@@ -67,12 +77,22 @@ class Console:
             f"{s['train_seconds']:.2f} s ({speed:,.0f} steps/s)"
         )
         if first := s["first_success_episode"]:
-            self.say(f"{s['successes']:,} successes, the first in episode {first:,}")
+            self.say(f"{s['successes']:,} successes, first in episode {first:,}")
         if s["eval_return"] is not None:
             verdict = {True: "solved", False: "not solved"}.get(s["solved"])
             against = f": {verdict} (threshold {s['threshold']:g})" if verdict else ""
-            self.say(
-                f"greedy return {s['eval_return']:.5g} on {s['eval_episodes']:,} fresh starts{against}"
-            )
+            starts = f"{s['eval_episodes']:,} fresh starts"
+            self.say(f"greedy return {s['eval_return']:.5g} on {starts}{against}")
         advice = "; continue it with --resume" if s["status"] == "interrupted" else ""
         self.say(f"saved in {s['run_dir']}{advice}")
+
+
+class Aside(Console):
+    """The console of one run among many: it only lends its progress to `main`, after `label()`."""
+
+    def __init__(self, main: Console, label: Callable[[], str]) -> None:
+        super().__init__(quiet=True)
+        self._main, self._label = main, label
+
+    def progress(self, line: Callable[[], str]) -> None:
+        self._main.progress(lambda: self._label() + " ".join(line().split()))

@@ -15,16 +15,21 @@ class Interrupts:
 
     def __init__(self) -> None:
         self.signal: int | None = None
+        self.stopping = False
+
+    def stop(self) -> None:
+        """Make every loop save and end, as a signal does."""
+        self.stopping = True
 
     def check(self) -> None:
-        """Raise `Interrupted` once a signal has come."""
-        if self.signal:
+        """Raise `Interrupted` once it is time to stop."""
+        if self.stopping:
             raise Interrupted
 
     def _note(self, number: int, _frame: object) -> None:
         if self.signal == number == signal.SIGINT:  # pressed twice: the user will not wait
             raise KeyboardInterrupt
-        self.signal = number
+        self.signal, self.stopping = number, True
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:

@@ -7,15 +7,21 @@ from pathlib import Path
 import psutil
 import torch
 
-from .console import size_text
 from .errors import ConfigError
 from .kernels import TILE, count_of
 from .kernels.state import shapes
 from .plan import Plan
 
 MOST_RECORDS = 2**31 - 1
+USABLE_SHARE = 0.8
 GRADIENT_COPIES = 18  # the CPU loop's shards, their sum, and zeros
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def size_text(size: float) -> str:
+    """A number of bytes, in kB, MB or GB."""
+    unit, name = (1e9, "GB") if size >= 1e9 else (1e6, "MB") if size >= 1e6 else (1e3, "kB")
+    return f"{size / unit:,.1f} {name}"
 
 
 def needed(plan: Plan) -> int:
@@ -36,11 +42,16 @@ def available(device: torch.device) -> int:
     return free
 
 
-def check(plan: Plan, device: torch.device, agents: int) -> None:
-    """Raise unless this many agents fit on `device` together."""
-    size, free = agents * needed(plan), available(device)
+def room_for(plan: Plan, device: torch.device) -> int:
+    """How many agents fit on `device` together, with some left for compiling and evaluating."""
+    return int(USABLE_SHARE * available(device)) // needed(plan)
+
+
+def check(plan: Plan, device: torch.device, free: int | None = None) -> None:
+    """Raise unless one agent fits in `free` bytes, or else in all that `device` has free."""
+    size, free = needed(plan), available(device) if free is None else free
     if size > free:
-        replay = agents * plan.sizes.capacity * plan.program.record_size * 4
+        replay = plan.sizes.capacity * plan.program.record_size * 4
         raise ConfigError(
             f"this run needs {size_text(size)} on {device} ({size_text(replay)} for the replay), "
             f"but {size_text(free)} is free; lower --buffer-size, --num-envs or --hidden"

@@ -2,26 +2,27 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import json
 from pathlib import Path
 from typing import Any
 
 from . import memory, run_folder, snapshot
-from .agent import Evaluation
-from .backends.choice import candidates
-from .cohort import Cohort
+from .backends.choice import Choice, candidates
+from .cohort import Cohort, OnEvaluation
 from .config import Config
 from .console import Console
 from .errors import ConfigError
 from .interrupts import Interrupts
 from .plan import Plan
 from .policy import Policy, load
+from .ranks import Rank
 from .resolve import resolve
+from .seeds.group import UNNAMED, Group
 
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """A finished run. Each key of its summary.json is an attribute too: `result.eval_return`."""
+    """A run, or a group of seeds. Each key of summary.json is an attribute: `.eval_return`."""
 
     run_dir: Path
     summary: dict[str, Any]
@@ -34,34 +35,58 @@ class Result:
     @functools.cached_property
     def policy(self) -> Policy:
         """The policy that the run reports."""
+        if "seeds" in self.summary:
+            raise ConfigError("a group has a policy for each seed: result.runs[seed].policy")
         return load(self.run_dir)
+
+    @functools.cached_property
+    def runs(self) -> dict[int, "Result"]:
+        """The result of each seed that has one; a single run is its own."""
+        if "seeds" not in self.summary:
+            return {self.seed: self}
+        seeds = (row["seed"] for row in self.seeds if row["status"] != "unfinished")
+        paths = {seed: self.run_dir / f"seed-{seed}" for seed in seeds}
+        return {
+            seed: Result(path, json.loads((path / "summary.json").read_text("utf-8")))
+            for seed, path in paths.items()
+        }
+
+
+def choices_for(plan: Plan, rank: Rank) -> list[Choice]:
+    """The backends that may run `plan` on this rank, best first."""
+    c = plan.config
+    needs_cpu = "a Q-table" if c.tabular else "a Gymnasium environment" if plan.task.hosted else ""
+    return rank.placed(candidates(c.backend, c.device, c.threads, needs_cpu), c.device)
 
 
 class Trainer:
     """Checks a config at once, and trains it on `run`.
 
-    `on_evaluation` gets each greedy evaluation, and stops the run by returning True.
+    `on_evaluation` gets each greedy evaluation, and stops that seed by returning True.
     """
 
     def __init__(
-        self,
-        config: Config | None = None,
-        on_evaluation: Callable[[Evaluation], bool | None] | None = None,
+        self, config: Config | None = None, on_evaluation: OnEvaluation | None = None
     ) -> None:
         self.plan = plan = Plan(*resolve(config or Config()))
         self.config: Config = plan.config
         """The config with every default filled in."""
-        self._on_evaluation = on_evaluation
-        c = plan.config
-        needs_cpu = (
-            "a Q-table" if c.tabular else "a Gymnasium environment" if plan.task.hosted else ""
-        )
-        self.choices = candidates(c.backend, c.device, c.threads, needs_cpu)
-        memory.check(plan, self.choices[0].device, agents=1)
-        if c.resume:
+        self._on_evaluation, self._rank = on_evaluation, Rank.of_this_process()
+        c, rank = plan.config, self._rank
+        self.choices = choices_for(plan, rank)
+        memory.check(plan, self.choices[0].device)
+        if c.video_every:
+            from .pictures import video  # an optional extra
+
+            video.check(plan.task)
+        self._group = None
+        if c.num_seeds > 1:
+            self._group = Group(plan, self.choices, rank, rank.count > 1, on_evaluation)
+        elif c.resume:
             self._check_resumable(Path(c.resume))
         else:
-            run_folder.check_new(Path(c.run_dir) if c.run_dir else Path("runs", "new-run"))
+            run_folder.check_new(Path(c.run_dir or UNNAMED))
+        if self._group or not c.resume:
             plan.scales  # noqa: B018 - steps the environment, so its errors come before any file
 
     def _check_resumable(self, path: Path) -> None:
@@ -74,16 +99,21 @@ class Trainer:
             raise ConfigError(f"{path} has no saved state to resume; --start-from takes its policy")
 
     def run(self) -> Result:
-        """Train, save, and score the policy."""
+        """Train, save, and score the policy: or, with `num_seeds`, each seed's."""
         c, console = self.plan.config, Console(self.plan.config.quiet)
-        console.announce(self.plan, self.choices[0], memory.needed(self.plan))
-        console.say("compiling (cached after the first time)")
-        cohort = Cohort(self.plan, self.choices, 1, console)
-        console.say(f"ready in {cohort.compile_seconds:.1f} s")
+        if self._group:
+            summary = self._group.run(console)
+            return Result(Path(summary["run_dir"]), summary)
+        if self._rank.count > 1:
+            console.say("one seed is not split among ranks; --num-seeds gives each rank its own")
+        console.announce(self.plan, self.choices[0])
+        cohort = Cohort.announced(self.plan, self.choices, 1, console)
         path = Path(c.resume or c.run_dir or run_folder.fresh_path(c.env))
         interrupts = Interrupts()
         with interrupts.held():
-            (agent,) = cohort.train({c.seed: path}, interrupts, self._on_evaluation)
+            (agent,) = cohort.train(
+                {c.seed: path}, interrupts, self._on_evaluation, new=not c.resume
+            )
             if agent.error:
                 raise agent.error
             console.conclude(agent.summary)

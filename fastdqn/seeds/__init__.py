@@ -1,0 +1,1 @@
+"""Many seeds in one launch: their folder, how they share the machine, and their report."""

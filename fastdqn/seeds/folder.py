@@ -1,0 +1,125 @@
+"""A group's folder: config.toml, the report, and an ordinary run folder for each seed."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from .. import config_file, run_folder, snapshot, storage
+from ..config import Config, flag
+from ..errors import ConfigError
+from ..plan import Plan
+
+OF_THE_MACHINE = ("backend", "device", "threads")
+"""Settings on which processes that work together may differ."""
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Wait for a turn at a folder that processes share."""
+    path.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(path / run_folder.LOCK):
+        yield
+
+
+def has_begun(path: Path, first_file: str) -> bool:
+    """Whether `path` holds `first_file`. If not, it is refused unless new work can go there."""
+    try:
+        run_folder.check_new(path)
+    except ConfigError:
+        # Another process may be writing that file under its passing name, or have been killed then.
+        only_starting = path.is_dir() and all(
+            item.name in (run_folder.LOCK, f".partial-{first_file}") for item in path.iterdir()
+        )
+        if not (path / first_file).is_file() and not (only_starting and any(path.iterdir())):
+            raise
+    return (path / first_file).is_file()
+
+
+def defining(config: Config) -> dict[str, Any]:
+    """The settings that make a run what it is."""
+    left_out = (*config_file.NOT_SAVED, *OF_THE_MACHINE)
+    return {name: value for name, value in config.given().items() if name not in left_out}
+
+
+def has_ended(summary: dict[str, Any], plan: Plan) -> bool:
+    """Whether the run of this summary needs no more training under `plan`'s budget."""
+    c, scores = plan.config, [point["eval_return"] for point in summary["evaluations"]]
+    if summary["eval_return"] is None:
+        return False
+    if summary["status"] == "reached the return" and c.stop_at_return is not None:
+        return scores[-1] >= c.stop_at_return or _is_spent(summary, plan)
+    if summary["status"] == "out of patience" and c.patience:
+        return len(scores) - 1 - scores.index(max(scores)) >= c.patience or _is_spent(summary, plan)
+    return _is_spent(summary, plan)
+
+
+def _is_spent(summary: dict[str, Any], plan: Plan) -> bool:
+    c = plan.config
+    if c.total_episodes and summary["episodes"] >= c.total_episodes:
+        return True
+    return summary["env_steps"] >= c.total_steps
+
+
+class GroupFolder:
+    """`joinable` lets a launch take part in a group of the same settings that is there already."""
+
+    def __init__(self, path: Path, plan: Plan, joinable: bool) -> None:
+        self.path, self._plan, self._joinable = path, plan, joinable
+        self.seeds = range(plan.config.seed, plan.config.seed + plan.config.num_seeds)
+
+    def of(self, seed: int) -> Path:
+        """One seed's run folder."""
+        return self.path / f"seed-{seed}"
+
+    def check(self) -> None:
+        """Refuse a folder that holds anything else, without writing."""
+        if self._plan.config.resume:
+            return
+        if not self._joinable:
+            run_folder.check_new(self.path)
+        elif has_begun(self.path, "config.toml"):
+            theirs, ours = defining(config_file.read(self.path)), defining(self._plan.config)
+            for name in sorted(theirs | ours):
+                if theirs.get(name) != ours.get(name):
+                    raise ConfigError(
+                        f"{self.path} already holds a run with another {flag(name)}; "
+                        "choose another --run-dir, or --resume it"
+                    )
+
+    def claim(self) -> None:
+        """Write the config from which the whole group resumes."""
+        with locked(self.path):
+            self.check()
+            if self._plan.config.resume or not (self.path / "config.toml").exists():
+                storage.write_text(self.path / "config.toml", config_file.dumps(self._plan.config))
+
+    def summary(self, seed: int) -> dict[str, Any] | None:
+        """How a seed's last stretch of training ended, if one has."""
+        path = self.of(seed) / "summary.json"
+        try:
+            summary = json.loads(path.read_text("utf-8"))
+            has_ended(summary, self._plan)
+        except FileNotFoundError:
+            return None
+        except (ValueError, KeyError, TypeError) as error:
+            raise ConfigError(f"{path} is damaged; delete it to finish that seed again") from error
+        return summary
+
+    def iteration_of(self, seed: int) -> int | None:
+        """The iteration from which a seed goes on, or None if it is to be left as it is."""
+        summary = self.summary(seed)
+        if summary and has_ended(summary, self._plan):
+            return None
+        if not self.of(seed).exists():
+            return 0
+        folder = run_folder.RunFolder(self.of(seed), new=False)  # refuses one that is in use
+        folder.close()
+        if summary and summary["status"] != "interrupted" and not folder.state.exists():
+            if summary["status"] == "failed":
+                return None
+            raise ConfigError(f"{self.of(seed)} has no saved state, so it cannot be extended")
+        return snapshot.iteration_in(folder.state)
