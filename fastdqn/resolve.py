@@ -54,8 +54,8 @@ def gather(config: Config) -> dict[str, Any]:
     elif "total_episodes" in given:
         saved.setdefault("schedule_steps", saved["total_steps"])
         saved["total_steps"] *= -(-given["total_episodes"] // saved.get("total_episodes", 2**62))
-    for name in ("backend", "device", "threads"):  # they belong to the machine, not to the run
-        saved.pop(name, None)
+    if given.keys() & {"backend", "device"}:  # each decides the other
+        saved |= {"backend": "auto", "device": "auto"}
     return saved | given
 
 

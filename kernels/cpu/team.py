@@ -89,7 +89,7 @@ class Team:
         self._job, self._desks, self._board = job, desks, board
         self._run = compiled_loop()
         self._governor = Governor(len(desks))
-        self._pool = concurrent.futures.ThreadPoolExecutor(len(desks), "fastdqn")
+        self._pool = concurrent.futures.ThreadPoolExecutor(max(1, len(desks) - 1), "fastdqn")
         self._rate = 0.0  # work a second in the last slice
 
     def request(self, phase: int, updates: np.ndarray, until_episodes: int, threads: int) -> int:

@@ -1,0 +1,71 @@
+"""Tiny environments whose values and statistics are known exactly."""
+
+import torch
+
+import fastdqn
+
+
+class Endless(fastdqn.Env):
+    """One state that pays 1 forever, cut off after five steps."""
+
+    actions = 2
+    max_steps = 5
+
+    def reset(self, rng):
+        return (0.0,)
+
+    def step(self, state, action, rng):
+        return state, 1.0, False
+
+
+class Corridor(fastdqn.Env):
+    """The state counts the steps, step t pays t, and step `length` terminates."""
+
+    actions = 2
+    max_steps = 50
+    length = 3
+
+    def reset(self, rng):
+        return (0.0,)
+
+    def step(self, state, action, rng):
+        steps = state[0] + 1
+        return (steps,), steps, steps >= self.length
+
+
+class Lottery(fastdqn.Env):
+    """One step, which pays a uniform number from 0 to 1, plus the action."""
+
+    actions = 2
+
+    def reset(self, rng):
+        return (0.0,)
+
+    def step(self, state, action, rng):
+        return state, rng.uniform() + action, True
+
+
+class Tickets(fastdqn.Env):
+    """One step, which pays the number that the episode started with."""
+
+    actions = 1
+
+    def reset(self, rng):
+        return (rng.uniform(),)
+
+    def step(self, state, action, rng):
+        return state, state[0] ** 3 * 4, True
+
+
+class Explodes(fastdqn.Env):
+    """Its state becomes NaN in step `fuse` of an episode."""
+
+    actions = 2
+    fuse = 100
+
+    def reset(self, rng):
+        return (0.0,)
+
+    def step(self, state, action, rng):
+        steps = state[0] + 1
+        return (steps + 0 * torch.sqrt(self.fuse - 0.5 - steps),), 1.0, False
