@@ -11,10 +11,10 @@ from .errors import ConfigError
 
 
 class Rank(NamedTuple):
-    """Process `number` of `count` in all, and the `local`-th on its machine."""
+    """Process `number` of `size` in all, and the `local`-th on its machine."""
 
     number: int = 0
-    count: int = 1
+    size: int = 1
     local: int = 0
 
     @classmethod
@@ -32,7 +32,7 @@ class Rank(NamedTuple):
 
     def share(self, seeds: Sequence[int]) -> Sequence[int]:
         """The seeds that are this rank's to train."""
-        return seeds[self.number :: self.count]
+        return seeds[self.number :: self.size]
 
     def placed(self, choices: Sequence[Choice], asked: str) -> list[Choice]:
         """`choices` on this rank's own GPU, unless the user `asked` for one by its number."""

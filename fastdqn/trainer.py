@@ -81,7 +81,7 @@ class Trainer:
             video.check(plan.task)
         self._group = None
         if c.num_seeds > 1:
-            self._group = Group(plan, self.choices, rank, rank.count > 1, on_evaluation)
+            self._group = Group(plan, self.choices, rank, rank.size > 1, on_evaluation)
         elif c.resume:
             self._check_resumable(Path(c.resume))
         else:
@@ -104,7 +104,7 @@ class Trainer:
         if self._group:
             summary = self._group.run(console)
             return Result(Path(summary["run_dir"]), summary)
-        if self._rank.count > 1:
+        if self._rank.size > 1:
             console.say("one seed is not split among ranks; --num-seeds gives each rank its own")
         console.announce(self.plan, self.choices[0])
         cohort = Cohort.announced(self.plan, self.choices, 1, console)

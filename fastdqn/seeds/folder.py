@@ -13,6 +13,8 @@ from ..config import Config, flag
 from ..errors import ConfigError
 from ..plan import Plan
 
+POLL_SECONDS = 0.005
+
 OF_THE_MACHINE = ("backend", "device", "threads")
 """Settings on which processes that work together may differ."""
 
@@ -21,7 +23,7 @@ OF_THE_MACHINE = ("backend", "device", "threads")
 def locked(path: Path) -> Iterator[None]:
     """Wait for a turn at a folder that processes share."""
     path.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(path / run_folder.LOCK):
+    with filelock.FileLock(path / run_folder.LOCK).acquire(poll_interval=POLL_SECONDS):
         yield
 
 

@@ -42,33 +42,33 @@ class Group:
         self._plan, self._choices, self._rank = plan, choices, rank
         self._on_evaluation, self._turn = on_evaluation, threading.Lock()
         self._given = plan.config.resume or plan.config.run_dir
-        if rank.count > 1 and not self._given:
+        if rank.size > 1 and not self._given:
             raise ConfigError("under torchrun, give --run-dir a folder that all ranks can see")
-        self._folder = GroupFolder(Path(self._given or UNNAMED), plan, joinable)
-        self._folder.check()
-        self._mine = rank.share(self._folder.seeds)
+        self.folder = GroupFolder(Path(self._given or UNNAMED), plan, joinable)
+        self.folder.check()
+        self._mine = rank.share(self.folder.seeds)
         self._waiting()
         self._ready: dict[int, Cohort] = {}
         self._ended = 0
 
     def _waiting(self) -> dict[int, int]:
         """The iteration of each of this rank's seeds that has training left."""
-        found = {seed: self._folder.iteration_of(seed) for seed in self._mine}
+        found = {seed: self.folder.iteration_of(seed) for seed in self._mine}
         return {seed: iteration for seed, iteration in found.items() if iteration is not None}
 
     def run(self, console: Console) -> dict[str, Any]:
         """Train, and return the group's summary."""
         if not self._given:
-            self._folder.path = UNNAMED
-        self._folder.check()
+            self.folder.path = UNNAMED
+        self.folder.check()
         draws = _can_draw(console)
         waiting = self._waiting()
         self._ended = len(self._mine) - len(waiting)
         cohorts = pool.cohorts_of(self._plan, self._choices[0], waiting)
         workers = self._prepare(cohorts, console)
         if not self._given:
-            self._folder.path = run_folder.fresh_path(self._plan.config.env)
-        self._folder.claim()
+            self.folder.path = run_folder.fresh_path(self._plan.config.env)
+        self.folder.claim()
 
         interrupts, began = Interrupts(), time.perf_counter()
         with interrupts.held():
@@ -81,9 +81,9 @@ class Group:
 
     def _prepare(self, cohorts: list[list[int]], console: Console) -> int:
         """Say what will happen, compile, and return how many cohorts will run at once."""
-        plan, rank, seeds = self._plan, self._rank, self._folder.seeds
+        plan, rank, seeds = self._plan, self._rank, self.folder.seeds
         line = f"{counted(len(seeds), 'seed')} from seed {seeds[0]}"
-        line += f"; rank {rank.number} takes {len(self._mine)}" if rank.count > 1 else ""
+        line += f"; rank {rank.number} takes {len(self._mine)}" if rank.size > 1 else ""
         line += f"; {self._ended} ended before, and are left as they are" if self._ended else ""
         if not cohorts:
             console.say(line)
@@ -105,7 +105,7 @@ class Group:
         aside = Aside(
             console, lambda: f"{self._ended}/{len(self._mine)} seeds done; seed {seeds[0]}: "
         )
-        folders = {seed: self._folder.of(seed) for seed in seeds}
+        folders = {seed: self.folder.of(seed) for seed in seeds}
         for agent in cohort.train(folders, interrupts, self._tell, aside, new=False):
             with self._turn:
                 self._ended += 1
@@ -116,12 +116,12 @@ class Group:
             return self._on_evaluation(evaluation) if self._on_evaluation else None
 
     def _conclude(self, console: Console, draws: bool, interrupted: bool) -> dict[str, Any]:
-        path = self._folder.path
+        path = self.folder.path
         with locked(path):  # so the last rank to end writes the whole report
-            summary = report.summarize(self._folder, self._plan)
+            summary = report.summarize(self.folder, self._plan)
             report.write(path, summary)
             if summary["status"] == "failed":
-                first = self._folder.summary(self._folder.seeds[0]) or {}
+                first = self.folder.summary(self.folder.seeds[0]) or {}
                 raise TrainingError(f"every seed failed; the first: {first['error']}")
             for line in report.lines(summary):
                 console.say(line)

@@ -1,0 +1,31 @@
+"""`python -m fastdqn.sweep`: search hyperparameters."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from . import cli
+from .errors import missing_extra
+from .tuning.options import Sweep
+
+__all__ = ["Sweep", "main", "run"]
+
+
+def run(sweep: Sweep) -> dict[str, Any]:
+    """Run a sweep, or go on with it, and return what it writes to summary.json."""
+    sweep.check()
+    try:
+        import optuna  # noqa: F401
+    except ImportError as error:
+        raise missing_extra("sweep", error) from error
+    from .tuning.search import Search  # torch is slow to import, so the flags are checked first
+
+    return Search(sweep).run()
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run the command."""
+    cli.run("sweep", Sweep, run, args)
+
+
+if __name__ == "__main__":
+    main()
