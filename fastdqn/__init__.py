@@ -10,6 +10,11 @@ from .gym import register
 if TYPE_CHECKING:
     from .envs.env import Env
     from .envs.shaping import Transition
+    from .evaluation import evaluate_policy
+    from .exporters import export_policy
+    from .pictures.curves import plot_curves
+    from .pictures.maps import plot_values
+    from .pictures.video import record_video
     from .policy import Policy, load
     from .trainer import Result, Trainer
 
@@ -24,7 +29,12 @@ __all__ = [
     "Trainer",
     "TrainingError",
     "Transition",
+    "evaluate_policy",
+    "export_policy",
     "load",
+    "plot_curves",
+    "plot_values",
+    "record_video",
     "register",
 ]
 
@@ -34,7 +44,12 @@ _LAZY = {
     "Result": "trainer",
     "Trainer": "trainer",
     "Transition": "envs.shaping",
+    "evaluate_policy": "evaluation",
+    "export_policy": "exporters",
     "load": "policy",
+    "plot_curves": "pictures.curves",
+    "plot_values": "pictures.maps",
+    "record_video": "pictures.video",
 }
 
 

@@ -5,7 +5,7 @@ Taking the first episodes to finish instead would favour the short ones.
 
 import contextlib
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from .kernels.state import by_lane
 from .policy import Policy
 from .rules import schedules, tracing
 from .rules.acting import Acting
+from .rules.random import Random, Stream
 
 FUSED_BATCH, HOSTED_BATCH = 16384, 32
 
@@ -49,6 +50,11 @@ class Episodes(NamedTuple):
     lengths: np.ndarray
     successes: np.ndarray
 
+    @classmethod
+    def joined(cls, parts: Iterable["Episodes"]) -> "Episodes":
+        """The episodes of several batches, in order."""
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
 
 def batches(task: Task, episodes: int, seed: int) -> Iterator[tuple[int, int]]:
     """The (count, seed) of each group of episodes that is played together."""
@@ -66,16 +72,33 @@ class Moment(NamedTuple):
     step: Step
 
 
-def moments(policy: Policy | None, task: Task, simulator: Simulator, seed: int) -> Iterator[Moment]:
-    """Each step of every environment's first episode. No policy means random actions."""
-    observation, rng = simulator.reset(), np.random.default_rng(seed)
-    playing = np.ones(len(observation), bool)
-    for _ in range(task.max_steps or LONGEST_EPISODE):
+def _non_finite(task: Task) -> TrainingError:
+    return TrainingError(f"{task.name} reached a non-finite state or reward during evaluation")
+
+
+def _random_actions(task: Task, count: int, seed: int, steps: int) -> np.ndarray:
+    """The ones that `Acting.play` draws, so that an episode is the same however it is played."""
+    lanes = torch.arange(count, dtype=torch.int32)
+    rng = Random(torch.tensor(seed), Stream.EXPLORE, torch.tensor(steps), lanes)
+    rng.uniform()  # whether to act at random
+    return (rng.uniform() * task.actions).long().numpy()
+
+
+def moments(
+    policy: Policy | None, task: Task, simulator: Simulator, seed: int, first: int = 0
+) -> Iterator[Moment]:
+    """Each step of one episode in the environments from `first` on. No policy acts at random."""
+    observation = simulator.reset()
+    playing = np.arange(len(observation)) >= first
+    for steps in range(task.max_steps or LONGEST_EPISODE):
         if policy:
-            action = policy.flat_q_values(observation).argmax(1)
+            action = np.zeros(len(playing), int)
+            action[playing] = policy.flat_q_values(observation[playing]).argmax(1)
         else:
-            action = rng.integers(task.actions, size=len(playing))
+            action = _random_actions(task, len(playing), seed, steps)
         step = simulator.step(np.where(playing, action, -1) if task.hosted else action)
+        if not all(np.isfinite(values[playing]).all() for values in step[:2]):
+            raise _non_finite(task)
         yield Moment(playing, observation, action, step)
         observation, playing = step.following, playing & ~(step.terminated | step.truncated)
         if not playing.any():
@@ -115,7 +138,7 @@ def play_fused(policy: Policy | None, task: Task, count: int, seed: int, on: Cho
     players = on.module.play(tracing.playing(model, acting), match, count, on.threads)
     result = acting.player.unpack(by_lane(players.cpu(), count).numpy())
     if result.faults.any():
-        raise TrainingError(f"{task.name} reached a non-finite state or reward during evaluation")
+        raise _non_finite(task)
     return Episodes(result.score.astype(float), result.age.astype(int), result.success > 0)
 
 
@@ -135,4 +158,4 @@ def play(
             parts.append(play_stepwise(policy, task, count, batch_seed, lambda _: check()))
         else:
             parts.append(play_fused(policy, task, count, batch_seed, on))
-    return Episodes(*map(np.concatenate, zip(*parts, strict=True)))
+    return Episodes.joined(parts)

@@ -38,7 +38,7 @@ class Flyer(Env):
         return reward > 0
 
     def draw(self, canvas: Canvas, state: State) -> None:
-        canvas.view(-1.08, 1.08, -1.25, 1.45)
+        canvas.view(-1.08, 1.08, -1.2, 1.2)
         canvas.box(-1, 1, -1, 1, "mist")
         for edge in (-1, 1):
             canvas.line([(-1, edge), (1, edge)], "red", 3)

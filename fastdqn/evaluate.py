@@ -1,0 +1,91 @@
+"""`python -m fastdqn.evaluate`: score a policy, or record a video."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Sequence
+from typing import Literal
+
+import tyro
+
+from . import cli
+from .errors import ConfigError
+from .pictures import Filming
+
+
+@dataclasses.dataclass(frozen=True)
+class Options(Filming):
+    """Play a policy greedily from fresh starts, and report the environment's own reward."""
+
+    run: tyro.conf.Positional[str | None] = None
+    """A run folder or a checkpoint file."""
+    checkpoint: str = "best"
+    """best, last, or the step of a kept checkpoint."""
+    random: bool = False
+    """Act at random, in the run's environment or in --env."""
+    episodes: int | None = None
+    """How many episodes to play (1000; 100 in Gymnasium)."""
+    seed: int = 0
+    """The seed of their starts."""
+    env: str | None = None
+    """Play in this environment and not the run's, or say where the run's own code is."""
+    env_params: tuple[str, ...] = ()
+    """Change the environment's parameters: name=value, or name=low:high."""
+    max_steps: int | None = None
+    """The time limit of an episode."""
+    gymnasium: bool = False
+    """Play in Gymnasium's own version of a built-in environment."""
+    trajectories: str | None = None
+    """Write every step to this .csv file."""
+    video: str | None = None
+    """Write a .gif or .mp4 file."""
+    json: bool = False
+    """Print the score as JSON."""
+    backend: Literal["auto", "numba", "triton", "torch"] = "auto"
+    """What plays the episodes."""
+    device: str = "auto"
+    """cpu, cuda or cuda:N."""
+    threads: int | None = None
+    """The most CPU threads to use."""
+
+    def __post_init__(self) -> None:
+        """Check nothing yet: tyro would print the error in its own way."""
+
+
+def _evaluate(options: Options) -> None:
+    from . import outputs
+
+    settings = dict(vars(options))
+    filming = Filming(**{name: settings.pop(name) for name in vars(Filming())})
+    table, video, as_json = (settings.pop(name) for name in ("trajectories", "video", "json"))
+    if video is None and filming != Filming():
+        raise ConfigError("--show, --frames, --speed, --fps and --from-episode need --video FILE")
+    if video is not None:
+        from .pictures import movie
+
+        video = movie.checked(video, filming.frames)
+        for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # or pygame looks for a display
+            os.environ.setdefault(driver, "dummy")
+    table = table if table is None else outputs.checked(table, [".csv"])
+
+    from .evaluation import score  # torch is slow to import, so the flags are checked first
+    from .trial import Trial
+
+    trial, notes = Trial(**settings), [f"wrote {table}"] if table else []
+    if video:
+        from .pictures.video import film, shots_of
+
+        shots = shots_of(trial, filming)
+    result = score(trial, table)
+    if video:
+        notes.append(f"wrote {film(shots, filming, video)}")
+    print(json.dumps(result.summary()) if as_json else "\n".join([str(result), *notes]))
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run the command."""
+    cli.run("evaluate", Options, _evaluate, args)
+
+
+if __name__ == "__main__":
+    main()

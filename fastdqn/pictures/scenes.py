@@ -1,0 +1,119 @@
+"""Replays episodes, or a run's training, as shots for a video."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import config_file, episodes, snapshot
+from ..backends.choice import Choice
+from ..backends.hosted import HostedLoop
+from ..envs import user_code
+from ..envs.task import Task
+from ..envs.traced import TracedTask
+from ..errors import ConfigError
+from ..kernels.state import allocate, by_lane
+from ..plan import Plan
+from ..policy import Policy
+from ..resolve import resolve
+from . import cameras
+from .frames import frame
+
+MANY_DRAWN, MANY_RENDERED = 64, 9
+
+
+class Shot(NamedTuple):
+    """One step. `picture` draws it, and is only good until the next shot is taken."""
+
+    picture: Callable[[], np.ndarray]
+    caption: str
+    note: str
+    last: bool = False  # of an episode, which a fast video must not skip
+
+
+def at_once(task: Task) -> int:
+    """How many environments of this task fit in a picture."""
+    return MANY_RENDERED if task.hosted else MANY_DRAWN
+
+
+def _picture(task: Task, simulator: Any, states: Any, envs: range) -> Callable[[], np.ndarray]:
+    if isinstance(task, TracedTask):
+        return functools.partial(frame, task, states[:, envs])
+    return functools.partial(cameras.rendered, task, simulator, envs)
+
+
+def replay(policy: Policy | None, task: Task, seed: int, numbers: range) -> Iterator[Shot]:
+    """These episodes of `episodes.play` together. Those that have ended stay where they did."""
+    *_, (count, batch_seed) = episodes.batches(task, numbers.stop, seed)
+    envs, returns = range(count - len(numbers), count), np.zeros(count)
+    note = f"policy of step {policy.info.env_steps:,}" if policy else "random actions"
+    title = f"episode {numbers.start}" if len(envs) == 1 else f"{len(envs)} episodes"
+    what = "return" if len(envs) == 1 else "mean"
+    simulator: Any = task.simulator(count, batch_seed)
+    with contextlib.closing(simulator):
+        simulator.reset()
+        states = None if task.hosted else simulator.state.copy()
+        yield Shot(_picture(task, simulator, states, envs), f"{title}   step 0   {what} 0", note)
+        for steps, moment in enumerate(
+            episodes.moments(policy, task, simulator, batch_seed, envs.start)
+        ):
+            playing, step = moment.playing, moment.step
+            ended = playing & (step.terminated | step.truncated)
+            returns[playing] += step.reward[playing]
+            if isinstance(task, TracedTask) and states is not None:
+                after = simulator.state
+                if ended.any():
+                    last = cameras.stepped(task, states, moment.action, batch_seed, steps)
+                    after = np.where(ended, last, after)
+                states = np.where(playing, after, states)
+            over = not (playing & ~ended).any()
+            caption = f"{title}   step {steps + 1}   {what} {returns[envs].mean():.4g}"
+            yield Shot(_picture(task, simulator, states, envs), caption, note, over)
+
+
+def plan_of(run: Path, env: Any) -> Plan:
+    """The plan that a run was trained by. `env` stands in for the code that its config names."""
+    if not (run / "config.toml").is_file():
+        raise ConfigError(f"--show training needs a run folder, and {run} is not one")
+    config: Any = config_file.read(run)
+    if config.shaping:
+        user_code.from_a_file(config.shaping, "--shaping, in a run of your own")
+    env = user_code.from_a_file(config.env, "--env") if env is None else env
+    config, task = resolve(dataclasses.replace(config, env=env))
+    return Plan(config, cameras.watchable(task))
+
+
+def retrain(
+    plan: Plan, choice: Choice, iterations: int, from_episode: int
+) -> Generator[Shot, None, None]:
+    """Train again, and watch. Every random number follows from the seed, so it is the same run."""
+    task, config, simulator = plan.task, plan.config, None
+    both = allocate(plan.program, plan.sizes, 1, choice.device)
+    plan.sketch(state := both[0], config.seed)
+    loop = choice.module.build(plan.program, plan.sizes, both, choice.threads)
+    plan.initialize(state, config.seed)
+    if task.hosted:
+        seed = episodes.derive_seed(config.seed, episodes.Purpose.TRAINING, 0)
+        simulator = task.simulator(config.num_envs, seed)
+        loop = HostedLoop(loop, task, simulator, state, config.num_envs)
+    envs, shown = range(min(config.num_envs, at_once(task))), False
+    with contextlib.closing(loop):
+        loop.start()
+        while (now := snapshot.counters(state))["iteration"] < iterations:
+            done = now["iteration"]
+            if now["episodes"] + 1 < from_episode:
+                loop.run(plan.updates_in(done, min(iterations, done + 4096)), from_episode - 1)
+                continue
+            actors = by_lane(state.actors[:1].cpu(), len(envs)).numpy()
+            picture = _picture(task, simulator, plan.acting.actor.unpack(actors).state, envs)
+            caption = f"episode {now['episodes'] + 1:,}"
+            caption += f"   successes {now['successes']:,}" if task.has_success else ""
+            yield Shot(picture, caption, f"training step {done * config.num_envs:,}")
+            loop.run(plan.updates_in(done, done + 1))
+            shown = True
+    if not shown:
+        raise ConfigError(f"--from-episode {from_episode}: the run had only {now['episodes']:,}")

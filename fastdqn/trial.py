@@ -1,0 +1,128 @@
+"""Settles what is to be played: which policy, in which environment, from which starts."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from . import episodes
+from .backends.choice import candidates
+from .config import Config, Count, _checked
+from .envs import BUILT_IN, user_code
+from .envs.env import Env
+from .envs.hosted import HostedTask
+from .envs.registry import make_task, name_of
+from .envs.task import Task
+from .envs.traced import TracedTask
+from .episodes import Episodes, Purpose, derive_seed
+from .errors import ConfigError
+from .outputs import PathLike
+from .policy import Policy, load
+from .presets import DEFAULT_ENV
+
+FUSED_EPISODES, HOSTED_EPISODES = 1000, 100
+
+
+class _Stock(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Gymnasium's own environment, with success judged as in our port of it."""
+
+    def __init__(self, name: str, port: Env, **options: Any) -> None:
+        super().__init__(gymnasium.make(name, disable_env_checker=True, **options))
+        self._port = port
+
+    def step(self, action: Any) -> Any:
+        seen, reward, terminated, truncated, info = self.env.step(action)
+        success = self._port.success(seen, reward, np.bool_(terminated))
+        return seen, reward, terminated, truncated, info | {"is_success": success}
+
+
+def _stock(task: TracedTask, given: Config) -> Task:
+    if task.name not in BUILT_IN or task.name not in gymnasium.registry:
+        raise ConfigError(f"Gymnasium has no {task.name} of its own; leave out --gymnasium")
+    if given.env_params:
+        raise ConfigError(f"--gymnasium plays {task.name} unchanged, so it takes no --env-params")
+    make = functools.partial(_Stock, task.name, task.env, max_episode_steps=given.max_steps)
+    return HostedTask(task.name, make, given.max_steps)
+
+
+def _bare(name: str) -> str:
+    """An environment's name, less where its code lies."""
+    return name.rpartition(":")[2].strip("<>")
+
+
+def _check_fit(policy: Policy, task: Task) -> None:
+    trained = len(policy.center), policy.info.actions
+    if trained != (task.observations, task.actions):
+        raise ConfigError(
+            f"this policy takes {trained[0]} observation values and has {trained[1]} actions, "
+            f"but {task.name} has {task.observations} and {task.actions}"
+        )
+    if policy.info.space != task.space:
+        raise ConfigError(f"{task.name} has another observation space than this policy learned on")
+
+
+class Trial:
+    """Some episodes of a policy. The settings are those of `python -m fastdqn.evaluate`.
+
+    `run` is a run folder, a checkpoint file or a `Policy`. With `random` it may be left out.
+    """
+
+    def __init__(
+        self,
+        run: PathLike | Policy | None = None,
+        *,
+        checkpoint: str | int = "best",
+        random: bool = False,
+        episodes: int | None = None,
+        seed: int = 0,
+        env: Any = None,
+        env_params: Any = (),
+        max_steps: int | None = None,
+        gymnasium: bool = False,
+        backend: Any = "auto",
+        device: str = "auto",
+        threads: int | None = None,
+    ) -> None:
+        machine = {"backend": backend, "device": device, "threads": threads}
+        given: Any = Config(
+            env=env, env_params=env_params, max_steps=max_steps, seed=seed, **machine
+        )
+        if run is None and not random:
+            raise ConfigError("name a run or a checkpoint, or pass --random")
+        self.run = None if isinstance(run, Policy) else run
+        stored = run if run is None or isinstance(run, Policy) else load(run, checkpoint)
+        self.policy = None if random else stored
+        self.env_params: Sequence[str] = given.env_params
+        self.env, self.task = given.env, self._task(stored, given)
+        elsewhere = stored is None or _bare(self.task.name) != _bare(stored.info.env)
+        self.changed = bool(elsewhere or given.env_params or max_steps or gymnasium)
+        """Whether the environment may differ from the one that the policy learned in."""
+        if gymnasium and isinstance(self.task, TracedTask):
+            self.task, self.env_params = _stock(self.task, given), ()
+        if self.policy:
+            _check_fit(self.policy, self.task)
+
+        usual = HOSTED_EPISODES if self.task.hosted else FUSED_EPISODES
+        self.episodes = usual if episodes is None else _checked("episodes", Count, episodes)
+        self.seed = derive_seed(given.seed, Purpose.USER)
+        table = "a Q-table" if self.policy and self.policy.info.grid else ""
+        needs_cpu = "a Gymnasium environment" if self.task.hosted else table
+        self.choice = candidates(given.backend, given.device, given.threads, needs_cpu)[0]
+
+    def _task(self, stored: Policy | None, given: Any) -> Task:
+        """The stored policy's environment as it was in training, but for what is given."""
+        env, max_steps = given.env, given.max_steps
+        if stored and (env is None or _bare(name_of(env)) == _bare(stored.info.env)):
+            env = user_code.from_a_file(stored.info.env, "--env") if env is None else env
+            texts = (*stored.info.env_params, *given.env_params)
+            self.env_params = tuple({text.partition("=")[0]: text for text in texts}.values())
+            max_steps = max_steps or stored.info.max_steps
+        return make_task(DEFAULT_ENV if env is None else env, self.env_params, max_steps)
+
+    @functools.cached_property
+    def played(self) -> Episodes:
+        """How each episode went."""
+        with user_code.reported(f"the {self.choice.name} backend cannot run here"):
+            return episodes.play(self.policy, self.task, self.episodes, self.seed, self.choice)
