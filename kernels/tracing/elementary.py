@@ -76,7 +76,8 @@ def _atan2(y: Value, x: Value) -> Value:
     small, large = torch.minimum(abs(x), abs(y)), torch.maximum(abs(x), abs(y))
     upper = small > math.tan(math.pi / 8) * large
     ratio = where(upper, small - large, small) / where(upper, small + large, large)
-    ratio = where(large == 0, 0.0, ratio)
+    ratio = where(large == 0, 0.0, where(small == math.inf, 0.0, ratio))
+    upper = upper | (small == math.inf)
     angle = ratio * _series(ratio * ratio, [(-1) ** n / (2 * n + 1) for n in range(9)])
     angle = where(upper, angle + math.pi / 4, angle)
     angle = where(abs(y) > abs(x), math.pi / 2 - angle, angle)

@@ -51,7 +51,7 @@ class Symbol:
     def __getattr__(self, name: str) -> Callable[..., Value]:
         if name.startswith("_"):
             raise AttributeError(name)
-        if name in ("shape", "device"):
+        if name in ("shape", "size", "device"):
             raise TraceError(
                 f"`.{name}` is not known here; write a plain number for a constant, "
                 "and rng.uniform() or rng.normal() for noise"
@@ -74,20 +74,39 @@ class Symbol:
 
     __int__ = __index__ = __float__
 
-    def __getitem__(self, _key: Any) -> NoReturn:
+    def __getitem__(self, _key: Any = None) -> NoReturn:
         raise TraceError(
-            "each tensor is one number for each environment and cannot be indexed; "
+            "each tensor is one number for each environment and cannot be indexed or packed; "
             "keep separate values in a tuple"
         )
 
-    __setitem__ = __getitem__
+    __len__ = __getitem__
+
+    def __setitem__(self, _key: Any, _value: Any) -> NoReturn:
+        raise TraceError("a tensor cannot be assigned into; write x = torch.where(mask, new, x)")
+
+    def __hash__(self) -> NoReturn:
+        raise TraceError("a tensor cannot be a key; write torch.tensor([...])[action] for a table")
 
     def __array_ufunc__(self, ufunc: Any, _method: str, *args: Any, **_kwargs: Any) -> Value:
-        return _call(ufunc.__name__, *args)  # reached by `numpy_scalar * symbol` too
+        name = "eq" if ufunc is np.equal else ufunc.__name__
+        return _call(name, *args)  # reached by `numpy_scalar * symbol` too
+
+    def __array_function__(self, function: Any, _types: Any, args: Any, kwargs: Any) -> Value:
+        return _call(function.__name__, *args, **kwargs)
+
+
+def plain(value: Any) -> Any:
+    """A tensor or array of one element as a Python number."""
+    single = (
+        isinstance(value, torch.Tensor | np.generic | np.ndarray) and math.prod(value.shape) == 1
+    )
+    return value.item() if single else value
 
 
 def constant(value: Any, dtype: torch.dtype) -> Symbol:
     """A literal, rounded or wrapped into `dtype` as torch would."""
+    value = plain(value)
     if dtype == torch.bool:
         value = bool(value)
     elif dtype == torch.float32:
@@ -105,8 +124,7 @@ def dtype_of(value: Value) -> torch.dtype:
     """The type of a symbol, or the narrowest one for a literal."""
     if isinstance(value, Symbol):
         return value.dtype
-    if isinstance(value, torch.Tensor | np.generic | np.ndarray) and math.prod(value.shape) == 1:
-        value = value.item()
+    value = plain(value)
     if isinstance(value, bool):
         return torch.bool
     if isinstance(value, numbers.Integral):
@@ -161,7 +179,13 @@ def where(condition: Value, chosen: Value, other: Value) -> Value:
 def _call(name: str, *args: Any, **kwargs: Any) -> Value:
     from .operations import find  # operations are written in terms of this module
 
-    return find(name)(*args, **kwargs)
+    rule = find(name)
+    try:
+        return rule(*args, **kwargs)
+    except TypeError:
+        if not kwargs:
+            raise
+        raise TraceError(f"`{name}` does not take {', '.join(kwargs)} here; write it out") from None
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Value]:
@@ -171,5 +195,5 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Value]:
 for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift matmul".split():
     setattr(Symbol, f"__{_name}__", _operator(_name))
     setattr(Symbol, f"__r{_name}__", _operator(_name, reflected=True))
-for _name in "lt le gt ge eq ne neg pos abs invert".split():
+for _name in "lt le gt ge eq ne neg pos abs invert round floor ceil trunc".split():
     setattr(Symbol, f"__{_name}__", _operator(_name))
