@@ -1,5 +1,6 @@
 """Gymnasium observation spaces as JSON, so that a stored policy can flatten raw observations."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -37,11 +38,24 @@ def rebuild(description: Description) -> spaces.Space[Any]:
 
 
 def is_batch(description: Description, observation: Any) -> bool:
-    """Whether this is a sequence of observations, and not a single one."""
+    """Whether these are several observations: in a list, or as a vector environment gives them."""
     if "tuple" in description:
         parts = description["tuple"]
-        return not isinstance(observation, tuple) or len(observation) != len(parts)
+        whole = isinstance(observation, tuple) and len(observation) == len(parts)
+        return not whole or is_batch(parts[0], observation[0])
     if "dict" in description:
-        return not isinstance(observation, dict)
+        key, part = description["dict"][0]
+        return not isinstance(observation, Mapping) or is_batch(part, observation[key])
     axes = len(description["shape"]) if "shape" in description else np.ndim(description["start"])
     return np.ndim(observation) > axes
+
+
+def each(description: Description, batch: Any) -> Iterable[Any]:
+    """The single observations in a batch."""
+    if isinstance(batch, tuple) and len(batch) == len(description.get("tuple", ())):
+        return zip(*map(each, description["tuple"], batch), strict=True)
+    if "dict" in description and isinstance(batch, Mapping):
+        keys, parts = zip(*description["dict"], strict=True)
+        rows = each({"tuple": parts}, tuple(batch[key] for key in keys))
+        return (dict(zip(keys, row, strict=True)) for row in rows)
+    return batch

@@ -26,6 +26,11 @@ class HostedTask(Task):
         self.name, self.make = name, make
         with reported(f"cannot make {name}"):
             env = make()
+            if not isinstance(env, gymnasium.Env):
+                raise ConfigError(
+                    f"{name} gave a {type(env).__name__}, which is not one gymnasium.Env; "
+                    "a simulator for the fast path is a subclass of fastdqn.Env"
+                )
             actions, observations, spec = env.action_space, env.observation_space, env.spec
             env.close()
         if not isinstance(actions, gymnasium.spaces.Discrete):
@@ -65,6 +70,8 @@ class GymnasiumSimulator:
         self._task, self._seed = task, seed
         with reported(f"cannot make {task.name}"):
             self.envs = [task.make() for _ in range(count)]
+        if len({id(env.unwrapped) for env in self.envs}) < count:
+            raise ConfigError(f"{task.name} must make a new environment each time it is called")
         self._space = self.envs[0].observation_space
         self._ages, self._scores = [0] * count, [0.0] * count
 
@@ -87,9 +94,13 @@ class GymnasiumSimulator:
         for index, env in enumerate(self.envs):
             self._ages[index], self._scores[index] = 0, 0.0
             try:
-                observations[index] = self._flat(env.reset(seed=int(seeds[index]))[0])
+                first = np.asarray(self._flat(env.reset(seed=int(seeds[index]))[0]), np.float32)
             except Exception as error:
                 raise self._failure(index, f"failed in reset: {describe(error)}") from error
+            if first.shape != observations[index].shape:
+                sizes = f"shape {first.shape}, but its space has {self._task.observations} values"
+                raise self._failure(index, f"returned an observation of {sizes}")
+            observations[index] = first
         self._check("observation", observations)
         return observations
 

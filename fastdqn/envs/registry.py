@@ -2,13 +2,15 @@
 
 import functools
 import importlib
-from collections.abc import Sequence
+import inspect
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
 
 from ..config import parse_parameters
 from ..errors import ConfigError, unknown
+from ..gym import ENTRY_POINT
 from . import BUILT_IN, user_code
 from .env import Env
 from .hosted import HostedTask
@@ -36,15 +38,37 @@ def name_of(env: Any) -> str:
 def _find(name: str) -> Any:
     """The class or factory that a name stands for, or the id for `gymnasium.make`."""
     source, _, identifier = name.rpartition(":")
-    if user_code.is_file(name):
-        return user_code.load(name)
     if name.endswith(".py"):
         raise ConfigError(f"name the class as well: --env {name}:Name")
-    if source and hasattr(module := user_code.import_source(source), identifier):
-        return getattr(module, identifier)
+    names = vars(user_code.import_source(source)) if source else {}
+    if identifier in names:
+        return names[identifier]
+    if (spec := gymnasium.registry.get(identifier)) and spec.entry_point == ENTRY_POINT:
+        ours = spec.kwargs["env"]  # it need not go through Gymnasium
+        if not isinstance(ours, str):
+            return ours
+        return _built_in_class(ours) if ours in BUILT_IN else _find(ours)
     if not any(identifier in (key, key.rpartition("-v")[0]) for key in gymnasium.registry):
-        raise unknown("environment", identifier, [*BUILT_IN, *gymnasium.registry])
+        defined = [key for key, value in names.items() if callable(value)]
+        known = defined if user_code.is_file(name) else [*defined, *BUILT_IN, *gymnasium.registry]
+        raise unknown("environment", identifier, known)
     return identifier
+
+
+def _traced(name: str, env: Any, values: Mapping[str, Any], max_steps: int | None) -> Task:
+    """A class's own `__init__` gets the parameters that it takes, as it may derive others."""
+    if isinstance(env, type):
+        takes = inspect.signature(env).parameters
+        takes_any = any(p.kind == p.VAR_KEYWORD for p in takes.values())
+        passed = {
+            key: value
+            for key, value in values.items()
+            if isinstance(value, int | float) and (takes_any or key in takes)
+        }
+        with user_code.reported(f"cannot make {name}"):
+            env = env(**passed)
+        values = {key: value for key, value in values.items() if key not in passed}
+    return TracedTask(name, env, values, max_steps)
 
 
 @functools.lru_cache(maxsize=32)
@@ -59,11 +83,8 @@ def make_task(env: Any, parameters: Sequence[str] = (), max_steps: int | None = 
         return _built_in(name, tuple(parameters), max_steps)
     found = _find(name) if isinstance(env, str) else env
     user_code.remember(name)
-    if isinstance(found, type) and issubclass(found, Env):
-        with user_code.reported(f"cannot make {name}"):
-            found = found()
-    if isinstance(found, Env):
-        return TracedTask(name, found, values, max_steps)
+    if isinstance(found, Env) or (isinstance(found, type) and issubclass(found, Env)):
+        return _traced(name, found, values, max_steps)
     if any(isinstance(value, tuple) for value in values.values()):
         raise ConfigError(f"{name} is a Gymnasium environment, so its parameters take no range")
     if isinstance(found, str):

@@ -1,6 +1,8 @@
 """An `Env` as a task: its methods are traced into the fused loops."""
 
 import copy
+import functools
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,9 +24,31 @@ MOST_STEPS = 2**24  # an episode's age is a float32
 
 
 def _floats(values: Any, what: str) -> list[Value]:
-    if not isinstance(values, tuple | list):
+    if not isinstance(values, tuple | list) or not values:
         raise TraceError(f"{what} must be a tuple of values, such as (x, v) or (x,)")
-    return [cast(value, torch.float32) for value in values]
+    return [_value(value, f"each value in {what}") for value in values]
+
+
+def _value(value: Any, what: str, dtype: torch.dtype = torch.float32) -> Value:
+    try:
+        return cast(value, dtype)
+    except TraceError as error:
+        raise TraceError(f"{what}: {error}") from None
+
+
+def _call(env: Env, method: str, *args: Any) -> Any:
+    """The method's result. It runs only while it is traced, so what it stored would be lost."""
+    before = dict(vars(env))
+    result = getattr(env, method)(*args)
+    for name, value in vars(env).items():
+        cached = isinstance(getattr(type(env), name, None), functools.cached_property)
+        if not cached and (name not in before or before[name] is not value):
+            raise TraceError(f"{method} sets self.{name}; keep what changes in the state")
+    return result
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and 0 < int(value) <= MOST_STEPS
 
 
 class TracedTask(Task):
@@ -45,19 +69,28 @@ class TracedTask(Task):
                 setattr(self.env, key, value)
             else:
                 raise ConfigError(f"{name} parameter {key} must be a number, not {value!r}")
-        self.max_steps = max_steps or env.max_steps
-        self.actions, self.threshold = getattr(env, "actions", 0), env.threshold
-        if not isinstance(self.actions, int) or self.actions < 1:
-            raise ConfigError(f"{name} needs `actions`, the number of its actions")
-        if not isinstance(self.max_steps, int) or not 0 < self.max_steps <= MOST_STEPS:
-            raise ConfigError(f"{name}: max_steps must be a whole number from 1 to {MOST_STEPS}")
         with reported(name):
+            self._read_declarations(max_steps)
             if repr(self._probe()) != repr(self._probe()):
                 raise TraceError(
                     "reset or step differs from call to call; draw noise from `rng`, not from "
                     "torch.rand or random, and keep what changes in the state, not on self"
                 )
             self.bounds = self._widest_bounds()
+            for kind, size in (("observation", self.observations), ("action", self.actions)):
+                if len(getattr(self.env, f"{kind}_names") or range(size)) != size:
+                    raise TraceError(f"{kind}_names needs one name for each of {size} {kind}s")
+
+    def _read_declarations(self, max_steps: int | None) -> None:
+        env = self.env
+        if not _is_count(getattr(env, "actions", None)):
+            raise TraceError("it needs `actions`, the number of its actions")
+        if not _is_count(max_steps := max_steps or env.max_steps):
+            raise TraceError(f"max_steps must be a whole number from 1 to {MOST_STEPS}")
+        if not isinstance(env.threshold, numbers.Real | None):
+            raise TraceError("threshold must be a number")
+        self.actions, self.max_steps = int(env.actions), int(max_steps)
+        self.threshold = None if env.threshold is None else float(env.threshold)
 
     def _probe(self) -> Formula:
         """Trace one reset and one step, which finds the sizes and any fault in the user's code."""
@@ -79,6 +112,8 @@ class TracedTask(Task):
         bounds = np.array([self.split(values)[0].bounds for values in ends], float)
         if bounds.shape[1:] != (self.observations, 2):
             raise TraceError(f"bounds needs a (low, high) for each of {self.observations} values")
+        if not (bounds[..., 0] <= bounds[..., 1]).all():
+            raise TraceError("each of bounds must go from low to high")
         return np.stack([bounds[..., 0].min(0), bounds[..., 1].max(0)], 1)
 
     def split(self, state: Sequence[Value]) -> tuple[Env, tuple[Value, ...]]:
@@ -89,17 +124,18 @@ class TracedTask(Task):
 
     def reset(self, rng: Random, inbox: Fields) -> Sequence[Value]:
         drawn = [rng.uniform(*limits) for limits in self.ranges.values()]
-        return [*_floats(self.split(drawn)[0].reset(rng), "what reset returns"), *drawn]
+        return [*_floats(_call(self.split(drawn)[0], "reset", rng), "what reset returns"), *drawn]
 
     def step(self, episode: Fields, action: Value, rng: Random, inbox: Fields) -> Outcome:
         env, own = self.split(episode.state)
-        result = env.step(own, action.int(), rng)
+        result = _call(env, "step", own, action.int(), rng)
         if not isinstance(result, tuple | list) or len(result) != 3:
             raise TraceError("step must return (state, reward, terminated)")
         state = _floats(result[0], "the state that step returns")
         if len(state) != len(own):
             raise TraceError(f"reset returns {len(own)} state values, but step {len(state)}")
-        reward, terminated = cast(result[1], torch.float32), cast(result[2], torch.bool)
+        reward = _value(result[1], "the reward")
+        terminated = _value(result[2], "terminated", torch.bool)
         success = env.success(tuple(state), reward, terminated)
         self.has_success = success is not None or self.threshold is not None
         if success is None:
@@ -110,11 +146,11 @@ class TracedTask(Task):
 
     def observe(self, state: Sequence[Value]) -> Sequence[Value]:
         env, own = self.split(state)
-        return _floats(env.observe(own), "what observe returns")
+        return _floats(_call(env, "observe", own), "what observe returns")
 
     def measure(self, state: Sequence[Value]) -> Sequence[Value]:
         env, own = self.split(state)
-        return _floats(list(env.statistics(own).values()), "statistics")
+        return [_value(value, f"statistic {name}") for name, value in env.statistics(own).items()]
 
     def simulator(self, count: int, seed: int) -> Simulator:
         return CompiledSimulator(self, count, seed)

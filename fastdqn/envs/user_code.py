@@ -28,7 +28,7 @@ def describe(error: BaseException) -> str:
     own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
     if not own:
         return text
-    return f"{own[-1].filename}:{own[-1].lineno}: {text}\n    {own[-1].line}"
+    return f"{own[-1].filename}:{own[-1].lineno}: {text}\n    {own[-1].line}".rstrip()
 
 
 @contextlib.contextmanager
@@ -62,6 +62,34 @@ def reference_to(thing: Any) -> str:
     return f"<{name}>"
 
 
+_neighbours: set[str] = set()
+"""The modules that the last file imported from its own folder."""
+
+
+@contextlib.contextmanager
+def _importing_afresh(folder: Path) -> Iterator[None]:
+    """Find the modules in `folder` first, and as they are now: they may have been edited."""
+    for name in _neighbours:
+        sys.modules.pop(name, None)
+    _neighbours.clear()
+    importlib.invalidate_caches()
+    before, writing = set(sys.modules), sys.dont_write_bytecode
+    sys.path.insert(0, str(folder))
+    sys.dont_write_bytecode = True  # bytecode misses an edit within the same second
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = writing
+        sys.path.remove(str(folder))
+        if str(folder) not in sys.path:  # a method may import from it later
+            sys.path.append(str(folder))
+        for name in sys.modules.keys() - before:
+            place, file = folder / name.split(".")[0], getattr(sys.modules[name], "__file__", None)
+            own = file and (Path(file) == place.with_suffix(".py") or place in Path(file).parents)
+            if own and place != _PACKAGE:
+                _neighbours.add(name)
+
+
 def import_source(source: str) -> types.ModuleType:
     """A module by its name, or a file read afresh, with its folder on the import path."""
     with reported(f"cannot load {source}"):
@@ -70,9 +98,8 @@ def import_source(source: str) -> types.ModuleType:
         path = Path(source)
         module = types.ModuleType(f"_fastdqn_{path.stem}")
         module.__file__, sys.modules[module.__name__] = source, module
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))
-        exec(compile(path.read_bytes(), source, "exec"), vars(module))
+        with _importing_afresh(path.parent):
+            exec(compile(path.read_bytes(), source, "exec"), vars(module))
         return module
 
 

@@ -9,16 +9,17 @@ import numpy as np
 from ..config import Config
 from ..envs.registry import make_task
 from ..envs.task import Task
+from ..envs.traced import TracedTask
 from ..errors import ConfigError, unknown
 
 METADATA = {"render_modes": ["rgb_array"], "render_fps": 30}
 
 
-def traced_task(env: Any, parameters: Mapping[str, Any], max_steps: int | None) -> Task:
+def traced_task(env: Any, parameters: Mapping[str, Any], max_steps: int | None) -> TracedTask:
     """The task of an `Env`. A parameter is a number, or a (low, high) to draw from."""
     checked = Config(env_params=parameters, max_steps=max_steps)
     task = make_task(env, checked.env_params or (), checked.max_steps)
-    if task.hosted:
+    if not isinstance(task, TracedTask):
         raise ConfigError(
             f"{task.name} is not a fastdqn.Env; it is a Gymnasium environment already"
         )
@@ -57,7 +58,7 @@ def bad_action(task: Task, action: Any) -> ConfigError:
     )
 
 
-def frames(task: Task, states: np.ndarray) -> tuple[np.ndarray, ...]:
+def frames(task: TracedTask, states: np.ndarray) -> tuple[np.ndarray, ...]:
     """An RGB picture of each of `states`, which are `[state_size, count]`."""
     from ..pictures.frames import frame  # an optional extra
 

@@ -82,7 +82,7 @@ class _Tensors:
         return row > 0
 
 
-class VectorEnv(gymnasium.vector.VectorEnv):  # type: ignore[type-arg]
+class VectorEnv(gymnasium.vector.VectorEnv):
     """Takes and returns numpy arrays or, if it is given a `device`, torch tensors there."""
 
     def __init__(
