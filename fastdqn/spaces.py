@@ -52,7 +52,7 @@ def is_batch(description: Description, observation: Any) -> bool:
 
 def each(description: Description, batch: Any) -> Iterable[Any]:
     """The single observations in a batch."""
-    if isinstance(batch, tuple) and len(batch) == len(description.get("tuple", ())):
+    if "tuple" in description and type(batch) is tuple and len(batch) == len(description["tuple"]):
         return zip(*map(each, description["tuple"], batch), strict=True)
     if "dict" in description and isinstance(batch, Mapping):
         keys, parts = zip(*description["dict"], strict=True)
