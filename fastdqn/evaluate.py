@@ -4,7 +4,7 @@ import dataclasses
 import json
 import os
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
 import tyro
 
@@ -14,10 +14,8 @@ from .pictures import Filming
 
 
 @dataclasses.dataclass(frozen=True)
-class Options(Filming):
-    """Play a policy greedily from fresh starts, and report the environment's own reward."""
-
-    run: tyro.conf.Positional[str | None] = None
+class _Scoring:
+    run: Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="RUN")] = None
     """A run folder or a checkpoint file."""
     checkpoint: str = "best"
     """best, last, or the step of a kept checkpoint."""
@@ -37,8 +35,6 @@ class Options(Filming):
     """Play in Gymnasium's own version of a built-in environment."""
     trajectories: str | None = None
     """Write every step to this .csv file."""
-    video: str | None = None
-    """Write a .gif or .mp4 file."""
     json: bool = False
     """Print the score as JSON."""
     backend: Literal["auto", "numba", "triton", "torch"] = "auto"
@@ -47,6 +43,13 @@ class Options(Filming):
     """cpu, cuda or cuda:N."""
     threads: int | None = None
     """The most CPU threads to use."""
+    video: str | None = None
+    """Write a .gif or .mp4 file."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Options(Filming, _Scoring):
+    """Play a policy greedily from fresh starts, and report the environment's own reward."""
 
     def __post_init__(self) -> None:
         """Check nothing yet: tyro would print the error in its own way."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Annotated
 
 import tyro
 
@@ -12,7 +13,7 @@ from . import cli
 class Options:
     """Write a policy as ONNX or as a C header. Both take raw observations."""
 
-    run: tyro.conf.Positional[str]
+    run: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
     """A run folder or a checkpoint file."""
     output: str | None = None
     """A .onnx or .h file (a new policy.onnx here)."""

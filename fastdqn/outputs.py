@@ -48,6 +48,9 @@ def unused(stem: str, suffix: str) -> Path:
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[Path]:
     """A path to write to, which becomes `path` if the block ends well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with storage.replacing(path) as partial:
-        yield partial
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with storage.replacing(path) as partial:
+            yield partial
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror or error}") from error

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
 import tyro
 
@@ -18,7 +18,7 @@ FOR_MAPS = ("axes", "at", "width", "checkpoint", "env")
 class Options:
     """Draw the learning curves of runs, or with --values one policy's values and actions."""
 
-    runs: tyro.conf.Positional[tuple[str, ...]]
+    runs: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="RUN ...")]
     """Run folders. One that holds several seeds becomes a line with a band."""
     output: str | None = None
     """A .png, .svg or .pdf file (a new curves.png or values.png here)."""

@@ -141,6 +141,7 @@ def test_bad_input_changes_no_file(capsys, args, words):
         ("onnx", "onnx", "export swinger"),
         ("matplotlib", "plot", "plot swinger"),
         ("PIL", "video", "evaluate swinger --video v.gif"),
+        ("PIL", "video", "train --video-every 1000"),
         ("imageio_ffmpeg", "video", "evaluate swinger --video v.mp4"),
     ],
 )

@@ -107,7 +107,7 @@ def test_an_mp4_of_an_odd_size_decodes():
 
 
 def test_an_encoder_that_fails_is_reported():
-    with pytest.raises(OSError, match="ffmpeg could not write"):
+    with pytest.raises(OSError, match="ffmpeg failed"):
         movie.write_mp4(iter(np.zeros((99, 200, 200, 3), np.uint8)), 25, Path("no/folder.mp4"))
 
 

@@ -89,7 +89,7 @@ def _board(task: HostedTask, states: range, width: Any) -> Plane:
     if len(states) % width:
         raise ConfigError(f"--width must divide the {len(states)} states")
     x, y = np.arange(width), np.arange(len(states) // width)
-    return Plane(x, y, [np.array(states)], ("column", "row"))
+    return Plane(x, y, [np.array(states)], ("column" if len(y) > 1 else "state", "row"))
 
 
 def _path(trial: Trial) -> list[np.ndarray]:
@@ -179,7 +179,7 @@ def plot_values(
         right.set_ylabel("")
         for panel, heading, color in ((left, "value", RED), (right, "greedy action", INK)):
             panel.set_title(heading)
-            if line:
+            if line and len(plane.y) > 1:
                 panel.plot(*line, color=color, linewidth=1.2, marker="o", markevery=[0], ms=4)
             if states:
                 panel.invert_yaxis()

@@ -97,4 +97,4 @@ def write_mp4(frames: Iterator[np.ndarray], fps: int, path: Path) -> None:
         complaints = encoder.communicate()[1].decode(errors="replace").splitlines()
     if encoder.returncode:
         why = complaints[0] if complaints else f"status {encoder.returncode}"
-        raise OSError(f"ffmpeg could not write the video: {why}")
+        raise OSError(f"ffmpeg failed: {why}")

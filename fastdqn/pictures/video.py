@@ -79,9 +79,9 @@ def film(
         nonlocal count, cut
         for steps, shot in enumerate(shots):
             check()
-            if cut := count == filming.frames:
-                break
             if shot.last or steps % filming.speed == 0:
+                if cut := count == filming.frames:
+                    break
                 count += 1
                 yield (picture := cameras.captioned(shot.picture(), shot.caption, shot.note))
         yield from itertools.repeat(picture, filming.fps)
