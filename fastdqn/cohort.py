@@ -77,7 +77,8 @@ class Cohort:
         loop = choice.module.build(plan.program, plan.sizes, state, choice.threads)
         loop.prepare({0, math.floor(rate), math.ceil(rate)})
         if not plan.task.hosted:
-            episodes.play(plan.blank_policy(), plan.task, 1, 0, choice)  # compiles evaluation
+            with contextlib.suppress(TrainingError):  # training will say where
+                episodes.play(plan.blank_policy(), plan.task, 1, 0, choice)  # compiles evaluation
         return loop
 
     def train(

@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import sys
+import time
 import weakref
 from pathlib import Path
 
@@ -58,6 +59,8 @@ def interrupt_group(at_evaluation, **settings):
         calls.append(None)
         if len(calls) == at_evaluation:
             os.kill(os.getpid(), signal.SIGINT)
+            while not signal.getsignal(signal.SIGINT).__self__.stopping:  # the main thread's turn
+                time.sleep(0.001)
 
     with pytest.raises(KeyboardInterrupt):
         fastdqn.Trainer(fastdqn.Config(quiet=True, **settings), press_ctrl_c).run()
@@ -95,7 +98,7 @@ def test_each_seed_equals_its_lone_run(settings, sizes, cohort_sizes):
     for seed in (5, 7):
         lone = train(**settings | {"threads": 1}, seed=seed)
         assert_same_run(f"group/seed-{seed}", lone.run_dir)
-    assert group.runs[7].eval_return == lone.eval_return
+    np.testing.assert_equal(group.runs[7].policy.layers, lone.policy.layers)
 
 
 def test_the_report_and_its_plot(capsys):
