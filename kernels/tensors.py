@@ -123,6 +123,11 @@ class Iteration:
             torch.stack(self.rules.after_step(s.clock, s.settings, [ended], [succeeded])[0])
         )
 
+    def act(self, s: State) -> None:
+        """Choose, then advance."""
+        self.choose(s)
+        self.advance(s)
+
     def _children(self, s: State, level: int, nodes: Tensor) -> Tensor:
         start, stop = self.levels[level]
         return s.tree[start:stop].view(-1, VECTOR)[nodes]

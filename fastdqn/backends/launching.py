@@ -1,8 +1,10 @@
 """A loop for backends that launch work on a device: directly, or replayed as CUDA graphs."""
 
+import functools
 import itertools
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -17,14 +19,48 @@ LAUNCHES_IN_A_GRAPH = 128
 """Iterations and updates that one graph holds: enough to hide the cost of launching it."""
 
 
+def _only_fused() -> None:
+    raise NotImplementedError("this backend cannot wait for a simulator on the host")
+
+
 class Phases(NamedTuple):
     """Functions that each launch one phase for all agents, and read nothing back."""
 
     start: Callable[[], None]
-    choose: Callable[[], None]
-    advance: Callable[[], None]
-    act: Callable[[], None]  # choose, then advance
+    act: Callable[[], None]
     update: Callable[[], None]
+    choose: Callable[[], None] = _only_fused  # the two halves of `act`
+    advance: Callable[[], None] = _only_fused
+
+
+def selected(device: torch.device) -> AbstractContextManager[object]:
+    """Makes `device` the current one, which is where Triton launches and graphs are captured."""
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+
+
+class Graphs:
+    """Captures launches on one device, on a stream of its own and into one pool of memory.
+
+    Nothing that a graph allocates outlives it, so the graphs may be replayed in any order.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._stream, self._pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
+
+    def warm_up(self, launch: Callable[[], None]) -> None:
+        """Run `launch` on that stream: nothing may compile or set up cuBLAS during a capture."""
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self._stream):
+            launch()
+        torch.cuda.synchronize()
+
+    def capture(self, launch: Callable[[], None]) -> Callable[[], None]:
+        """A function that replays what `launch` launches."""
+        graph = torch.cuda.CUDAGraph()
+        # The default mode would fail if any other thread used CUDA meanwhile.
+        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+            launch()
+        return graph.replay
 
 
 class LaunchingLoop:
@@ -32,18 +68,26 @@ class LaunchingLoop:
 
     def __init__(self, phases: Phases, sizes: Sizes, state: State, graphs: bool) -> None:
         self._phases, self._state, self._device = phases, state, state.clock.device
-        self._graphs: dict[tuple[int, int], torch.cuda.CUDAGraph] | None = {} if graphs else None
-        self._pool = torch.cuda.graph_pool_handle() if graphs else None
         self._slice, self._num_envs = 1, sizes.num_envs
-        phases.start()
-        for _ in range(sizes.window):
-            phases.act()
-        phases.update()
+        self._replays: dict[tuple[int, int], Callable[[], None]] = {}
+
+        def rehearse() -> None:
+            phases.start()
+            self._launch(0, sizes.window)
+            phases.update()
+
+        with selected(self._device):
+            self._graphs = Graphs(self._device) if graphs else None
+            if self._graphs:
+                self._graphs.warm_up(rehearse)
+            else:
+                rehearse()
         for tensor in state.tensors().values():
             tensor.zero_()
 
     def start(self) -> None:
-        self._phases.start()
+        with selected(self._device):
+            self._phases.start()
 
     def choose(self) -> None:
         self._phases.choose()
@@ -54,31 +98,29 @@ class LaunchingLoop:
             for _ in range(updates):
                 self._phases.update()
 
-    def _graph(self, updates: int, iterations: int) -> torch.cuda.CUDAGraph:
-        assert self._graphs is not None
-        if (updates, iterations) not in self._graphs:
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, pool=self._pool):
-                self._launch(updates, iterations)
-            self._graphs[updates, iterations] = graph
-        return self._graphs[updates, iterations]
+    def _replay(self, updates: int, iterations: int) -> Callable[[], None]:
+        """The function that launches this much: a graph's, if there are graphs."""
+        if (updates, iterations) not in self._replays:
+            launch = functools.partial(self._launch, updates, iterations)
+            replay = self._graphs.capture(launch) if self._graphs else launch
+            self._replays[updates, iterations] = replay
+        return self._replays[updates, iterations]
 
-    def _block(self, updates: int) -> int:
-        return max(1, LAUNCHES_IN_A_GRAPH // (1 + updates))
+    def _blocks(self, updates: int) -> tuple[int, int]:
+        """The counts of iterations that have a graph."""
+        return max(1, LAUNCHES_IN_A_GRAPH // (1 + updates)), 1
 
     def prepare(self, counts: set[int]) -> None:
-        for updates in counts if self._graphs is not None else ():
-            self._graph(updates, 1)
-            self._graph(updates, self._block(updates))
+        with selected(self._device):
+            for updates in counts:
+                for iterations in self._blocks(updates):
+                    self._replay(updates, iterations)
 
     def _iterate(self, updates: int, iterations: int) -> None:
-        if self._graphs is None:
-            self._launch(updates, iterations)
-            return
-        blocks, rest = divmod(iterations, self._block(updates))
-        for size, repeats in ((self._block(updates), blocks), (1, rest)):
+        for block in self._blocks(updates):
+            repeats, iterations = divmod(iterations, block)
             for _ in range(repeats):
-                self._graph(updates, size).replay()
+                self._replay(updates, block)()
 
     def run(self, updates: np.ndarray, until_episodes: int = NEVER, chosen: bool = False) -> int:
         if chosen:
@@ -91,12 +133,15 @@ class LaunchingLoop:
             left = until_episodes - int(self._state.clock[0, EPISODES])
             count = min(count, max(1, -(-left // self._num_envs)))
         began = time.perf_counter()
-        for number, alike in itertools.groupby(updates[:count].tolist()):
-            self._iterate(number, len(list(alike)))
+        with selected(self._device):
+            for number, alike in itertools.groupby(updates[:count].tolist()):
+                self._iterate(number, len(list(alike)))
         if self._device.type != "cpu":
             torch.accelerator.synchronize(self._device)
         self._slice = max(1, int(count * SLICE_SECONDS / (time.perf_counter() - began)))
         return count
 
     def close(self) -> None:
-        self._graphs = None
+        self._replays.clear()
+        if self._graphs:  # a pool ends with its last graph
+            self._graphs = Graphs(self._device)

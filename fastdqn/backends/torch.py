@@ -39,17 +39,13 @@ def phases(program: Program, sizes: Sizes, state: State, threads: int, compiled:
     iteration = Iteration(program, sizes, state.clock.device)
     agents = [state[i] for i in range(len(state.clock))]
 
-    def act(agent: State) -> None:
-        iteration.choose(agent)
-        iteration.advance(agent)
-
     def for_all(phase: Callable[[State], None]) -> None:
         with _threads(threads):
             for agent in agents:
                 phase(agent)
 
-    hot = [compile_phase(phase) if compiled else phase for phase in (act, iteration.update)]
-    each = (iteration.start, iteration.choose, iteration.advance, *hot)
+    hot = [compile_phase(p) if compiled else p for p in (iteration.act, iteration.update)]
+    each = (iteration.start, *hot, iteration.choose, iteration.advance)
     return Phases(*(functools.partial(for_all, phase) for phase in each))
 
 

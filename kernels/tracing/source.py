@@ -45,8 +45,9 @@ def print_function(
 ) -> str:
     """`def <name>(g0, g1, ...)`: a sequence for each input group in, a tuple for each output out.
 
-    A template takes its arguments by position, and `dtype` and `value` by name. With
-    `literal_operands`, a constant beside a tensor in a binary operator stays a Python number.
+    A template takes its arguments by position, and `dtype` and `value` by name. One named like
+    `div.float32` comes first for results of that type. With `literal_operands`, a constant beside
+    a tensor in a binary operator stays a Python number.
     """
 
     def literal(node: Node) -> str:
@@ -61,7 +62,8 @@ def print_function(
                 args.insert(place, literal(formula.nodes[arg]))
         value = literal(node) if node.op == "constant" else None
         dtype = str(node.dtype).removeprefix("torch.")
-        return templates[node.op].format(*args, dtype=dtype, value=value)
+        template = templates.get(f"{node.op}.{dtype}") or templates[node.op]
+        return template.format(*args, dtype=dtype, value=value)
 
     def inlined(node: Node, arg: int) -> bool:
         constants = [other for other in node.args if formula.nodes[other].op == "constant"]
@@ -85,6 +87,6 @@ def print_function(
 @functools.cache
 def to_torch(formula: Formula, device: torch.device) -> Callable[..., Sequence[Sequence[Any]]]:
     """The formula as a function of tensors. A result that no lane affects has no dimensions."""
-    scope: dict[str, Any] = {"torch": torch, "device": device, "__name__": __name__}
+    scope: dict[str, Any] = {"torch": torch, "device": device}
     exec(print_function(formula, _TORCH, literal_operands=True), scope)
     return scope[formula.name]

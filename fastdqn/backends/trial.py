@@ -1,0 +1,98 @@
+"""One small iteration of a backend, held against eager torch on the same device.
+
+Rounding may tip a near tie between two actions either way. So each phase starts from the same
+state on both sides, a few environments may differ, and an update is judged by its length. Where
+all environments are alike, a tie tips many at once; so a failure is tried again with other weights.
+"""
+
+from collections.abc import Callable, Iterator
+
+import torch
+
+from ..kernels.program import Program
+from ..kernels.state import Sizes, State, allocate, by_lane
+from ..kernels.tensors import Iteration
+from ..rules.schedules import CLOCK, settings_layout
+from .launching import Phases
+
+SIZES = Sizes(num_envs=150, batch_size=150, replay_rows=3, window=2)
+SETTINGS = {
+    "epsilon_start": 0.5,
+    "epsilon_end": 0.5,
+    # These two make a step large, and smooth in the gradient.
+    "learning_rate": 1.0,
+    "optimizer_epsilon": 1.0,
+}
+TOLERANCE = 0.05
+"""The share of lanes that may differ, and of an update's length by which it may."""
+ATTEMPTS = 3
+
+Build = Callable[[Sizes, State], Phases]
+
+
+def _small_state(program: Program, like: State, seed: int) -> State:
+    """The first agent of `like` at the trial's sizes, with its weights and target shaken apart."""
+    state = allocate(program, SIZES, 1, like.clock.device)
+    for name in ("clock", "settings", "parameters"):
+        getattr(state, name).copy_(getattr(like, name)[:1])
+    for name, size in SIZES._asdict().items():
+        state.clock[0, CLOCK.places[name]] = size
+    for name, value in SETTINGS.items():
+        state.settings[0, settings_layout(program.model.features).places[name]] = value
+    noise = torch.rand(state.parameters.shape, generator=torch.Generator().manual_seed(seed))
+    state.parameters.mul_(0.5 + noise.to(like.clock.device))
+    state.tree[:, :1] = 1
+    return state
+
+
+def _lanes(state: State) -> Iterator[tuple[str, torch.Tensor]]:
+    """One agent's tensors as `[rows, lanes]`, each lane of which stands or falls alone."""
+    for name in ("actors", "choices", "totals", "steps"):
+        yield name, by_lane(getattr(state, name).flatten(1, -2), SIZES.num_envs)
+    yield "reports", by_lane(state.reports, SIZES.batch_size)
+    yield "records", state.replay.T
+    yield "priorities", state.tree[None]
+
+
+def _faults(program: Program, ours: State, theirs: State, before: torch.Tensor) -> Iterator[str]:
+    for (name, one), (_, other) in zip(_lanes(ours), _lanes(theirs), strict=True):
+        size = other.nan_to_num(0, 0, 0).square().sum(1, keepdim=True).div(other.shape[1]).sqrt()
+        close = torch.isclose(one, other, 1e-2, equal_nan=True) | ((one - other).abs() < size / 100)
+        differ = ~close.all(0)
+        if differ.sum() > TOLERANCE * len(differ):
+            yield name
+    slack = torch.zeros_like(ours.clock)
+    for name in ("episodes", "successes", "first_success"):
+        slack[CLOCK.places[name]] = int(TOLERANCE * SIZES.num_envs)
+    if ((ours.clock - theirs.clock).abs() > slack).any():
+        yield "counters"
+    for layer in program.model.layers:
+        part = slice(layer.offset, layer.end)
+        step = (theirs.parameters - before)[:, part].norm(dim=1)
+        error = (ours.parameters - theirs.parameters)[:, part].norm(dim=1)
+        allowed = TOLERANCE * step + 1e-6 * before[:, part].norm(dim=1)
+        if (step.isfinite() & ~(error <= allowed)).any():
+            yield "weights"
+
+
+def _attempt(program: Program, start: State, build: Build) -> str:
+    state = allocate(program, SIZES, 1, start.clock.device)
+    phases, iteration = build(SIZES, state), Iteration(program, SIZES, start.clock.device)
+    reference, acts = start[0], [(phases.act, iteration.act)] * SIZES.window
+    for ours, theirs in [(phases.start, iteration.start), *acts, (phases.update, iteration.update)]:
+        for name, tensor in start.tensors().items():
+            getattr(state, name).copy_(tensor)
+        before = reference.parameters.clone()
+        ours()
+        theirs(reference)
+        if fault := next(_faults(program, state[0], reference, before), ""):
+            return fault
+    return ""
+
+
+def disagreement(program: Program, like: State, build: Build) -> str:
+    """What the phases from `build` get wrong, or nothing. `like` holds a new run, and is kept."""
+    for seed in range(ATTEMPTS):
+        if not (fault := _attempt(program, _small_state(program, like, seed), build)):
+            break
+    return fault

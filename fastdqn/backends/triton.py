@@ -1,0 +1,63 @@
+"""The `triton` backend: the fused kernels of `kernels.gpu`, replayed as CUDA graphs."""
+
+import functools
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+import triton
+
+from ..kernels import cache, gpu
+from ..kernels.gpu.launch import Launch, Schedule, Specs, playing
+from ..kernels.gpu.spec import Card
+from ..kernels.program import Game, Program
+from ..kernels.state import Sizes, State
+from . import trial
+from .base import Loop, Match
+from .launching import LaunchingLoop, Phases, selected
+
+
+def _run(launches: Sequence[Launch]) -> None:
+    for launch in launches:
+        launch()
+
+
+def phases(specs: Specs, sizes: Sizes, state: State) -> Phases:
+    """The phases for all the agents of `state` at once."""
+    schedule = Schedule(specs, sizes, state)
+    each = (schedule.start, schedule.act, schedule.update)
+    return Phases(*(functools.partial(_run, launches) for launches in each))
+
+
+def _verify(program: Program, specs: Specs, state: State) -> None:
+    """Raise if this build disagrees with torch on this card. The answer is remembered."""
+    sources = [path.read_bytes() for path in sorted(Path(gpu.__file__).parent.glob("*.py"))]
+    build = repr((specs, sources, triton.__version__, torch.__version__))
+    name = "triton-trial-" + hashlib.sha256(build.encode()).hexdigest()
+    if (fault := cache.read(name)) is None:
+        fault = trial.disagreement(program, state, functools.partial(phases, specs)).encode()
+        cache.write(name, fault)
+    if fault:
+        raise RuntimeError(
+            f"its {fault.decode()} differ from torch's on {specs.card.name}; "
+            f"delete {cache.folder() / name} to try again"
+        )
+
+
+def build(program: Program, sizes: Sizes, state: State, threads: int) -> Loop:
+    """The loop for all agents."""
+    device = state.clock.device
+    specs = Specs.of(program, sizes, Card.of(device))
+    with selected(device):
+        _verify(program, specs, state)
+    return LaunchingLoop(phases(specs, sizes, state), sizes, state, graphs=state.clock.is_cuda)
+
+
+def play(game: Game, match: Match, episodes: int, threads: int) -> torch.Tensor:
+    """Play all episodes to their ends in one launch."""
+    device = match.clock.device
+    launch, players = playing(game, match, episodes, Card.of(device))
+    with selected(device):
+        launch()
+    return players

@@ -1,0 +1,48 @@
+"""Prints a formula as a Triton function of tuples."""
+
+import functools
+import hashlib
+import linecache
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from ..tracing.formula import Formula
+from ..tracing.source import OPERATORS, print_function
+
+_EXTREME = "tl.{}({{}}, {{}}, propagate_nan=tl.PropagateNan.ALL)"
+_TRITON = {
+    **OPERATORS,
+    **{op: f"tl.{op}({{}})" for op in ("abs", "sqrt", "floor")},
+    **{op: f"tl.{op}({{}}, {{}})" for op in ("minimum", "maximum")},
+    **{f"{op}.float32": _EXTREME.format(op) for op in ("minimum", "maximum")},
+    # Triton's own float32 division and root are approximate.
+    "div.float32": "tl.div_rn({}, {})",
+    "sqrt.float32": "tl.sqrt_rn({})",
+    "neg": "{} * -1",  # `-x` would be 0 - x, which loses the sign of a zero
+    "not": "~{}",
+    "not.bool": "{} == 0",
+    "fma": "{} * {} + {}",
+    "quotient": "{} // {}",
+    # Halves go to the even neighbour. The interpreter has no libdevice to ask for that.
+    "round": "tl.where({0} - tl.floor({0}) == 0.5, 2 * tl.floor({0} * 0.5 + 0.5), "
+    "tl.floor({0}) + ({0} - tl.floor({0}) > 0.5).to(tl.{dtype}))",
+    "where": "tl.where({}, {}, {})",
+    "cast": "{}.to(tl.{dtype})",
+    "bitcast": "{}.to(tl.{dtype}, bitcast=True)",
+    "constant": "tl.full((), {value}, tl.{dtype})",
+    "constant.bool": "tl.full((), {value}, tl.int1)",
+}
+
+
+@functools.cache
+def to_triton(formula: Formula) -> Any:
+    """The formula as a device function, in a module that is named after its source."""
+    source = "@jit\n" + print_function(formula.expanded(), _TRITON)
+    module = "formula_" + hashlib.sha256(source.encode()).hexdigest()[:24]
+    file = f"<{module}>"
+    linecache.cache[file] = (len(source), None, source.splitlines(True), file)  # Triton reads it
+    scope: dict[str, Any] = {"tl": tl, "jit": triton.jit, "__name__": module}
+    exec(compile(source, file, "exec"), scope)
+    return scope[formula.name]

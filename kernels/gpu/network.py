@@ -1,0 +1,158 @@
+"""The model's passes over one block of lanes.
+
+A layer is multiplied piece by piece, so shared memory does not grow with the model. Values of a
+layer that fit one piece stay in registers. Wider ones go through the block's desk, and are handed
+on as a pointer for each lane.
+
+Values are `[units, lanes]`, because Triton shares out a chain of products among warps by rows.
+With few lanes as rows, each warp would hold all the weights and do all the work.
+"""
+
+# ruff: noqa: ANN
+# mypy: allow-untyped-defs
+
+import triton
+import triton.language as tl
+
+from . import rows
+
+
+@triton.jit
+def _dot(left, right, total, P: tl.constexpr):
+    return tl.dot(left, right, total, input_precision=P.precision)
+
+
+@triton.jit
+def _piece(values, PITCH: tl.constexpr, units, COUNT: tl.constexpr):
+    """These `units` of `values`, with zeros from unit `COUNT` on."""
+    if len(values.shape) == 1:
+        piece = tl.load(values[None, :] + units[:, None] * PITCH, units[:, None] < COUNT, 0.0)
+    else:
+        piece = values
+    return piece
+
+
+@triton.jit
+def _keep(place, piece, units, COUNT: tl.constexpr, P: tl.constexpr):
+    tl.store(place[None, :] + units[:, None] * P.lanes, piece, units[:, None] < COUNT)
+
+
+@triton.jit
+def _cells(flat, inputs, outputs, L: tl.constexpr):
+    """The addresses of a piece of weights, and which of them exist."""
+    return flat + L.offset + inputs * L.pitch + outputs, (inputs < L.inputs) & (outputs < L.pitch)
+
+
+@triton.jit
+def _layer(
+    flat, values, PITCH: tl.constexpr, place, KEEP: tl.constexpr, N: tl.constexpr, P: tl.constexpr
+):
+    L: tl.constexpr = P.layers[N]
+    wide: tl.constexpr = L.outputs > L.columns
+    result = tl.full((L.columns, P.lanes), 0, tl.float32)
+    for column in range(0, L.outputs, L.columns):
+        outputs = column + tl.arange(0, L.columns)
+        biases = tl.load(flat + L.offset + L.inputs * L.pitch + outputs, outputs < L.pitch, 0.0)
+        result = tl.full((L.columns, P.lanes), 0, tl.float32)
+        for row in range(0, L.inputs, L.rows):
+            inputs = row + tl.arange(0, L.rows)
+            cells, exist = _cells(flat, inputs[None, :], outputs[:, None], L)
+            weights = tl.load(cells, exist, 0.0)
+            result = _dot(weights, _piece(values, PITCH, inputs, L.inputs), result, P)
+        result += biases[:, None]
+        if N + 1 < P.depth:
+            result = tl.maximum(result, 0.0, propagate_nan=tl.PropagateNan.ALL)
+        if KEEP or wide:
+            _keep(place, result, outputs, L.outputs, P)
+    if wide:
+        tl.debug_barrier()
+        handed = place
+    else:
+        handed = result
+    return handed
+
+
+@triton.jit
+def forward(
+    flat, features, PITCH: tl.constexpr, desk, outputs, KEEP: tl.constexpr, P: tl.constexpr
+):
+    """From the rows at `features`, `PITCH` apart, to those at `outputs` on the desk.
+
+    `KEEP` leaves every hidden layer on the desk for `backward`.
+    """
+    values = features
+    for n in tl.static_range(P.depth - 1):
+        place = desk + P.layers[n].place * P.lanes
+        values = _layer(flat, values, P.lanes if n else PITCH, place, KEEP, n, P)
+    _layer(flat, values, P.lanes if P.depth > 1 else PITCH, outputs, True, P.depth - 1, P)
+    tl.debug_barrier()
+
+
+@triton.jit
+def action_values(clock, settings, outputs, P: tl.constexpr):
+    """The value of each action, from the outputs of all atoms on the desk."""
+    zeros = rows.repeat(tl.full((P.lanes,), 0, tl.float32), P.actions)
+    values = zeros
+    for first in range(0, P.atoms, P.atoms_at_once):
+        atom = rows.atoms_from(first, P)
+        shares = P.rules.average(clock, settings, rows.load_atom(outputs, atom, P), zeros)[0]
+        values = rows.add_down(values, shares, atom < P.atoms)
+    return values
+
+
+@triton.jit
+def _accumulate(cells, values, mask, again):
+    if again:
+        values += tl.load(cells, mask, 0.0)
+        tl.debug_barrier()
+    tl.store(cells, values, mask)
+
+
+@triton.jit
+def _layer_backward(
+    flat, gradient, again, seen, PITCH: tl.constexpr, slopes, N: tl.constexpr, P: tl.constexpr
+):
+    """Add a layer's gradient, and return the slopes of the inputs that it has `seen`."""
+    L: tl.constexpr = P.layers[N]
+    wide: tl.constexpr = N > 0 and L.inputs > L.rows
+    for column in range(0, L.outputs, L.columns):
+        outputs = column + tl.arange(0, L.columns)
+        sums = tl.sum(_piece(slopes, P.lanes, outputs, L.outputs), 1)
+        _accumulate(
+            gradient + L.offset + L.inputs * L.pitch + outputs, sums, outputs < L.pitch, again
+        )
+    result = tl.full((L.rows, P.lanes), 0, tl.float32)
+    for row in range(0, L.inputs, L.rows):
+        inputs = row + tl.arange(0, L.rows)
+        values = _piece(seen, PITCH, inputs, L.inputs)
+        result = tl.full((L.rows, P.lanes), 0, tl.float32)
+        for column in range(0, L.outputs, L.columns):
+            outputs = column + tl.arange(0, L.columns)
+            piece = _piece(slopes, P.lanes, outputs, L.outputs)
+            if N > 0:
+                cells, exist = _cells(flat, inputs[:, None], outputs[None, :], L)
+                result = _dot(tl.load(cells, exist, 0.0), piece, result, P)
+                cells, exist = _cells(gradient, inputs[:, None], outputs[None, :], L)
+                _accumulate(cells, _dot(values, tl.trans(piece), None, P), exist, again)
+            else:  # features are few, so the outputs make better rows
+                cells, exist = _cells(gradient, inputs[None, :], outputs[:, None], L)
+                _accumulate(cells, _dot(piece, tl.trans(values), None, P), exist, again)
+        result = tl.where(values > 0, result, 0.0)
+        if wide:  # the slopes take the place of the values
+            tl.debug_barrier()
+            _keep(seen, result, inputs, L.inputs, P)
+    if wide:
+        tl.debug_barrier()
+        handed = seen
+    else:
+        handed = result
+    return handed
+
+
+@triton.jit
+def backward(flat, gradient, again, features, PITCH: tl.constexpr, desk, slopes, P: tl.constexpr):
+    """Write the lanes' summed gradient; or, `again`, add it to what is there."""
+    for n in tl.static_range(P.depth - 1, 0, -1):
+        seen = desk + P.layers[n - 1].place * P.lanes
+        slopes = _layer_backward(flat, gradient, again, seen, P.lanes, slopes, n, P)
+    _layer_backward(flat, gradient, again, features, PITCH, slopes, 0, P)
