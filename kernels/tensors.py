@@ -1,7 +1,6 @@
 """The iteration as batched tensor operations. Nothing here reads a tensor's value on the host."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -64,7 +63,7 @@ class Iteration:
     def __init__(self, program: Program, sizes: Sizes, device: torch.device) -> None:
         self.program, self.sizes, self.device = program, sizes, device
         self.rules: Any = Rules(*(to_torch(rule, device) for rule in program.rules))  # type: ignore[arg-type]
-        self.levels = list(itertools.pairwise(tree.level_starts(sizes.capacity)))
+        self.levels = tree.level_starts(sizes.capacity)[:-1]
         self.needs_online_next = program.needs_online_next
         self.needs_target_now = program.needs_target_now
 
@@ -116,7 +115,7 @@ class Iteration:
         slots = row * count + torch.arange(count, device=self.device)
         s.replay.index_copy_(0, slots, records)
         if self.program.prioritized:
-            self._set_priorities(s, slots, s.tree[:1].expand(count).clone())
+            self._set_priorities(s, slots, s.tree[torch.zeros_like(slots)])
 
         ended, succeeded = by_lane(events, count).long().sum(1)
         s.clock.copy_(
@@ -129,13 +128,15 @@ class Iteration:
         self.advance(s)
 
     def _children(self, s: State, level: int, nodes: Tensor) -> Tensor:
-        start, stop = self.levels[level]
-        return s.tree[start:stop].view(-1, VECTOR)[nodes]
+        first = self.levels[level] + nodes.long() * VECTOR
+        return s.tree[first[:, None] + torch.arange(VECTOR, device=self.device)]
 
     def _set_priorities(self, s: State, nodes: Tensor, priorities: Tensor) -> None:
-        s.tree[:1] = torch.maximum(s.tree[:1], priorities.max())
+        # Only indexing: inductor would copy the whole tree in order to write to a slice of it.
+        peak = nodes.new_zeros(1)
+        s.tree.index_put_((peak,), torch.maximum(s.tree[peak], priorities.max()))
         for level in reversed(range(len(self.levels))):
-            s.tree.index_put_((self.levels[level][0] + nodes,), priorities)
+            s.tree.index_put_((self.levels[level] + nodes,), priorities)
             nodes = nodes // VECTOR
             priorities = self._children(s, level, nodes).sum(1)
 

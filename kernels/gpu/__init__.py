@@ -6,4 +6,6 @@ a `spec.Spec`: all that is known when a kernel is compiled. `m` is the `launch.M
 Triton gives an element to whichever threads it likes, often to several. So a barrier stands
 between a store and a load of the same memory in either order, and no block reads what another
 writes in the same launch.
+
+Triton reads annotations, so only the parameters that are constants have them.
 """

@@ -1,6 +1,6 @@
 """The kernels that step environments."""
 
-# ruff: noqa: ANN
+# ruff: noqa: ANN001, ANN201, ANN202
 # mypy: allow-untyped-defs
 
 import triton

@@ -8,15 +8,21 @@ import torch
 from .. import TILE, VECTOR, count_of, tree
 from ..program import Game, Program
 from ..state import Sizes, State
-from . import acting, learning, optimizing, priorities, spec
+from . import acting, compatibility, learning, optimizing, priorities, spec
 from .spec import Card, Spec
+
+compatibility.mend_interpreter()
 
 Tensor = torch.Tensor
 
-OPTIONS = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": True}
-"""One stage, since a load that is fetched early might pass a barrier."""
+OPTIONS = {
+    "num_warps": 4,
+    "num_stages": 1,  # a load that is fetched early might pass a barrier
+    "maxnreg": 255,  # left to itself, the assembler spills a little to fit one more block
+    "enable_fp_fusion": True,
+}
 
-ACTORS, LEARNERS = 4, 2
+ACTORS, LEARNERS = 3, 2
 """Blocks for each processor: about as many as its registers hold at once."""
 
 SCRATCH_FLOATS, FEWEST_BLOCKS = 2**24, 16

@@ -1,6 +1,6 @@
 """The kernel that turns a batch into gradients, one shard of their sum for each block."""
 
-# ruff: noqa: ANN
+# ruff: noqa: ANN001, ANN201, ANN202
 # mypy: allow-untyped-defs
 
 import triton

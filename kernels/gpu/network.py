@@ -8,7 +8,7 @@ Values are `[units, lanes]`, because Triton shares out a chain of products among
 With few lanes as rows, each warp would hold all the weights and do all the work.
 """
 
-# ruff: noqa: ANN
+# ruff: noqa: ANN001, ANN201, ANN202
 # mypy: allow-untyped-defs
 
 import triton
@@ -60,7 +60,7 @@ def _layer(
             weights = tl.load(cells, exist, 0.0)
             result = _dot(weights, _piece(values, PITCH, inputs, L.inputs), result, P)
         result += biases[:, None]
-        if N + 1 < P.depth:
+        if P.depth > N + 1:
             result = tl.maximum(result, 0.0, propagate_nan=tl.PropagateNan.ALL)
         if KEEP or wide:
             _keep(place, result, outputs, L.outputs, P)

@@ -1,6 +1,6 @@
 """The kernels that sum the gradient's shards in a fixed order, and step the parameters."""
 
-# ruff: noqa: ANN
+# ruff: noqa: ANN001, ANN201, ANN202
 # mypy: allow-untyped-defs
 
 import triton

@@ -1,6 +1,6 @@
 """Reads the priority tree of `kernels.tree`, and keeps it current."""
 
-# ruff: noqa: ANN
+# ruff: noqa: ANN001, ANN201, ANN202
 # mypy: allow-untyped-defs
 
 import triton

@@ -1,6 +1,6 @@
 """Moves a formula's groups, which are tuples of vectors, to and from memory."""
 
-# ruff: noqa: ANN, RUF005
+# ruff: noqa: ANN001, ANN201, RUF005
 # mypy: allow-untyped-defs, disable-error-code="assignment"
 
 import triton

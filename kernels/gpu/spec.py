@@ -74,11 +74,13 @@ class Dense:
 class Spec:
     """Constants by name. Triton knows a constant by its `repr`, so that covers all of them."""
 
-    def __init__(self, **constants: Any) -> None:
-        vars(self).update(constants)
-        self.digest = hashlib.sha256(repr(constants).encode()).hexdigest()[:32]
+    def __init__(self, formulas: Mapping[str, Formula], **constants: Any) -> None:
+        functions = {name: to_triton(formula) for name, formula in formulas.items()}
+        vars(self).update(constants, rules=types.SimpleNamespace(**functions))
+        sources = [function.fn.__module__ for function in functions.values()]
+        self.digest = hashlib.sha256(repr((sources, constants)).encode()).hexdigest()[:32]
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Any:  # tells a type checker that there are more
         raise AttributeError(name)
 
     def __repr__(self) -> str:
@@ -94,10 +96,8 @@ def _spec(
         layers.append(Dense(*layer, *sides, place))  # type: ignore[call-arg]
         place += layer.outputs
     clock, settings = formulas["start"].inputs[:2]
-    functions = {name: to_triton(formula) for name, formula in formulas.items()}
     return Spec(
-        rules=types.SimpleNamespace(**functions),
-        sources=[function.fn.__module__ for function in functions.values()],
+        formulas,
         lanes=lanes,
         layers=tuple(layers),
         depth=len(layers),

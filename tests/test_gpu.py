@@ -1,0 +1,84 @@
+"""What only a card can show. With TRITON_INTERPRET=1, a few of the cases rehearse on the CPU."""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+
+import fastdqn
+from fastdqn import episodes
+from fastdqn.backends.choice import candidates
+
+from .cases import BASE, NETWORK_CASES
+from .support import Rig, assert_same_state, train
+
+REHEARSAL = os.environ.get("TRITON_INTERPRET") == "1"
+pytestmark = [] if REHEARSAL else pytest.mark.gpu
+
+DEVICE = "cpu" if REHEARSAL else "cuda"
+CLOSE = {"rtol": 2e-3, "atol": 2e-4}
+# On a card: several rounds of blocks, and more iterations than one graph holds.
+ENVS, BATCH, ITERATIONS = (5, 5, 4) if REHEARSAL else (40_001, 20_001, 150)
+BUSY = BASE | {"num_envs": ENVS, "batch_size": BATCH, "total_steps": ENVS * ITERATIONS}
+BUSY |= {"buffer_size": ENVS * 9, "prioritized": True, "max_grad_norm": 1.0, "eval_episodes": 4}
+BUSY |= {"backend": "triton", "device": DEVICE, "max_steps": 3, "n_step": 2, "eval_every": 0}
+
+
+@pytest.fixture(autouse=True)
+def _no_trial_is_remembered(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("FASTDQN_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
+@pytest.mark.skipif(REHEARSAL, reason="too long for the interpreter")
+def test_auto_picks_triton_and_solves_mountain_car():
+    result = train()
+    assert result.backend == "triton" and result.eval_return > -110
+
+
+def test_a_seed_gives_the_same_bits_with_and_without_graphs():
+    replayed, launched = Rig(**BUSY).run(ITERATIONS), Rig(**BUSY)
+    for updates in launched.plan.updates_in(0, ITERATIONS):
+        launched.loop._launch(updates, 1)
+    assert_same_state(replayed, launched)
+
+
+def test_a_resumed_run_and_a_seed_of_a_group_equal_the_lone_run():
+    half = {"total_steps": BUSY["total_steps"] // 2, "schedule_steps": BUSY["total_steps"]}
+    train(**BUSY, run_dir="lone")
+    train(**BUSY | half, run_dir="halves")
+    train(resume="halves", **{name: BUSY[name] for name in ("total_steps", "backend", "device")})
+    train(**BUSY, num_seeds=2, run_dir="group")
+    lone, *others = (fastdqn.load(run, "last") for run in ("lone", "halves", "group/seed-0"))
+    for other in others:
+        np.testing.assert_equal(other.layers, lone.layers)
+
+
+def test_evaluation_agrees_with_torch():
+    plan = Rig(backend="torch", device="cpu", **NETWORK_CASES["plain"] | {"max_steps": 12}).plan
+    weights = np.random.default_rng(0).normal(size=plan.model.size).astype(np.float32)
+    policy = plan.policy(weights, plan.scales, 0)
+    fused, eager = (
+        episodes.play(policy, plan.task, ENVS, 0, candidates(*where, 1)[0])
+        for where in (("triton", DEVICE), ("torch", "cpu"))
+    )
+    assert np.mean(fused.lengths == eager.lengths) > 0.99
+
+
+@pytest.mark.parametrize("name", ["rainbow"] if REHEARSAL else reversed(NETWORK_CASES))
+def test_triton_and_torch_agree_over_whole_iterations(name, monkeypatch):
+    # TF32 would tip some near ties, and the two runs would then part.
+    monkeypatch.setattr("fastdqn.kernels.gpu.spec.QUICK", "tf32x3")
+    places = ({"backend": "triton", "device": DEVICE}, {"backend": "torch", "device": "cpu"})
+    iterations = min(ITERATIONS, 12)
+    assert_same_state(*(Rig(**p, **NETWORK_CASES[name]).run(iterations) for p in places), **CLOSE)
+
+
+def test_torch_graphs_agree_with_eager_torch():
+    graphed, eager = (Rig(backend="torch", device=d, **BASE).run(20) for d in (DEVICE, "cpu"))
+    assert_same_state(graphed, eager, **CLOSE)
+
+
+@pytest.mark.skipif(REHEARSAL or torch.cuda.device_count() < 2, reason="needs two cards")
+def test_a_second_card_gives_the_same_bits():
+    assert_same_state(*(Rig(**BUSY | {"device": f"cuda:{n}"}).run(ITERATIONS) for n in range(2)))
