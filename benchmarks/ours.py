@@ -1,17 +1,51 @@
 """Measures fastdqn through its public interface."""
 
 import dataclasses
+import json
 import tempfile
+from pathlib import Path
 from typing import Any
 
 import fastdqn
 
+from . import processes
 
-def train(**settings: Any) -> dict[str, Any]:
-    """The summary of a quiet run whose folder is thrown away."""
+
+def learn(**settings: Any) -> tuple[dict[str, Any], fastdqn.Policy]:
+    """The summary and policy of a quiet run whose folder is thrown away."""
     with tempfile.TemporaryDirectory() as folder:
         config = fastdqn.Config(run_dir=folder, quiet=True, save_state=False, **settings)
-        return fastdqn.Trainer(config).run().summary
+        result = fastdqn.Trainer(config).run()
+        return result.summary, result.policy
+
+
+def train(**settings: Any) -> dict[str, Any]:
+    """The summary of such a run."""
+    return learn(**settings)[0]
+
+
+def solve(**settings: Any) -> dict[str, Any]:
+    """The summary of a run that is evaluated often, and stops at the task's threshold."""
+    plan = fastdqn.Trainer(fastdqn.Config(**settings)).plan
+    every = 4000 if plan.task.hosted else 10 * plan.config.num_envs
+    return train(**settings, eval_every=every, stop_at_return=plan.task.threshold)
+
+
+def seconds_to_solve(**settings: Any) -> float | None:
+    """Training seconds until the greedy policy first meets the task's threshold."""
+    summary = solve(**settings)
+    return time_to(summary, summary["threshold"])
+
+
+def startup_seconds(env: str) -> float:
+    """All that a warm command takes apart from training and evaluating."""
+    steps = 50 * fastdqn.Trainer(fastdqn.Config(env=env)).plan.config.num_envs
+    for _ in range(2):
+        with tempfile.TemporaryDirectory() as folder:
+            flags = "--env", env, "--total-steps", steps, "--run-dir", "run"
+            seconds = processes.run(folder, "fastdqn.train", *flags).seconds
+            summary = json.loads(Path(folder, "run/summary.json").read_text())
+    return seconds - summary["train_seconds"] - summary["eval_seconds"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +61,7 @@ class Work:
     def settings(self) -> dict[str, Any]:
         """The same work as fastdqn's settings. Learning starts at once."""
         plain = {"n_step": 1, "advantage": 0.0, "learning_starts": 0, "learning_rate": 1e-3}
+        plain |= {"double": True, "dueling": False, "prioritized": False, "max_grad_norm": 0}
         return dataclasses.asdict(self) | plain | {"eval_every": 0, "eval_episodes": 1}
 
 

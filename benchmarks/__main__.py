@@ -1,0 +1,51 @@
+"""`python -m benchmarks`: fastdqn and its peers, measured in turn on this machine's CPU."""
+
+import dataclasses
+import importlib
+import os
+import time
+from pathlib import Path
+from typing import Literal, get_args
+
+import tyro
+
+from . import report
+
+Part = Literal[
+    "fidelity",
+    "stepping",
+    "training",
+    "solving",
+    "rivals",
+    "switches",
+    "tutorials",
+    "costs",
+    "features",
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class Options(report.Effort):
+    """Measure fastdqn and its peers. A peer that is not installed is reported as missing."""
+
+    parts: tuple[Part, ...] = get_args(Part)
+    """What to measure; each is the module of that name."""
+    output: Path | None = None
+    """A folder for results.json, results.md and plots (runs/benchmarks-<time>)."""
+
+
+def main(options: Options) -> None:
+    """Measure each part, and write all results so far after each."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # `benchmarks.gpu` is for the card
+    folder = options.output or Path("runs", time.strftime("benchmarks-%Y%m%d-%H%M%S"))
+    results: dict[str, list[report.Table]] = {}
+    for part in options.parts:
+        for table in importlib.import_module(f"benchmarks.{part}").measure(options):
+            print(table.markdown(), flush=True)
+            results.setdefault(part, []).append(table)
+            report.write(folder, results)
+    print(f"written to {folder}")
+
+
+if __name__ == "__main__":
+    main(tyro.cli(Options))

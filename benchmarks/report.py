@@ -1,0 +1,132 @@
+"""Tables of results, and how they are written: JSON, Markdown and plots."""
+
+import dataclasses
+import importlib.metadata
+import json
+import math
+import platform
+import statistics
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib.figure
+import numpy as np
+
+from fastdqn.backends.choice import cores
+from fastdqn.kernels.llvm import jit
+from fastdqn.statistics import bootstrap_interval
+
+from . import peers
+
+FIRST_SEED = 1000
+"""Presets were tuned on lower seeds only."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Effort:
+    """How long to measure."""
+
+    seeds: int = 20
+    """Seeds for each of fastdqn's learning results."""
+    peer_seeds: int = 3
+    """Seeds for each peer's time to solve; some take minutes each."""
+    rounds: int = 3
+    """Times that each speed is measured, in turn with the peers; the median is reported."""
+    seconds: float = 1.0
+    """The length of one such measurement."""
+
+    @property
+    def seed_range(self) -> range:
+        return range(FIRST_SEED, FIRST_SEED + self.seeds)
+
+
+@dataclasses.dataclass
+class Table:
+    """With `plotted` columns, it is also drawn as bars against its first column."""
+
+    title: str
+    rows: list[dict[str, Any]]
+    plotted: Sequence[str] = ()
+
+    def markdown(self) -> str:
+        columns = list(dict.fromkeys(name for row in self.rows for name in row))
+        lines = [columns, ["---"] * len(columns)]
+        lines += [[cell(row.get(name, "")) for name in columns] for row in self.rows]
+        return "\n".join([f"### {self.title}", "", *(f"| {' | '.join(x)} |" for x in lines), ""])
+
+    def plot(self, path: Path) -> None:
+        figure = matplotlib.figure.Figure((9, 1.5 + 0.45 * len(self.rows)), layout="constrained")
+        axes, height = figure.subplots(), 0.8 / len(self.plotted)
+        for number, name in enumerate(self.plotted):
+            values = [row.get(name) for row in self.rows]
+            values = [value if isinstance(value, float) else math.nan for value in values]
+            axes.barh(
+                np.arange(len(values)) + number * height, values, height, label=name, log=True
+            )
+        labels = [cell(next(iter(row.values()))) for row in self.rows]
+        axes.set_yticks(np.arange(len(labels)) + 0.4 - height / 2, labels)
+        axes.invert_yaxis()
+        axes.set_title(self.title)
+        figure.legend(loc="outside lower center", ncols=len(self.plotted))
+        figure.savefig(path, dpi=90)
+
+
+def cell(value: Any) -> str:
+    """A value as a table shows it. A tuple is an estimate and its interval."""
+    if isinstance(value, tuple):
+        return "{} ({} to {})".format(*map(cell, value))
+    if isinstance(value, float):
+        return "never" if value == math.inf else f"{value:.{3 if abs(value) < 50 else 4}g}"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def median_with_interval(values: Iterable[float | None]) -> tuple[float, float, float]:
+    """The median and its 95% bootstrap interval. None is a time that never came."""
+    never = 1e18  # finite, so that quantiles can interpolate
+    known = [never if value is None else value for value in values]
+    found = (statistics.median(known), *bootstrap_interval(known, np.median))
+    median, low, high = (math.inf if value > never / 1e6 else float(value) for value in found)
+    return median, low, high
+
+
+PEER_VERSIONS: dict[str, str] = {}
+
+
+def peer(name: str, job: str, **args: Any) -> dict[str, Any] | str:
+    """A peer's result, or the word for why there is none."""
+    result = peers.measure(name, job, **args)
+    PEER_VERSIONS.update(result.get("versions", {}))
+    return "missing" if "missing" in result else "n/a" if "unsupported" in result else result
+
+
+def peer_speed(name: str, job: str, **args: Any) -> float | str:
+    """A peer's million steps a second, in its best mode."""
+    result = peer(name, job, **args)
+    if isinstance(result, str):
+        return result
+    return max(value for key, value in result.items() if key.endswith("steps_per_second")) / 1e6
+
+
+def machine() -> dict[str, Any]:
+    """The hardware and versions."""
+    packages = ("torch", "numba", "numpy", "gymnasium")
+    return {
+        "cpu": f"{jit.cpu()[0]}, {cores()} cores",
+        "system": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
+        "versions": PEER_VERSIONS | {name: importlib.metadata.version(name) for name in packages},
+    }
+
+
+def write(folder: Path, results: dict[str, list[Table]]) -> None:
+    """Write results.json, results.md and the plots."""
+    folder.mkdir(parents=True, exist_ok=True)
+    tables = {part: [vars(table) for table in found] for part, found in results.items()}
+    text = json.dumps({"machine": machine(), **tables}, indent=1).replace("Infinity", "null")
+    (folder / "results.json").write_text(text, "utf-8")
+    sections = [table.markdown() for found in results.values() for table in found]
+    (folder / "results.md").write_text("\n".join([f"{machine()}\n", *sections]), "utf-8")
+    for part, found in results.items():
+        for number, table in enumerate(found, 1):
+            if table.plotted:
+                table.plot(folder / f"{part}-{number}.png")
