@@ -87,7 +87,6 @@ class Agent:
         self.error: TrainingError | None = None
         self.summary: dict[str, Any] = {}
         self._earlier_seconds = self.books.train_seconds
-        self._attended = self.iteration
         self._save_at = CHECKPOINT_SECONDS
         self._good = self._weights(), self.env_steps
 
@@ -153,7 +152,7 @@ class Agent:
         self._catch_up()
 
         def due(every: int | None) -> bool:
-            return self._next(every, self._attended) <= self.iteration
+            return self._next(every, self.books.attended_iteration) <= self.iteration
 
         spent = c.total_episodes and self.counters["episodes"] >= c.total_episodes
         over = spent or self.iteration >= self.plan.iterations
@@ -163,14 +162,14 @@ class Agent:
             self._log()
         elif c.episode_table and self.counters["episodes"] > episodes_before:
             self._write(self.metrics.episodes(self.iteration, self.counters["episodes"]))
-        if due(c.eval_every) and not over and self.counters["updates"]:
-            self._evaluate()
         if due(c.video_every):
             self._film()
+        if due(c.eval_every) and not over and self.counters["updates"]:
+            self._evaluate()
         self.status = self.status or ("finished" if over else None)
+        self.books.attended_iteration = self.iteration
         if saving and not self.status:
             self._checkpoint()
-        self._attended = self.iteration
 
     def _write(self, values: dict[str, float]) -> None:
         values["charts/train_seconds"] = self.books.train_seconds
@@ -204,7 +203,8 @@ class Agent:
 
         with self._off_the_clock():
             policy = self._policy(self._weights(), self.env_steps)
-            record_progress(policy, self.plan.task, self.folder.path, self.metrics.events)
+            where = self.folder.path, self.metrics.events
+            record_progress(policy, self.plan.task, *where, self.around.interrupts.check)
 
     def _evaluate(self) -> None:
         """Score the current policy, on the same starts every time so that scores compare well."""

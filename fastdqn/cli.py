@@ -1,6 +1,7 @@
 """What all commands share: parsing flags, and ending with a message in place of a traceback."""
 
 import os
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -19,9 +20,16 @@ def run(
     args: Sequence[str] | None = None,
 ) -> None:
     """Parse `args` into the dataclass `options`, and call `command` with it."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind and clean up
+    for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # or Gymnasium's pygame seeks a display
+        os.environ.setdefault(driver, "dummy")
+    # The values are checked after parsing, since tyro would print the error in a box.
+    unchecked = {"__post_init__": lambda _: None, "__doc__": options.__doc__}
     try:
+        flags = type(options.__name__, (options,), unchecked)
         style = (tyro.conf.DisallowNone,)
-        command(tyro.cli(options, prog=f"fastdqn {name}", args=args, config=style))
+        parsed = tyro.cli(flags, prog=f"fastdqn {name}", args=args, config=style)
+        command(options(**vars(parsed)))
     except BrokenPipeError:  # the reader has gone, as `| head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)

@@ -64,7 +64,7 @@ class Config:
     """The shaping function's coefficients: name=value."""
 
     num_envs: Count | None = None
-    """Environments stepped together (4096; 8 for Gymnasium's). The preset's budgets follow it."""
+    """Environments stepped together (4096; 16 for Gymnasium's). The preset's budgets follow it."""
     seed: Whole | None = None
     """The seed of everything random (0)."""
     num_seeds: Count | None = None
@@ -200,7 +200,7 @@ class Config:
     def __post_init__(self) -> None:
         for name, kind in KINDS.items():
             if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, _checked(name, kind, value))
+                object.__setattr__(self, name, checked_value(name, kind, value))
 
     def given(self) -> dict[str, Any]:
         """The settings that are not left out."""
@@ -226,7 +226,7 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _checked(name: str, kind: Any, value: Any) -> Any:
+def checked_value(name: str, kind: Any, value: Any) -> Any:
     """`value` in the setting's own type."""
     origin, args = typing.get_origin(kind), typing.get_args(kind)
     if kind == Code:
@@ -235,7 +235,7 @@ def _checked(name: str, kind: Any, value: Any) -> Any:
         return _parameter_texts(name, value)
     if origin is tuple:
         values = value if isinstance(value, list | tuple) else [value]
-        return tuple(_checked(name, args[0], item) for item in values)
+        return tuple(checked_value(name, args[0], item) for item in values)
     if origin is Annotated:
         number, within = args
         real = isinstance(value, numbers.Real) and not isinstance(value, bool)

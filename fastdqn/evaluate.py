@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
@@ -51,9 +50,6 @@ class _Scoring:
 class Options(Filming, _Scoring):
     """Play a policy greedily from fresh starts, and report the environment's own reward."""
 
-    def __post_init__(self) -> None:
-        """Check nothing yet: tyro would print the error in its own way."""
-
 
 def _evaluate(options: Options) -> None:
     from . import outputs
@@ -67,8 +63,6 @@ def _evaluate(options: Options) -> None:
         from .pictures import movie
 
         video = movie.checked(video, filming.frames)
-        for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # or pygame looks for a display
-            os.environ.setdefault(driver, "dummy")
     table = table if table is None else outputs.checked(table, [".csv"])
 
     from .evaluation import score  # torch is slow to import, so the flags are checked first

@@ -59,7 +59,9 @@ class Policy:
     def _flat(self, observation: Any) -> np.ndarray:
         if self._space is not None and self.info.space:
             if spaces.is_batch(self.info.space, observation):
-                return np.array([self._flat(one) for one in observation])
+                return np.array(
+                    [self._flat(one) for one in spaces.each(self.info.space, observation)]
+                )
             observation = gymnasium.spaces.flatten(self._space, observation)
         flat = np.asarray(observation, np.float32)
         if flat.shape[-1:] != self.center.shape:

@@ -18,7 +18,7 @@ GENERAL: Preset = {
     "batch_size": 256,
     "updates_per_step": 8.0,
     "hidden": (64, 64),
-    "init": "lecun",
+    "init": "glorot",
     "tabular": False,
     "bins": (24,),
     "scale_observations": True,
@@ -40,12 +40,12 @@ GENERAL: Preset = {
     "importance_start": 0.4,
     "optimizer": "adam",
     "learning_rate": 3e-3,
-    "final_learning_rate": 0.02,
+    "final_learning_rate": 0.005,
     "adam_beta1": 0.9,
     "square_decay": 0.999,
     "optimizer_epsilon": 1e-8,
     "max_grad_norm": 0.0,
-    "polyak": 0.05,
+    "polyak": 0.02,
     "target_every": 0,
     "target_unit": "steps",
     "epsilon_start": 1.0,
@@ -64,32 +64,72 @@ GENERAL: Preset = {
 """For a task that nobody has tuned, and the base of all the others."""
 
 GYMNASIUM: Preset = {
-    "num_envs": 8,
-    "total_steps": 200_000,
-    "learning_starts": 4000,
-    "buffer_size": 200_000,
+    "num_envs": 16,
+    "total_steps": 180_000,
+    "learning_starts": 2000,
+    "buffer_size": 180_000,
     "batch_size": 128,
-    "updates_per_step": 2.0,
+    "updates_per_step": 4.0,
     "learning_rate": 2e-3,
-    "n_step": 4,
-    "polyak": 0.02,
-    "exploration_fraction": 0.2,
+    "dueling": True,
+    "advantage": 0.8,
+    "n_step": 6,
+    "polyak": 0.01,
+    "exploration_fraction": 0.1,
     "max_hold": 4,
-    "eval_episodes": 20,
+    "eval_episodes": 10,
 }
 """For simulators that Python steps, where steps are dear and updates cheap."""
 
 BY_ENV: dict[str, Preset] = {
     "MountainCar-v0": {
-        "total_steps": 4096 * 800,
-        "learning_rate": 5e-3,
-        "advantage": 0.7,
-        "polyak": 0.15,
-        "max_hold": 30,
+        "total_steps": 4096 * 1200,
+        "buffer_size": 2**19,
+        "dueling": True,
+        "reward_scale": 0.02,
+        "learning_rate": 2.7e-3,
+        "square_decay": 0.96,
+        "n_step": 10,
+        "advantage": 0.8,
+        "polyak": 0.25,
+        "epsilon_end": 0.03,
+        "exploration_fraction": 0.2,
+        "max_hold": 40,
     },
-    "Flyer-v0": {"total_steps": 4096 * 500, "learning_starts": 4096 * 20, "max_hold": 2},
-    "CartPole-v1": {"total_steps": 4096 * 1500, "learning_starts": 4096 * 20, "max_hold": 4},
-    "Acrobot-v1": {"total_steps": 4096 * 2500},
+    "Flyer-v0": {
+        "total_steps": 4096 * 500,
+        "learning_starts": 4096 * 20,
+        "polyak": 0.05,
+        "max_hold": 2,
+    },
+    "CartPole-v1": {
+        "total_steps": 4096 * 1500,
+        "learning_starts": 4096 * 20,
+        "n_step": 16,
+        "cut_returns": False,
+        "reward_scale": 0.03,
+        "polyak": 0.05,
+        "max_hold": 4,
+    },
+    "Acrobot-v1": {
+        "total_steps": 4096 * 6500,
+        "learning_starts": 4096 * 60,
+        "buffer_size": 2**19,
+        "batch_size": 128,
+        "updates_per_step": 10.0,
+        "scale_observations": False,
+        "reward_scale": 0.028,
+        "gamma": 0.998,
+        "n_step": 7,
+        "advantage": 0.93,
+        "learning_rate": 3.8e-3,
+        "adam_beta1": 0.73,
+        "square_decay": 0.97,
+        "polyak": 0.25,
+        "epsilon_end": 0.033,
+        "exploration_fraction": 0.135,
+        "max_hold": 7,
+    },
 }
 
 _TEXTBOOK: Preset = {
@@ -102,8 +142,8 @@ _TEXTBOOK: Preset = {
     "advantage": 0.0,
     "loss": "squared",
     "final_learning_rate": 1.0,
+    "dueling": False,
     "max_hold": 1,
-    "eval_episodes": 64,
 }
 _ONLINE: Preset = {"buffer_size": 1, "batch_size": 1, "learning_starts": 0, "polyak": 1.0}
 _TABLE: Preset = {
@@ -172,9 +212,24 @@ NAMED: dict[str, Preset] = {
 }
 
 TABLES_BY_ENV: dict[str, Preset] = {
-    "MountainCar-v0": {"total_steps": 3_000_000, "bins": (40,), "final_learning_rate": 0.02},
-    "Flyer-v0": {"total_steps": 200_000, "gamma": 0.9},
-    "CliffWalking-v1": {"total_episodes": 500, "learning_rate": 0.5, "gamma": 1.0},
+    # A fine grid needs many steps, so 64 cars share the table. An update is the mean over its
+    # batch, which makes each car's own step size 8 / 64.
+    "MountainCar-v0": {
+        **dict.fromkeys(("num_envs", "batch_size", "buffer_size"), 64),
+        "total_steps": 24_000_000,
+        "bins": (60,),
+        "learning_rate": 8.0,
+        "final_learning_rate": 0.01,
+        "epsilon_start": 0.3,
+        "epsilon_end": 0.02,
+    },
+    "Flyer-v0": {"total_steps": 1_000_000, "gamma": 0.9, "final_learning_rate": 0.05},
+    "CliffWalking-v1": {
+        "total_episodes": 500,
+        "learning_rate": 0.5,
+        "gamma": 1.0,
+        "eval_episodes": 1,  # nothing in it is random
+    },
 }
 """Laid over the q-learning and sarsa presets."""
 

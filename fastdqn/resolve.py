@@ -74,7 +74,7 @@ def _recipe(given: dict[str, Any], task: Task) -> presets.Preset:
     # Fewer environments keep the steps and the updates. More of them keep the iterations, since
     # episodes need as many as before to end.
     ratio = given.get("num_envs", recipe["num_envs"]) / recipe["num_envs"]
-    online = recipe["buffer_size"] == 1
+    online = recipe["buffer_size"] == recipe["num_envs"]
     if ratio < 1 or online or task.hosted:
         recipe["updates_per_step"] *= ratio
     else:

@@ -24,6 +24,7 @@ class Books:
     compile_seconds: float = 0.0
     eval_seconds: float = 0.0
     evaluations: list[dict[str, float]] = dataclasses.field(default_factory=list)
+    attended_iteration: int = 0
     logged_iteration: int = 0
     logged_seconds: float = 0.0
     peaks: dict[str, float] = dataclasses.field(default_factory=dict)

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import episodes
 from .backends.choice import candidates
-from .config import Config, Count, _checked
+from .config import Config, Count, checked_value
 from .envs import BUILT_IN, user_code
 from .envs.env import Env
 from .envs.hosted import HostedTask
@@ -105,7 +105,7 @@ class Trial:
             _check_fit(self.policy, self.task)
 
         usual = HOSTED_EPISODES if self.task.hosted else FUSED_EPISODES
-        self.episodes = usual if episodes is None else _checked("episodes", Count, episodes)
+        self.episodes = usual if episodes is None else checked_value("episodes", Count, episodes)
         self.seed = derive_seed(given.seed, Purpose.USER)
         table = "a Q-table" if self.policy and self.policy.info.grid else ""
         needs_cpu = "a Gymnasium environment" if self.task.hosted else table

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Literal
 
-from ..config import Count, _checked
+from ..config import Count, checked_value
 from ..errors import ConfigError
 
 PAPER, MIST, GREY, INK = "#ffffff", "#e6ebf0", "#9aa5b1", "#27313c"
@@ -30,8 +30,8 @@ class Filming:
     """The episode at which --show training begins."""
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            _checked(name, Show if name == "show" else Count, value)
+        for name in Filming.__annotations__:
+            checked_value(name, Show if name == "show" else Count, getattr(self, name))
         if self.fps > MOST_FPS:
             raise ConfigError(f"--fps can be at most {MOST_FPS}; --speed skips steps")
         if self.from_episode > 1 and self.show != "training":

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..config import Count, _checked
+from ..config import Count, checked_value
 from ..errors import ConfigError, unknown
 from ..outputs import PathLike
 from ..statistics import bootstrap_interval, interquartile_mean
@@ -82,9 +82,9 @@ def plot_curves(
 
     The settings are those of `python -m fastdqn.plot`. With no `output`, nothing is written.
     """
-    path, x = figure.checked(output), _checked("x", Against, x)
+    path, x = figure.checked(output), checked_value("x", Against, x)
     usual = EPISODE_WINDOW if x == "episodes" else 1
-    window = usual if smooth is None else _checked("smooth", Count, smooth)
+    window = usual if smooth is None else checked_value("smooth", Count, smooth)
     folders = [Path(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
     if not folders:
         raise ConfigError("name at least one run folder")

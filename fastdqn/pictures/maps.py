@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import columns, episodes, scaling
 from ..columns import Column
-from ..config import Count, Parameters, _checked, parse_parameters
+from ..config import Count, Parameters, checked_value, parse_parameters
 from ..envs.hosted import HostedTask
 from ..envs.task import Task
 from ..envs.traced import TracedTask
@@ -156,7 +156,7 @@ def plot_values(
     path, trial = figure.checked(output), Trial(run, checkpoint=checkpoint, env=env, device="cpu")
     policy, task, layout = trial.policy, trial.task, layout_of(trial.task)
     assert policy is not None
-    width = None if width is None else _checked("width", Count, width)
+    width = None if width is None else checked_value("width", Count, width)
     states = layout[0].choices if len(layout) == 1 else None
     if isinstance(task, HostedTask) and states:
         if axes or at:
@@ -166,7 +166,7 @@ def plot_values(
     elif width:
         raise ConfigError("--width is for an observation that is one Discrete value")
     else:
-        plane, chosen = _slice(task, axes, parse_parameters(_checked("at", Parameters, at)))
+        plane, chosen = _slice(task, axes, parse_parameters(checked_value("at", Parameters, at)))
         line = [_path(trial)[place] for place in chosen] if len(layout) == 2 else []
     q = _q_values(policy, task, plane)
     unseen = ~q.any(-1) & bool(policy.info.grid)  # a table's cells that nothing was learned in

@@ -10,6 +10,7 @@ from .. import encoding
 from ..envs.shaping import Shaping
 from ..envs.task import Task
 from ..kernels.tracing.symbol import Value
+from . import choosing
 from .choosing import best
 from .layout import Fields, Layout, changed
 from .random import Random, Stream
@@ -105,6 +106,19 @@ class Acting:
     def start(self, clock: Fields, settings: Fields, index: Value, inbox: Fields) -> Fields:
         """The first episode, or the first after a simulator on the host was restarted."""
         return self._begin(clock, settings, index, inbox, clock.iteration)
+
+    def choose(
+        self,
+        clock: Fields,
+        settings: Fields,
+        index: Value,
+        q: Sequence[Value],
+        actor: Fields,
+        last: Fields,
+    ) -> Fields:
+        """The next action. A table starts with all values equal, so its ties go at random."""
+        q = choosing.shuffle_ties(clock, index, q) if self.grid else q
+        return choosing.epsilon_greedy(clock, settings, index, q, actor, last)
 
     def advance(
         self,

@@ -23,6 +23,12 @@ def best(values: Sequence[Value]) -> tuple[Value, Value]:
     return largest, position
 
 
+def shuffle_ties(clock: Fields, index: Value, q: Sequence[Value]) -> list[Value]:
+    """Values whose largest is, with equal chance, any of those that tie for it in `q`."""
+    rng, largest = Random(clock.seed, Stream.TIES, clock.iteration, index), best(q)[0]
+    return [torch.where(value == largest, rng.uniform(), -1.0) for value in q]
+
+
 def pick(values: Sequence[Value], position: Value) -> Value:
     """`values[position]`."""
     result = values[0]
@@ -31,7 +37,7 @@ def pick(values: Sequence[Value], position: Value) -> Value:
     return result
 
 
-def choose(
+def epsilon_greedy(
     clock: Fields, settings: Fields, index: Value, q: Sequence[Value], actor: Fields, last: Fields
 ) -> Fields:
     """Epsilon-greedy, with each random action held for 1 to `max_hold` steps (Dabney et al. 2021).

@@ -18,6 +18,7 @@ class Stream(enum.IntEnum):
     NOISE = 2
     EXPLORE = 3
     SAMPLE = 4
+    TIES = 5
 
 
 def _signed(number: int, bits: int) -> int:

@@ -12,7 +12,7 @@ from ..kernels.program import Game, Program, Rules
 from ..kernels.tracing.formula import INDEX, NUMBER, Formula, Group, trace
 from . import sampling, schedules
 from .acting import EVENTS, Acting
-from .choosing import CHOICE, choose
+from .choosing import CHOICE
 from .layout import Layout
 from .learning import PAIR, REPORTS, SUMS, Learning
 from .optimizing import PARAMETERS, SCALES, Optimizing
@@ -63,7 +63,7 @@ def training(model: Model, acting: Acting, learning: Learning, optimizing: Optim
     rules = Rules(
         start=rule(acting.start, [INDEX, inbox], [actor]),
         average=rule(learning.average, [outputs, q], [q]),
-        choose=rule(choose, [INDEX, q, actor, CHOICE], [CHOICE]),
+        choose=rule(acting.choose, [INDEX, q, actor, CHOICE], [CHOICE]),
         advance=rule(
             acting.advance, [INDEX, CHOICE, inbox, actor, totals], [actor, totals, step, EVENTS]
         ),
