@@ -1,6 +1,7 @@
 """Fast DQN training on small simulators."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from .config import Config
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
     from .pictures.video import record_video
     from .policy import Policy, load
     from .trainer import Result, Trainer
+
+if os.path.isfile(os.path.join(__path__[0], "kernels")):  # a checkout that has no links
+    __path__.append(os.path.dirname(__path__[0]))
 
 __version__ = "0.1.0"
 __all__ = [

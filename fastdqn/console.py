@@ -1,5 +1,6 @@
 """What a run tells the person watching it."""
 
+import os
 import shutil
 import sys
 import time
@@ -25,11 +26,17 @@ class Console:
         self._quiet, self._live = quiet, not quiet and sys.stdout.isatty()
         self._shown = time.monotonic()
 
+    def _print(self, text: str) -> None:
+        try:
+            print(text, end="", flush=True)
+        except OSError:  # the reader has gone, as `| head` does; that must not cost the run
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
     def say(self, line: str) -> None:
         """Print a line that stays."""
         if not self._quiet:
             start = "\r\033[K" if self._live else ""
-            print(f"{start}{line}\n", end="", flush=True)  # one write, since ranks share a terminal
+            self._print(f"{start}{line}\n")  # one write, since ranks share a terminal
         self._shown = time.monotonic()
 
     def progress(self, line: Callable[[], str]) -> None:
@@ -38,7 +45,7 @@ class Console:
             return
         if self._live:
             width = shutil.get_terminal_size().columns - 1
-            print(f"\r\033[K{line()[:width]}", end="", flush=True)
+            self._print(f"\r\033[K{line()[:width]}")
             self._shown = time.monotonic()
         else:
             self.say(line())

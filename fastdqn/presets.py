@@ -112,7 +112,8 @@ BY_ENV: dict[str, Preset] = {
         "max_hold": 4,
     },
     "Acrobot-v1": {
-        "total_steps": 4096 * 6500,
+        "total_steps": 4096 * 8500,
+        "hidden": (32, 32, 32, 32),
         "learning_starts": 4096 * 60,
         "buffer_size": 2**19,
         "batch_size": 128,
@@ -122,12 +123,12 @@ BY_ENV: dict[str, Preset] = {
         "gamma": 0.998,
         "n_step": 7,
         "advantage": 0.93,
-        "learning_rate": 3.8e-3,
+        "learning_rate": 3e-3,
         "adam_beta1": 0.73,
         "square_decay": 0.97,
         "polyak": 0.25,
         "epsilon_end": 0.033,
-        "exploration_fraction": 0.135,
+        "exploration_fraction": 0.03,  # values diverge if the greedy policy waits for long
         "max_hold": 7,
     },
 }

@@ -16,7 +16,7 @@ from fastdqn.kernels.cpu import assemble, team
 from fastdqn.kernels.llvm import dense, elementwise, jit, records
 
 from .cases import CASES
-from .support import ROOT, SMALL, Rig, assert_same_state, python, python_command, train
+from .support import ROOT, SMALL, Rig, assert_same_state, python, train
 
 x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
 JOB = ["-m", "fastdqn.train", "--num-envs", 64, "--total-steps", 6400, "--backend", "numba"]
@@ -25,7 +25,8 @@ JOB = ["-m", "fastdqn.train", "--num-envs", 64, "--total-steps", 6400, "--backen
 @x86
 @pytest.mark.parametrize("cpu", ["haswell", "x86-64"])  # 8 lanes; 4 lanes and no fused multiply-add
 def test_narrower_vectors_give_the_same_training(cpu):
-    code = f"from tests.support import *; np = __import__('numpy'); rig = Rig(**{CASES['deep']}).run(20)\n"
+    code = "import numpy as np; from tests.support import Rig\n"
+    code += f"rig = Rig(**{CASES['deep']}).run(20)\n"
     ran = python(
         "-c",
         code + "np.save('found', rig.state.parameters)",

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import pty
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -16,7 +17,7 @@ import fastdqn
 from fastdqn import config_file
 
 from . import probes
-from .support import SMALL, Rig, command, curves, python, python_command, train
+from .support import ROOT, SMALL, Rig, command, curves, python, python_command, train
 
 
 def gymnasium_return(policy, name, episodes=30):
@@ -220,3 +221,18 @@ def test_a_mountain_car_transition_takes_at_most_32_bytes():
 
     state = Rig().state
     assert (state.replay.nbytes + state.steps.nbytes) / len(state.replay) <= 32
+
+
+def test_a_closed_pipe_does_not_cost_the_run():
+    flags = python_command("-m", "fastdqn.train", "--run-dir", "run", "--total-steps", 500_000)
+    with subprocess.Popen(**flags, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == 0 and fastdqn.load("run", "last").info.env_steps >= 500_000
+
+
+def test_a_checkout_without_links_runs():
+    shutil.copytree(ROOT / "kernels", "checkout/kernels")
+    shutil.copytree(ROOT / "fastdqn", "checkout/fastdqn", ignore=shutil.ignore_patterns("kernels"))
+    Path("checkout/fastdqn/kernels").write_text("../kernels")  # as git writes a link on Windows
+    code = "import fastdqn.trainer, fastdqn.kernels as k; print(k.__file__)"
+    assert "checkout/kernels" in python("-c", code, PYTHONPATH="checkout").stdout
