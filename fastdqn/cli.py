@@ -28,7 +28,7 @@ def run(
     try:
         flags = type(options.__name__, (options,), unchecked)
         style = (tyro.conf.DisallowNone,)
-        parsed = tyro.cli(flags, prog=f"fastdqn {name}", args=args, config=style)
+        parsed: Options = tyro.cli(flags, prog=f"fastdqn {name}", args=args, config=style)
         command(options(**vars(parsed)))
     except BrokenPipeError:  # the reader has gone, as `| head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

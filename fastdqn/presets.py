@@ -83,7 +83,7 @@ GYMNASIUM: Preset = {
 
 BY_ENV: dict[str, Preset] = {
     "MountainCar-v0": {
-        "total_steps": 4096 * 1200,
+        "total_steps": 4096 * 1600,
         "buffer_size": 2**19,
         "dueling": True,
         "reward_scale": 0.02,
@@ -93,7 +93,7 @@ BY_ENV: dict[str, Preset] = {
         "advantage": 0.8,
         "polyak": 0.25,
         "epsilon_end": 0.03,
-        "exploration_fraction": 0.2,
+        "exploration_fraction": 0.15,
         "max_hold": 40,
     },
     "Flyer-v0": {

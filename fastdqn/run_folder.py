@@ -108,6 +108,9 @@ class RunFolder:
         for step, path in self._history().items():
             if step > env_steps:
                 path.unlink()
+        for pattern in (".partial-*", ".tmp*"):  # ours and safetensors', if killed while writing
+            for path in self.checkpoints.glob(pattern):
+                path.unlink()
 
     def close(self) -> None:
         """Let other processes write."""

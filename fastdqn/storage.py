@@ -45,8 +45,11 @@ def save(path: Path, kind: str, arrays: Mapping[str, np.ndarray], info: Mapping[
     metadata = {"format": f"fastdqn-{kind}", "version": str(VERSION), "info": json.dumps(info)}
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     with replacing(path) as partial:
+        partial.touch()
+        mode = partial.stat().st_mode  # safetensors would leave the file to its owner alone
         try:
             safetensors.numpy.save_file(contiguous, partial, metadata)
+            partial.chmod(mode)
         except safetensors.SafetensorError as error:
             raise OSError(f"cannot write {path}: {error}") from error
 

@@ -17,6 +17,9 @@ from .job import BLOCK, DESK, JOB, MOST_SHARDS, MOST_TASKS, SPACING
 from .memory import FLOAT, ROW, Record
 from .team import Team
 
+SHARED_WORK = 2**18
+"""From this many parameters times samples, half a tile is worth handing to another thread."""
+
 
 @functools.cache
 def _forward(model: Model) -> int:
@@ -77,10 +80,18 @@ def _model_rows(model: Model) -> dict[str, int]:
     return {"hidden": sum(model.widths[1:-1]), "outputs": model.widths[-1]}
 
 
+def _span(batch_size: int, model: Model) -> int:
+    """Samples that are learned from together. A lone tile is halved if two threads can gain."""
+    if batch_size > TILE or model.table or model.size * batch_size < SHARED_WORK:
+        return TILE
+    return TILE // 2 if batch_size > TILE // 2 else TILE // 4
+
+
 def for_training(program: Program, sizes: Sizes, state: State, threads: int) -> Assembly:
     """The job that trains one agent, in place in `state`."""
     model, rules = program.model, program.rules
-    shards = min(count_of(sizes.batch_size, TILE), MOST_SHARDS)
+    span = _span(sizes.batch_size, model)
+    shards = min(count_of(sizes.batch_size, span), MOST_SHARDS)
     samples = round_up(sizes.batch_size, TILE)
     starts = tree.level_starts(sizes.capacity)
     step_rows = rules.extend.outputs[0].size
@@ -90,6 +101,7 @@ def for_training(program: Program, sizes: Sizes, state: State, threads: int) -> 
         **state.tensors(),
         "atoms": program.atoms,
         "size": model.size,
+        "span": span,
         "shards": shards,
         "levels": len(starts) - 1 if program.prioritized else 0,
         "record_bytes": program.record_size * FLOAT,

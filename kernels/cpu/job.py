@@ -32,7 +32,7 @@ JOB = np.dtype(
     _fields(" ".join(Rules._fields))
     + _fields("play forward backward sum_shards store fetch fetch_children")
     # Sizes. `*_bytes` is the distance between neighbours.
-    + _fields("num_envs batch_size replay_rows window atoms size shards levels")
+    + _fields("num_envs batch_size span replay_rows window atoms size shards levels")
     + _fields("record_bytes step_bytes atom_bytes next_features_bytes playing_bytes")
     + _fields("needs_online_next needs_target_now clipped")
     # The state.

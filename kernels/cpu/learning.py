@@ -40,10 +40,10 @@ def output_slopes(job: Record, desk: Record, lanes: int, importance: Address) ->
 
 
 @kernel
-def learn(job: Record, desk: Record, tile: int, before: Address, after: Address) -> None:
-    """`after = before +` the gradient of one tile of the batch."""
-    first = tile * TILE
-    lanes = min(TILE, job.batch_size - first)
+def learn(job: Record, desk: Record, piece: int, before: Address, after: Address) -> None:
+    """`after = before +` the gradient of one piece of the batch: a tile, or part of one."""
+    first = piece * job.span
+    lanes = min(job.span, job.batch_size - first)
     sample(job, desk, lanes, first)
 
     online, target = job.parameters, job.parameters + job.size * FLOAT
@@ -57,7 +57,8 @@ def learn(job: Record, desk: Record, tile: int, before: Address, after: Address)
 
     output_slopes(job, desk, lanes, job.importance + first * FLOAT)
     call(job.backward, (lanes, online, now, desk.hidden, desk.outputs, desk.turned, before, after))
-    reports, priorities = at(job.reports, tile), job.priorities + first * FLOAT
+    reports = at(job.reports, first // TILE) + first % TILE * FLOAT
+    priorities = job.priorities + first * FLOAT
     call(job.report, (lanes, job.clock, job.settings, desk.sums, reports, reports, priorities))
 
 

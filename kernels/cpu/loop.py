@@ -34,7 +34,7 @@ PHASES = 16  # a ticket is its serial number times this, plus its phase
 def extent(job: Record, phase: int) -> tuple[int, int]:
     """The tiles or blocks in a phase, and the tasks that they are split into."""
     if phase == LEARN:
-        return (job.batch_size + TILE - 1) // TILE, job.shards
+        return (job.batch_size + job.span - 1) // job.span, job.shards
     if phase in (SUM, OPTIMIZE):
         items = (job.size + BLOCK - 1) // BLOCK
     else:

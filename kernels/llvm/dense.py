@@ -17,12 +17,14 @@ from .builder import I64, ZEROS, Builder, Register
 UNROLLED_DEPTH = 4
 
 
-def _block_shapes() -> tuple[tuple[int, int], ...]:
+def _block_shapes(rows: int) -> tuple[tuple[int, int], ...]:
     """(rows, vectors) of the sums held in registers, widest first.
 
     A logical vector takes one of AVX-512's 32 registers, two of AVX2's 16 or four of NEON's 32.
     """
-    return ((4, 4), (8, 2), (8, 1)) if jit.has_wide_registers() else ((6, 1),)
+    if not jit.has_wide_registers():
+        return ((6, 1),)
+    return (6, 4) if rows > 32 else (4, 4), (8, 2), (16, 1)
 
 
 class Product(NamedTuple):
@@ -75,7 +77,7 @@ def _block(b: Builder, p: Product, row: Register, column: Register, shape: tuple
 def _multiply(b: Builder, p: Product) -> None:
     """Cover the columns with the widest blocks that fit, and each panel's rows exactly."""
     done: Register | int = 0
-    for height, vectors in _block_shapes():
+    for height, vectors in _block_shapes(p.rows):
 
         def panel(column: Register, height: int = height, vectors: int = vectors) -> None:
             b.in_pieces(p.rows, height, lambda row, n: _block(b, p, row, column, (n, vectors)))
@@ -174,15 +176,18 @@ def _weight_slopes(
     def left(row: Register, i: int, k: Register | int) -> Register:
         return _cell(b, x, TILE, row, i, k)
 
-    def biases(column: Register) -> None:
-        def add(k: Register, total: Register) -> list[Register]:
-            return [b.fadd(total, b.read(right(k, column)))]
+    def biases(first: Register, width: int) -> None:
+        last, columns = I64(layer.inputs), [b.add(first, I64(j)) for j in range(0, width, VECTOR)]
 
-        last = I64(layer.inputs)
-        finish(last, 0, column, b.loop(0, lanes, 1, add, [begin(last, 0, column)])[1])
+        def add(k: Register, *totals: Register) -> list[Register]:
+            return [b.fadd(t, b.read(right(k, c))) for t, c in zip(totals, columns, strict=True)]
+
+        totals = b.loop(0, lanes, 1, add, [begin(last, 0, column) for column in columns])[1:]
+        for column, total in zip(columns, totals, strict=True):
+            finish(last, 0, column, total)
 
     _multiply(b, Product(layer.inputs, layer.pitch, lanes, left, right, begin, finish))
-    b.loop(0, layer.pitch, VECTOR, biases)
+    b.in_pieces(layer.pitch, 4 * VECTOR, biases)
 
 
 def _activations(b: Builder, model: Model, x: Register, hidden: Register) -> list[Register]:
