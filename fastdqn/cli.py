@@ -1,5 +1,7 @@
 """What all commands share: parsing flags, and ending with a message in place of a traceback."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -20,6 +22,10 @@ def run(
     args: Sequence[str] | None = None,
 ) -> None:
     """Parse `args` into the dataclass `options`, and call `command` with it."""
+    # Importing torch makes a million objects. Searching them for garbage, then and again at exit,
+    # would take longer than a default run trains.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind and clean up
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # or Gymnasium's pygame seeks a display
         os.environ.setdefault(driver, "dummy")

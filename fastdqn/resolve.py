@@ -14,7 +14,7 @@ from .errors import ConfigError, unknown
 SMALL_RUN = (8, 200_000)
 """Up to this many environments and steps, every episode is recorded."""
 
-POINTS = {"log_every": 40, "eval_every": 8}
+POINTS = {"log_every": 40, "eval_every": 10}
 """Logs and evaluations in a run of the preset's length. Longer runs get up to 25 times as many."""
 
 FREE_ON_RESUME = (

@@ -66,7 +66,7 @@ class Governor:
     def record(self, rate: float) -> None:
         """Take in the speed of the slice that just ran."""
         if self._current == self._best:
-            self._rate = (self._rate + rate) / 2 if self._rate else rate
+            self._rate = max(rate, (self._rate + rate) / 2)  # a slow slice may be chance
             self._peak = max(self._peak, self._rate)
             self._wait = 0 if self._rate < 0.6 * self._peak else self._wait - 1
             if self._wait <= 0 and len(self._counts) > 1:
