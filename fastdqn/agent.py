@@ -95,6 +95,8 @@ class Agent:
         folder.write_config(text := config_file.dumps(own))
         self.metrics = Metrics(self.plan, state, folder, self.books)
         self.metrics.events.code(self.env_steps, "hyperparameters", text)
+        if self.iteration:  # the last summary no longer describes the run
+            self._summarize(self._best(), None)
 
     @property
     def iteration(self) -> int:
@@ -155,6 +157,11 @@ class Agent:
             return self._next(every, self.books.attended_iteration) <= self.iteration
 
         spent = c.total_episodes and self.counters["episodes"] >= c.total_episodes
+        if spent and not self.counters["updates"]:
+            raise TrainingError(
+                f"all {c.total_episodes:,} episodes ended before the first update; "
+                "raise --total-episodes, or lower --learning-starts or --num-envs"
+            )
         over = spent or self.iteration >= self.plan.iterations
         timely = c.checkpoint_every is None and self.around.stopwatch() >= self._save_at
         saving = not over and (timely or due(c.checkpoint_every))
@@ -260,7 +267,7 @@ class Agent:
         played = self._play(policy, Purpose.REPORT, count)
         with self.around.stopwatch.paused():
             self._checkpoint(policy)
-            self._summarize(policy, played)
+            self.summary = self._summarize(policy, played)
 
     def abandon(self, error: TrainingError | None, state_is_sound: bool) -> None:
         """End early, after an error or else a signal, and keep all that is still good."""
@@ -275,18 +282,18 @@ class Agent:
             kept = f"the policy of step {self._good[1]:,} is saved in {self.folder.path}"
             self.error = TrainingError(f"{error}\n{kept}")
         self._checkpoint(state=state_is_sound)
-        self._summarize(self._best(), None)
+        self.summary = self._summarize(self._best(), None)
 
-    def _summarize(self, policy: Policy, played: Episodes | None) -> None:
+    def _summarize(self, policy: Policy, played: Episodes | None) -> dict[str, Any]:
         task, books, choice = self.plan.task, self.books, self.around.choice
         score = float(played.returns.mean()) if played else None
-        self.summary = {
+        summary = {
             "env": self.config.env,
             "seed": self.seed,
             "backend": choice.name,
             "device": str(choice.device),
             "run_dir": str(self.folder.path),
-            "status": self.status,
+            "status": self.status or "running",
             "error": self.error and str(self.error),
             "env_steps": self.env_steps,
             **{name: self.counters[name] for name in ("updates", "episodes", "successes")},
@@ -305,4 +312,5 @@ class Agent:
             },
             "evaluations": books.evaluations,
         }
-        self.folder.write_summary(self.summary)
+        self.folder.write_summary(summary)
+        return summary

@@ -93,7 +93,7 @@ class Config:
     reward_scale: Size | None = None
     """The learner's rewards are multiplied by this; 0 measures a fitting one."""
     start_from: str | None = None
-    """Start a new run from the weights and scales of this run or checkpoint."""
+    """Start from the weights of this run or checkpoint. Its scales replace the two above."""
 
     gamma: Share | None = None
     """The discount."""

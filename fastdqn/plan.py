@@ -110,7 +110,10 @@ class Plan:
         """The policy that `start_from` names, if it fits this model."""
         if not self.config.start_from:
             return None
-        policy = load(self.config.start_from)
+        try:
+            policy = load(self.config.start_from)
+        except ConfigError as error:
+            raise ConfigError(f"--start-from: {error}") from error
         widths = (len(policy.trained[0][0]), *(len(biases) for _, biases in policy.trained))
         head = (policy.info.atoms, policy.info.dueling, tuple(policy.info.grid))
         wanted = (self.learning.atoms, self.learning.dueling, self.acting.grid)

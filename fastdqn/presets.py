@@ -18,7 +18,7 @@ GENERAL: Preset = {
     "batch_size": 256,
     "updates_per_step": 8.0,
     "hidden": (64, 64),
-    "init": "glorot",
+    "init": "lecun",
     "tabular": False,
     "bins": (24,),
     "scale_observations": True,
@@ -65,9 +65,9 @@ GENERAL: Preset = {
 
 GYMNASIUM: Preset = {
     "num_envs": 16,
-    "total_steps": 180_000,
+    "total_steps": 220_000,
     "learning_starts": 2000,
-    "buffer_size": 180_000,
+    "buffer_size": 220_000,
     "batch_size": 128,
     "updates_per_step": 4.0,
     "learning_rate": 2e-3,
@@ -77,7 +77,7 @@ GYMNASIUM: Preset = {
     "polyak": 0.01,
     "exploration_fraction": 0.1,
     "max_hold": 4,
-    "eval_episodes": 10,
+    "eval_episodes": 16,
 }
 """For simulators that Python steps, where steps are dear and updates cheap."""
 
@@ -85,13 +85,14 @@ BY_ENV: dict[str, Preset] = {
     "MountainCar-v0": {
         "total_steps": 4096 * 1600,
         "buffer_size": 2**19,
+        "init": "glorot",
         "dueling": True,
         "reward_scale": 0.02,
         "learning_rate": 2.7e-3,
         "square_decay": 0.96,
         "n_step": 10,
         "advantage": 0.8,
-        "polyak": 0.25,
+        "polyak": 0.15,
         "epsilon_end": 0.03,
         "exploration_fraction": 0.15,
         "max_hold": 40,
@@ -99,12 +100,14 @@ BY_ENV: dict[str, Preset] = {
     "Flyer-v0": {
         "total_steps": 4096 * 500,
         "learning_starts": 4096 * 20,
+        "init": "glorot",
         "polyak": 0.05,
         "max_hold": 2,
     },
     "CartPole-v1": {
         "total_steps": 4096 * 1500,
         "learning_starts": 4096 * 20,
+        "init": "glorot",
         "n_step": 16,
         "cut_returns": False,
         "reward_scale": 0.03,
@@ -116,6 +119,7 @@ BY_ENV: dict[str, Preset] = {
         "hidden": (32, 32, 32, 32),
         "learning_starts": 4096 * 60,
         "buffer_size": 2**19,
+        "init": "glorot",
         "batch_size": 128,
         "updates_per_step": 10.0,
         "scale_observations": False,

@@ -1,21 +1,15 @@
-"""Fills in the settings that a user left out, and refuses those that contradict each other."""
+"""From flags, a config file or a run to resume, to one complete config."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
-from . import config_file, presets
+from . import config_file, defaults, presets
 from .config import Config, flag
-from .envs import user_code
+from .defaults import Settings
+from .envs import BUILT_IN, user_code
 from .envs.registry import make_task, name_of
 from .envs.task import Task
-from .errors import ConfigError, unknown
-
-SMALL_RUN = (8, 200_000)
-"""Up to this many environments and steps, every episode is recorded."""
-
-POINTS = {"log_every": 40, "eval_every": 10}
-"""Logs and evaluations in a run of the preset's length. Longer runs get up to 25 times as many."""
+from .errors import ConfigError
 
 FREE_ON_RESUME = (
     *("total_steps", "total_episodes", "stop_at_return", "patience", "backend", "device"),
@@ -24,13 +18,23 @@ FREE_ON_RESUME = (
 )
 
 
-def gather(config: Config) -> dict[str, Any]:
-    """The settings given directly, over those in the config file or the run to resume."""
-    given = config.given()
-    if config.config:
-        given = config_file.read(given.pop("config")).given() | given
-    if "resume" not in given:
-        return given
+def _task(given: Settings) -> Task:
+    return make_task(defaults.env_of(given), given.get("env_params", ()), given.get("max_steps"))
+
+
+def _over_a_file(given: Settings, path: str) -> Settings:
+    """A flag acts as if it had been added to the command that made the file's run."""
+    filed = config_file.read(path).given()
+    if presets.GENERAL.keys() - config_file.NOT_SAVED <= filed.keys():  # as a run saves it
+        moved = "env" in given and filed.get("env") not in BUILT_IN
+        filed = defaults.chosen_in(filed, _task(given if moved else filed))
+    stale = [other for name in given for other in defaults.OVERRULED.get(name, ())]
+    if "env" in given and name_of(given["env"]) != (before := name_of(defaults.env_of(filed))):
+        stale += ["env_params", "max_steps"] if before in BUILT_IN else []
+    return {name: value for name, value in filed.items() if name not in stale} | given
+
+
+def _over_a_run(given: Settings) -> Settings:
     folder = Path(given["resume"])
     if not (folder / "config.toml").is_file():
         raise ConfigError(f"cannot resume {folder}: it is not a run folder")
@@ -51,60 +55,34 @@ def gather(config: Config) -> dict[str, Any]:
     if given.get("total_steps", saved["total_steps"]) != saved["total_steps"]:
         saved.setdefault("schedule_steps", saved["total_steps"])
         saved.pop("total_episodes", None)
-    elif "total_episodes" in given:
+    elif given.get("total_episodes", saved.get("total_episodes")) != saved.get("total_episodes"):
         saved.setdefault("schedule_steps", saved["total_steps"])
-        saved["total_steps"] *= -(-given["total_episodes"] // saved.get("total_episodes", 2**62))
+        saved["total_steps"] += defaults.steps_for(given["total_episodes"], saved["num_envs"], None)
     if given.keys() & {"backend", "device"}:  # each decides the other
         saved |= {"backend": "auto", "device": "auto"}
     return saved | given
 
 
-def _recipe(given: dict[str, Any], task: Task) -> presets.Preset:
-    """The preset for this task, with its budgets fitted to the number of environments."""
-    recipe = presets.GENERAL | (presets.GYMNASIUM if task.hosted else {})
-    if name := given.get("preset", "q-learning" if given.get("tabular") else None):
-        recipe |= presets.NAMED[name]
-        if recipe["tabular"]:
-            recipe |= presets.TABLES_BY_ENV.get(task.name, {})
-    else:
-        recipe |= presets.BY_ENV.get(task.name, {})
-    for switch, settings in presets.BY_SWITCH.items():
-        recipe |= settings if given.get(switch, recipe[switch]) else {}
-
-    # Fewer environments keep the steps and the updates. More of them keep the iterations, since
-    # episodes need as many as before to end.
-    ratio = given.get("num_envs", recipe["num_envs"]) / recipe["num_envs"]
-    online = recipe["buffer_size"] == recipe["num_envs"]
-    if ratio < 1 or online or task.hosted:
-        recipe["updates_per_step"] *= ratio
-    else:
-        for budget in ("total_steps", "learning_starts", "buffer_size"):
-            recipe[budget] = round(recipe[budget] * ratio)
-    return recipe
+def gather(config: Config) -> Settings:
+    """The settings given directly, over those in the config file or the run to resume."""
+    given = config.given()
+    if config.config:
+        given = _over_a_file(given, given.pop("config"))
+    return _over_a_run(given) if "resume" in given else given
 
 
-def _budgets(given: dict[str, Any], recipe: presets.Preset, task: Task) -> dict[str, Any]:
-    """The defaults that follow from the length of the run."""
-    usual, num_envs = recipe["total_steps"], (recipe | given)["num_envs"]
-    derived: dict[str, Any] = {}
-    total = (recipe | given)["total_steps"]
-    if "total_steps" in given:
-        derived["total_episodes"] = None
-    elif "total_episodes" in given:
-        longest = (given["total_episodes"] + num_envs) * (task.max_steps or 2**24)
-        derived |= {"total_steps": longest, "schedule_steps": (total := min(usual, longest))}
-    derived["episode_table"] = num_envs <= SMALL_RUN[0] and total <= SMALL_RUN[1]
-    derived["learning_starts"] = min(recipe["learning_starts"], total // 4)
-    for name, points in POINTS.items():
-        derived[name] = max(num_envs, min(total, max(usual, total // 25)) // points)
-    return derived
-
-
-def _check(config: Any) -> None:
+def _check(c: Any) -> None:
+    stops_early = c.patience or c.stop_at_return is not None
     contradictions = {
-        "--sarsa and --munchausen are different targets": config.sarsa and config.munchausen,
-        "--quantiles needs --loss huber": config.quantiles and config.loss == "squared",
-        "--shaping-params needs --shaping": config.shaping_params and not config.shaping,
+        "--sarsa and --munchausen are different targets": c.sarsa and c.munchausen,
+        "--quantiles needs --loss huber": c.quantiles and c.loss == "squared",
+        "--shaping-params needs --shaping": c.shaping_params and not c.shaping,
+        "--stop-at-return and --patience need evaluations, and --eval-every is 0": (
+            stops_early and not c.eval_every
+        ),
+        f"--schedule-steps must be above --learning-starts ({c.learning_starts:,})": (
+            c.schedule_steps and c.schedule_steps <= c.learning_starts < c.total_steps
+        ),
     }
     for message, found in contradictions.items():
         if found:
@@ -114,16 +92,7 @@ def _check(config: Any) -> None:
 def resolve(config: Config) -> tuple[Config, Task]:
     """The complete config, with the environment as its name, and that environment's task."""
     given = gather(config)
-    if (preset := given.get("preset")) is not None and preset not in presets.NAMED:
-        raise unknown("preset", preset, presets.NAMED)
-    env = given.get("env", presets.NAMED.get(preset or "", {}).get("env", presets.DEFAULT_ENV))
-    task = make_task(env, given.get("env_params", ()), given.get("max_steps"))
-    recipe = _recipe(given, task)
-    settings = recipe | _budgets(given, recipe, task) | given
-    if "polyak" in given and "target_every" not in given:
-        settings["target_every"] = 0
-    if "resume" in given:  # a saved config is complete; what it leaves out was off
-        settings |= {name: given.get(name) for name in ("total_episodes", "checkpoint_every")}
-    resolved = dataclasses.replace(Config(**settings), env=name_of(env))
+    task = _task(given)
+    resolved = Config(**defaults.complete(given, task), env=name_of(defaults.env_of(given)))
     _check(resolved)
     return resolved, task

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from . import storage
+from .errors import ConfigError
 from .kernels.state import State
 from .plan import Plan
 from .rules.schedules import CLOCK, COUNTERS
@@ -52,12 +53,16 @@ def save(path: Path, plan: Plan, state: State, scales: Scales, books: Books) -> 
     storage.save(path, "state", arrays, info)
 
 
-def iteration_in(path: Path) -> int:
-    """The iteration at which a state was saved; 0 if none has been."""
+def iteration_in(path: Path, plan: Plan) -> int:
+    """The iteration at which a state was saved, or 0. Refuses one that is past `plan`'s end."""
     if not path.exists():
         return 0
     with storage.opened(path, "state") as (_, info):
-        return int(info["counters"]["iteration"])
+        iteration = int(info["counters"]["iteration"])
+    if iteration > plan.iterations:
+        steps = iteration * plan.sizes.num_envs
+        raise ConfigError(f"this run has taken {steps:,} steps already; raise --total-steps")
+    return iteration
 
 
 def _read_into(tensor: torch.Tensor, file: Any, name: str) -> None:

@@ -92,7 +92,7 @@ class Trainer:
     def _check_resumable(self, path: Path) -> None:
         folder = run_folder.RunFolder(path, new=False)
         folder.close()
-        snapshot.iteration_in(folder.state)  # refuses a damaged file
+        snapshot.iteration_in(folder.state, self.plan)
         # A run that was killed before its first checkpoint starts again.
         had_ended = not self.config.save_state or (path / "summary.json").exists()
         if had_ended and not folder.state.exists():

@@ -109,5 +109,6 @@ def test_the_target_can_be_copied_at_the_end_of_each_episode():
 
 def test_epsilon_can_fall_by_a_factor_with_each_update():
     settings = {"epsilon_decay": 0.99, "epsilon_end": 0.1, "log_every": 50, "total_steps": 400}
+    settings |= {"eval_every": 0}
     logged = curves(train(preset="flyer-tutorial", **settings).run_dir)["charts/epsilon"]
     assert logged == [(n, pytest.approx(max(0.99**n, 0.1), rel=1e-4)) for n in range(50, 401, 50)]

@@ -65,7 +65,7 @@ def test_evaluation_agrees_with_torch():
     assert np.mean(fused.lengths == eager.lengths) > 0.99
 
 
-@pytest.mark.parametrize("name", ["rainbow"] if REHEARSAL else reversed(NETWORK_CASES))
+@pytest.mark.parametrize("name", ["rainbow"] if REHEARSAL else list(NETWORK_CASES)[::-1])
 def test_triton_and_torch_agree_over_whole_iterations(name, monkeypatch):
     # TF32 would tip some near ties, and the two runs would then part.
     monkeypatch.setattr("fastdqn.kernels.gpu.spec.QUICK", "tf32x3")

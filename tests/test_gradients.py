@@ -89,7 +89,7 @@ RULES = {
     "wide": {"hidden": (130, 17, 64), "batch_size": 1100},
     "adam": {"optimizer": "adam", "learning_rate": 0.01, "adam_beta1": 0.8},
     "rmsprop": {"optimizer": "rmsprop", "learning_rate": 0.001, "square_decay": 0.9},
-    "clipped": {"optimizer": "adam", "learning_rate": 0.01, "max_grad_norm": 0.02},
+    "clipped": {"optimizer": "adam", "learning_rate": 0.01, "max_grad_norm": 0.005},
 }  # fmt: skip
 
 

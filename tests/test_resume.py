@@ -67,6 +67,13 @@ def test_a_budget_in_episodes_can_be_extended():
     assert len(Path("run/episodes.csv").read_text().splitlines()) == 26
 
 
+def test_a_budget_in_steps_can_grow_by_episodes_but_not_shrink():
+    first = train(run_dir="run", **SMALL)
+    with pytest.raises(fastdqn.ConfigError, match="19,200 steps already"):
+        train(resume="run", total_steps=1920)
+    assert train(resume="run", total_episodes=first.episodes + 200).episodes >= first.episodes + 200
+
+
 def test_resuming_five_times_changes_nothing():
     first = train(run_dir="run", env_params={"gravity": (0.002, 0.003)}, **SMALL)
     before = config_file.read("run"), state_of("run")
@@ -199,5 +206,5 @@ def test_runs_stored_by_releases_open_and_resume(run):
         np.testing.assert_allclose(found, values, rtol=1e-4, atol=1e-4)
     result = train(resume="run", total_steps=expected["resumed_steps"])
     found = fastdqn.load("run", "last").q_values(expected["observations"])
-    np.testing.assert_allclose(found, expected["resumed_q_values"], rtol=1e-2, atol=1e-2)
+    np.testing.assert_allclose(found, expected["resumed_q_values"], rtol=1e-3, atol=1e-4)
     assert result.episodes == expected["resumed_episodes"]

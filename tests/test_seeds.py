@@ -23,7 +23,7 @@ from fastdqn.seeds import pool
 from .support import SMALL, train
 
 QUICK = SMALL | {"env": "CartPole-v1", "updates_per_step": 1.0, "buffer_size": 4096, "threads": 2}
-QUICK |= {"eval_every": 64 * 100, "backend": "numba", "device": "cpu"}
+QUICK |= {"eval_every": 64 * 100, "backend": "numba", "device": "cpu", "n_step": 8}
 TORCH = QUICK | {"backend": "torch", "threads": 1, "total_steps": 64 * 30, "eval_every": 64 * 15}
 TORCH |= {"max_steps": 12, "hidden": (16,), "batch_size": 32}
 
@@ -102,7 +102,7 @@ def test_each_seed_equals_its_lone_run(settings, sizes, cohort_sizes):
 
 
 def test_the_report_and_its_plot(capsys):
-    settings = QUICK | {"env": "Flyer-v0", "total_steps": 64 * 20, "learning_rate": 3e-4}
+    settings = QUICK | {"env": "Flyer-v0", "total_steps": 64 * 20, "learning_rate": 3e-3}
     result = fastdqn.Trainer(fastdqn.Config(**settings, num_seeds=8)).run()
     folder, printed = result.run_dir, capsys.readouterr().out
     seeds = [json.loads((folder / f"seed-{i}/summary.json").read_text()) for i in range(8)]

@@ -15,6 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import fastdqn
 from fastdqn import config_file
+from fastdqn.resolve import resolve
 
 from . import probes
 from .support import ROOT, SMALL, Rig, command, curves, python, python_command, train
@@ -167,6 +168,8 @@ def test_a_non_finite_value_stops_the_run_and_keeps_a_good_policy(backend, setti
             {"preset": "mountaincar-tutorial", "total_episodes": 2, "learning_starts": 1000},
             "no update",
         ),
+        ({"eval_every": 0, "patience": 2}, "need evaluations"),
+        ({"schedule_steps": 1000, "learning_starts": 5000}, "must be above --learning-starts"),
         ({"sarsa": True, "munchausen": True}, "different targets"),
         ({"tabular": True, "bins": (3, 3, 3)}, "--bins needs"),
         ({"shaping": "mountaincar-tutorial", "shaping_params": ["sped=1"]}, "did you mean 'speed'"),
@@ -215,6 +218,33 @@ def test_config_files():
         Path("mine.toml").write_text(text)
         with pytest.raises(fastdqn.ConfigError, match=message):
             train(config="mine.toml")
+
+
+@pytest.mark.parametrize(
+    "first", [{}, {"preset": "mountaincar-tutorial"}, {"gamma": 0.9, "num_envs": 64}]
+)
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"seed": 1},
+        {"quantiles": 8, "loss": "huber"},
+        {"sarsa": True},
+        {"polyak": 0.5},
+        {"total_steps": 600_000},
+        {"num_envs": 8192},
+        {"preset": "cartpole-tutorial"},
+        {"env": "Flyer-v0"},
+    ],
+)
+def test_flags_over_a_saved_config_act_as_if_added_to_its_command(first, flags):
+    Path("saved.toml").write_text(config_file.dumps(resolve(fastdqn.Config(**first))[0]))
+    over_the_file = resolve(fastdqn.Config(config="saved.toml", **flags))[0]
+    assert over_the_file == resolve(fastdqn.Config(**first | flags))[0]
+
+
+def test_episodes_that_end_before_the_first_update_are_an_error():
+    with pytest.raises(fastdqn.TrainingError, match="before the first update"):
+        train(env="CartPole-v1", total_episodes=1000)
 
 
 def test_a_mountain_car_transition_takes_at_most_32_bytes():

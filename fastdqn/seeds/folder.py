@@ -124,4 +124,4 @@ class GroupFolder:
             if summary["status"] == "failed":
                 return None
             raise ConfigError(f"{self.of(seed)} has no saved state, so it cannot be extended")
-        return snapshot.iteration_in(folder.state)
+        return snapshot.iteration_in(folder.state, self._plan)
