@@ -19,8 +19,8 @@ from fastdqn.statistics import bootstrap_interval
 
 from . import peers
 
-FIRST_SEED = 1000
-"""Presets were tuned on lower seeds only."""
+FIRST_SEED = 2000
+"""Presets were tuned, and their switches chosen, on lower seeds only."""
 
 
 @dataclasses.dataclass(frozen=True)

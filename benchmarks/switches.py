@@ -17,6 +17,8 @@ SWITCHES: dict[str, dict[str, Any]] = {
     "--quantiles 8": {"quantiles": 8},
 }
 PEER_QUANTILES = 32
+FIRST_SEED = 1000
+"""Presets adopt switches from this table, so the other parts use other seeds."""
 
 
 def _costs(effort: Effort) -> Table:
@@ -33,8 +35,9 @@ def _costs(effort: Effort) -> Table:
 
 def _outcome(env: str, name: str, effort: Effort) -> dict[str, Any]:
     settings = PLAIN | SWITCHES[name] | {"env": env}
-    returns = [ours.train(**settings, seed=seed)["eval_return"] for seed in effort.seed_range]
-    times = [ours.seconds_to_solve(**settings, seed=seed) for seed in effort.seed_range]
+    seeds = range(FIRST_SEED, FIRST_SEED + effort.seeds)
+    returns = [ours.train(**settings, seed=seed)["eval_return"] for seed in seeds]
+    times = [ours.seconds_to_solve(**settings, seed=seed) for seed in seeds]
     return {
         "task": env,
         "switch": name,

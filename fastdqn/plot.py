@@ -10,7 +10,7 @@ from . import cli
 from .config import flag
 from .errors import ConfigError
 
-FOR_CURVES = ("x", "metrics", "smooth", "labels")
+FOR_CURVES = ("x", "metrics", "smooth", "lowest", "labels")
 FOR_MAPS = ("axes", "at", "width", "checkpoint", "env")
 
 
@@ -31,6 +31,8 @@ class Options:
     """A panel for each: eval_return and return (the default), length, success_rate, loss, ..."""
     smooth: int | None = None
     """Draw the mean of this many points (10 against episodes, otherwise 1)."""
+    lowest: float | None = None
+    """Where the axis of returns begins, so that a few bad ones do not flatten the rest."""
     labels: tuple[str, ...] = ()
     """A name for each run, in place of its folder's."""
 

@@ -126,7 +126,8 @@ BY_ENV: dict[str, Preset] = {
         "reward_scale": 0.028,
         "gamma": 0.998,
         "n_step": 7,
-        "advantage": 0.93,
+        "munchausen": True,
+        "advantage": 0.93,  # without Munchausen, which brings its own
         "learning_rate": 3e-3,
         "adam_beta1": 0.73,
         "square_decay": 0.97,
@@ -241,6 +242,6 @@ TABLES_BY_ENV: dict[str, Preset] = {
 BY_SWITCH: dict[str, Preset] = {
     "munchausen": {"advantage": 0.9},
     "quantiles": {"huber_delta": 0.02},
-    "sarsa": {"cut_returns": False, "advantage": 0.0},
+    "sarsa": {"cut_returns": False, "munchausen": False, "advantage": 0.0},
 }
 """What a switch brings with it, unless it is given too."""

@@ -48,6 +48,7 @@ def test_episodes_get_a_mean_of_ten(run):
     assert each.get_ydata().tolist() == returns
     expected = [np.mean(returns[max(0, end - 10) : end]) for end in range(1, len(returns) + 1)]
     np.testing.assert_allclose(mean.get_ydata(), expected)
+    assert plot_curves(run, x="episodes", lowest=-0.5).axes[0].get_ylim()[0] == -0.5
 
 
 def test_seeds_become_an_interquartile_mean_in_a_band():

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..config import Count, checked_value
+from ..config import Count, Real, checked_value
 from ..errors import ConfigError, unknown
 from ..outputs import PathLike
 from ..statistics import bootstrap_interval, interquartile_mean
@@ -75,6 +75,7 @@ def plot_curves(
     x: Against = "steps",
     metrics: Sequence[str] = (),
     smooth: int | None = None,
+    lowest: float | None = None,
     labels: Sequence[str] = (),
     title: str | None = None,
 ) -> Figure:
@@ -85,6 +86,7 @@ def plot_curves(
     path, x = figure.checked(output), checked_value("x", Against, x)
     usual = EPISODE_WINDOW if x == "episodes" else 1
     window = usual if smooth is None else checked_value("smooth", Count, smooth)
+    lowest = lowest and checked_value("lowest", Real, lowest)
     folders = [Path(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
     if not folders:
         raise ConfigError("name at least one run folder")
@@ -120,6 +122,9 @@ def plot_curves(
             mean = f", mean of {window} {unit}" * (window > 1)
             axes.set(title=TITLES.get(metric, metric.replace("_", " ")) + mean, xlabel=X_LABELS[x])
             axes.set_xlim(left=0)
+            if lowest is not None and metric in TITLES:
+                top = max(axes.dataLim.ymax, lowest + 1e-6)
+                axes.set_ylim(lowest, top + (top - lowest) / 20)
             axes.xaxis.set_major_formatter(_short)
             axes.grid(axis="y")
         shown = [names[number] for number in lines]
