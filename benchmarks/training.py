@@ -83,8 +83,10 @@ def _against_jax(work: Work, effort: Effort) -> dict[str, Any]:
     if not isinstance(jax[0], str):
         row["JAX DQN"] = statistics.median(jax)
         row["ratio"] = statistics.median(a / b for a, b in zip(own, jax, strict=True))
-    share = statistics.median(own) * 1e6 * flops_a_step(work) / statistics.median(peaks)
-    return row | {"share of peak": f"{share:.0%} of {statistics.median(peaks) / 1e9:.0f} GFLOP/s"}
+    return row | {
+        "GFLOP/s": row["fastdqn"] * flops_a_step(work) / 1e3,
+        "peak": statistics.median(peaks) / 1e9,
+    }
 
 
 def measure(effort: Effort) -> Iterator[Table]:
@@ -93,7 +95,14 @@ def measure(effort: Effort) -> Iterator[Table]:
         mean = statistics.geometric_mean(row["ratio"] for row in rows)
         rows.append({"envs, batch, updates, hidden": "geometric mean", "ratio": mean})
     rows.append(_against_jax(WIDE, effort))
-    yield Table("Training: million steps a second", rows, ("fastdqn", "JAX DQN"))
+    peak = max(row.pop("peak", 0) for row in rows)
+    for row in rows:
+        row |= {"share of peak": f"{row['GFLOP/s'] / peak:.0%}"} if "GFLOP/s" in row else {}
+    yield Table(
+        f"Training: million steps a second; the peak is {peak:.0f} GFLOP/s",
+        rows,
+        ("fastdqn", "JAX DQN"),
+    )
 
     rows = [
         _label(work)

@@ -81,8 +81,16 @@ def test_the_governor_follows_the_faster_thread_count():
                 seconds + governor.seconds,
                 work + governor.seconds * speeds[governor.threads],
             )
-            governor.record(speeds[governor.threads])
+            governor.record(speeds[governor.threads], share=1)
         assert work / seconds > 0.9 * max(speeds.values())
+
+
+def test_the_governor_gives_up_threads_that_compete_for_cores():
+    governor, used = team.Governor(8), []
+    for _ in range(500):  # short trials look fast, as they do between preemptions
+        used.append(governor.threads)
+        governor.record(governor.threads, share=min(1, 2 / governor.threads))
+    assert used[20:].count(2) > 0.95 * len(used[20:])
 
 
 def test_auto_moves_on_when_a_compiler_fails_and_a_named_backend_does_not(monkeypatch, capsys):
