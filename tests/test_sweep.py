@@ -90,7 +90,7 @@ def test_a_changed_number_compiles_nothing():
     search(
         *numbers,
         trials=6,
-        base=dict.fromkeys(("updates_per_step", "buffer_size", "learning_starts")),
+        base=dict.fromkeys(("updates_per_step", "buffer_size", "learning_starts", "n_step")),
     )
     assert [cache.cache_info().misses for cache in caches] == before
     assert len({trial.params["gamma"] for trial in stored_trials()}) == 6
