@@ -3,7 +3,7 @@
 from typing import Any
 
 from . import presets
-from .envs.task import Task
+from .envs.task import MOST_STEPS, Task
 from .errors import unknown
 
 Settings = dict[str, Any]
@@ -13,8 +13,6 @@ SMALL_RUN = (8, 200_000)
 
 POINTS = {"log_every": 40, "eval_every": 10}
 """Logs and evaluations in a run of the preset's length. Longer runs get up to 25 times as many."""
-
-LONGEST_EPISODE = 2**24
 
 OVERRULED: dict[str, Settings] = {
     "polyak": {"target_every": 0},
@@ -33,7 +31,7 @@ def env_of(given: Settings) -> Any:
 
 def steps_for(episodes: int, num_envs: int, max_steps: int | None) -> int:
     """A budget of steps in which that many episodes are sure to end."""
-    return (episodes + num_envs) * (max_steps or LONGEST_EPISODE)
+    return (episodes + num_envs) * (max_steps or MOST_STEPS)
 
 
 def _recipe(given: Settings, task: Task) -> Settings:

@@ -55,8 +55,8 @@ class Result:
 def choices_for(plan: Plan, rank: Rank) -> list[Choice]:
     """The backends that may run `plan` on this rank, best first."""
     c = plan.config
-    needs_cpu = "a Q-table" if c.tabular else "a Gymnasium environment" if plan.task.hosted else ""
-    return rank.placed(candidates(c.backend, c.device, c.threads, needs_cpu), c.device)
+    choices = candidates(c.backend, c.device, c.threads, table=c.tabular, hosted=plan.task.hosted)
+    return rank.placed(choices, c.device)
 
 
 class Trainer:

@@ -107,9 +107,10 @@ class Trial:
         usual = HOSTED_EPISODES if self.task.hosted else FUSED_EPISODES
         self.episodes = usual if episodes is None else checked_value("episodes", Count, episodes)
         self.seed = derive_seed(given.seed, Purpose.USER)
-        table = "a Q-table" if self.policy and self.policy.info.grid else ""
-        needs_cpu = "a Gymnasium environment" if self.task.hosted else table
-        self.choice = candidates(given.backend, given.device, given.threads, needs_cpu)[0]
+        table, hosted = bool(self.policy and self.policy.info.grid), self.task.hosted
+        self.choice = candidates(
+            given.backend, given.device, given.threads, table=table, hosted=hosted
+        )[0]
 
     def _task(self, stored: Policy | None, given: Any) -> Task:
         """The stored policy's environment as it was in training, but for what is given."""

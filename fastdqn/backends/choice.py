@@ -46,8 +46,11 @@ def _device(name: str) -> torch.device:
     return torch.device(device.type, device.index or 0)
 
 
-def candidates(backend: str, device: str, threads: int | None, needs_cpu: str = "") -> list[Choice]:
-    """The backends to try, best first. `needs_cpu` says why a job is no work for a GPU."""
+def candidates(
+    backend: str, device: str, threads: int | None, *, table: bool = False, hosted: bool = False
+) -> list[Choice]:
+    """The backends to try, best first. A Q-table or a hosted task is no work for a GPU."""
+    needs_cpu = "a Q-table" if table else "a Gymnasium environment" if hosted else ""
     if backend == "triton" and needs_cpu:
         raise ConfigError(f"--backend triton cannot run {needs_cpu}; use numba or torch")
     if device != "auto":

@@ -10,6 +10,8 @@ from ..kernels.tracing.symbol import Value
 from ..rules.layout import Fields, Layout
 from ..rules.random import Random
 
+MOST_STEPS = 2**24  # an episode's age is a float32
+
 
 class Outcome(NamedTuple):
     """One step inside a formula. `success` only counts if the episode ends here."""

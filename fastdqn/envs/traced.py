@@ -16,11 +16,10 @@ from ..rules.layout import Fields
 from ..rules.random import Random, Stream
 from .env import Env
 from .simulator import CompiledSimulator
-from .task import Outcome, Simulator, Task
+from .task import MOST_STEPS, Outcome, Simulator, Task
 from .user_code import reported
 
 Range = tuple[float, float]
-MOST_STEPS = 2**24  # an episode's age is a float32
 
 
 def _floats(values: Any, what: str) -> list[Value]:
