@@ -7,5 +7,5 @@ Triton gives an element to whichever threads it likes, often to several. So a ba
 between a store and a load of the same memory in either order, and no block reads what another
 writes in the same launch.
 
-Triton reads annotations, so only the parameters that are constants have them.
+A `tl.tensor` holds numbers or pointers, and a `tl.tuple` is a group of a formula, or `m`.
 """

@@ -1,8 +1,5 @@
 """The kernels that step environments."""
 
-# ruff: noqa: ANN001, ANN201, ANN202
-# mypy: allow-untyped-defs
-
 import triton
 import triton.language as tl
 
@@ -14,7 +11,7 @@ ITERATION = tl.constexpr(program.ITERATION)
 
 
 @triton.jit(do_not_specialize=["count"])
-def start(m, count, P: tl.constexpr):
+def start(m: tl.tuple, count: tl.tensor, P: tl.constexpr) -> None:
     """Begin an episode in every environment."""
     clock, settings = rows.common(m.clock, m.settings, P)
     first = tl.program_id(0) * P.lanes
@@ -24,7 +21,14 @@ def start(m, count, P: tl.constexpr):
 
 
 @triton.jit
-def _fold(clock, settings, steps, step, window, P: tl.constexpr):
+def _fold(
+    clock: tl.tuple,
+    settings: tl.tuple,
+    steps: tl.tensor,
+    step: tl.tuple,
+    window: tl.tensor,
+    P: tl.constexpr,
+) -> tl.tuple:
     """Put `step` into the window at `steps`, and return the record of the window's oldest step."""
     newest = (clock[ITERATION] % window).to(tl.int32)
     rows.store(steps + newest * (P.step * TILE), step, P.step, TILE)
@@ -34,14 +38,13 @@ def _fold(clock, settings, steps, step, window, P: tl.constexpr):
     for position in tl.range(1, window, loop_unroll_factor=4):
         place = tl.where(place + 1 < window, place + 1, 0)
         following = rows.load(steps + place * (P.step * TILE), P.step, TILE)
-        record = P.rules.extend(clock, settings, (tl.cast(position, tl.int64),), record, following)[
-            0
-        ]
+        number = tl.cast(position, tl.int64)
+        record = P.rules.extend(clock, settings, (number,), record, following)[0]
     return record
 
 
 @triton.jit
-def _count(m, ended, succeeded, P: tl.constexpr):
+def _count(m: tl.tuple, ended: tl.tensor, succeeded: tl.tensor, P: tl.constexpr) -> None:
     """Add this block's events to the tally. The last block to do so moves the clock.
 
     By then every block has read the clock, and whole numbers add up alike in any order.
@@ -63,7 +66,14 @@ def _count(m, ended, succeeded, P: tl.constexpr):
 
 
 @triton.jit(do_not_specialize=["count", "window", "replay_rows", "levels"])
-def act(m, count, window, replay_rows, levels, P: tl.constexpr):
+def act(
+    m: tl.tuple,
+    count: tl.tensor,
+    window: tl.tensor,
+    replay_rows: tl.tensor,
+    levels: tl.tensor,
+    P: tl.constexpr,
+) -> None:
     """Choose, step, reset, count and store."""
     agent = rows.agent()
     clock, settings = rows.common(m.clock, m.settings, P)
@@ -109,7 +119,15 @@ def act(m, count, window, replay_rows, levels, P: tl.constexpr):
 
 
 @triton.jit(do_not_specialize=["count"])
-def play(clocks, all_settings, flat, players, desks, count, P: tl.constexpr):
+def play(
+    clocks: tl.tensor,
+    all_settings: tl.tensor,
+    flat: tl.tensor,
+    players: tl.tensor,
+    desks: tl.tensor,
+    count: tl.tensor,
+    P: tl.constexpr,
+) -> None:
     """Play one episode in each lane to its end."""
     clock, settings = rows.common(clocks, all_settings, P)
     desk = rows.own_desk(desks, P)

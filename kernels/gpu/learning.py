@@ -1,8 +1,5 @@
 """The kernel that turns a batch into gradients, one shard of their sum for each block."""
 
-# ruff: noqa: ANN001, ANN201, ANN202
-# mypy: allow-untyped-defs
-
 import triton
 import triton.language as tl
 
@@ -11,13 +8,31 @@ from .rows import TILE
 
 
 @triton.jit
-def _pair(clock, settings, record, backup, next_outputs, outputs, atom, P: tl.constexpr):
+def _pair(
+    clock: tl.tuple,
+    settings: tl.tuple,
+    record: tl.tuple,
+    backup: tl.tuple,
+    next_outputs: tl.tensor,
+    outputs: tl.tensor,
+    atom: tl.tensor,
+    P: tl.constexpr,
+) -> tl.tuple:
     following, now = rows.load_atom(next_outputs, atom, P), rows.load_atom(outputs, atom, P)
     return P.rules.pair(clock, settings, record, backup, following, now)[0]
 
 
 @triton.jit
-def _output_slopes(clock, settings, record, backup, importance, real, places, P: tl.constexpr):
+def _output_slopes(
+    clock: tl.tuple,
+    settings: tl.tuple,
+    record: tl.tuple,
+    backup: tl.tuple,
+    importance: tl.tensor,
+    real: tl.tensor,
+    places: tl.tuple,
+    P: tl.constexpr,
+) -> tl.tuple:
     """Put the loss's slopes on the desk, and return each sample's sums over all pairs of atoms."""
     next_outputs, outputs, slopes = places
     totals = rows.repeat(tl.full((P.lanes,), 0, tl.float32), P.sums)
@@ -38,7 +53,9 @@ def _output_slopes(clock, settings, record, backup, importance, real, places, P:
 
 
 @triton.jit(do_not_specialize=["count", "capacity", "levels"])
-def learn(m, count, capacity, levels, P: tl.constexpr):
+def learn(
+    m: tl.tuple, count: tl.tensor, capacity: tl.tensor, levels: tl.tensor, P: tl.constexpr
+) -> None:
     """Sample, compute targets, and pass forward and back.
 
     The desk holds the hidden layers, the outputs of up to four passes, and the slopes. Lanes past

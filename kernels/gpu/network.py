@@ -8,9 +8,6 @@ Values are `[units, lanes]`, because Triton shares out a chain of products among
 With few lanes as rows, each warp would hold all the weights and do all the work.
 """
 
-# ruff: noqa: ANN001, ANN201, ANN202
-# mypy: allow-untyped-defs
-
 import triton
 import triton.language as tl
 
@@ -18,12 +15,14 @@ from . import rows
 
 
 @triton.jit
-def _dot(left, right, total, P: tl.constexpr):
+def _dot(left: tl.tensor, right: tl.tensor, total: tl.tensor, P: tl.constexpr) -> tl.tensor:
     return tl.dot(left, right, total, input_precision=P.precision)
 
 
 @triton.jit
-def _piece(values, PITCH: tl.constexpr, units, COUNT: tl.constexpr):
+def _piece(
+    values: tl.tensor, PITCH: tl.constexpr, units: tl.tensor, COUNT: tl.constexpr
+) -> tl.tensor:
     """These `units` of `values`, with zeros from unit `COUNT` on."""
     if len(values.shape) == 1:
         piece = tl.load(values[None, :] + units[:, None] * PITCH, units[:, None] < COUNT, 0.0)
@@ -33,20 +32,39 @@ def _piece(values, PITCH: tl.constexpr, units, COUNT: tl.constexpr):
 
 
 @triton.jit
-def _keep(place, piece, units, COUNT: tl.constexpr, P: tl.constexpr):
+def _keep(
+    place: tl.tensor, piece: tl.tensor, units: tl.tensor, COUNT: tl.constexpr, P: tl.constexpr
+) -> None:
     tl.store(place[None, :] + units[:, None] * P.lanes, piece, units[:, None] < COUNT)
 
 
 @triton.jit
-def _cells(flat, inputs, outputs, L: tl.constexpr):
+def _hand_on(piece: tl.tensor, place: tl.tensor, WIDE: tl.constexpr) -> tl.tensor:
+    """A layer's only piece, or the place on the desk where all its pieces were kept."""
+    if WIDE:
+        tl.debug_barrier()
+        handed = place
+    else:
+        handed = piece
+    return handed
+
+
+@triton.jit
+def _cells(flat: tl.tensor, inputs: tl.tensor, outputs: tl.tensor, L: tl.constexpr) -> tl.tuple:
     """The addresses of a piece of weights, and which of them exist."""
     return flat + L.offset + inputs * L.pitch + outputs, (inputs < L.inputs) & (outputs < L.pitch)
 
 
 @triton.jit
 def _layer(
-    flat, values, PITCH: tl.constexpr, place, KEEP: tl.constexpr, N: tl.constexpr, P: tl.constexpr
-):
+    flat: tl.tensor,
+    values: tl.tensor,
+    PITCH: tl.constexpr,
+    place: tl.tensor,
+    KEEP: tl.constexpr,
+    N: tl.constexpr,
+    P: tl.constexpr,
+) -> tl.tensor:
     L: tl.constexpr = P.layers[N]
     wide: tl.constexpr = L.outputs > L.columns
     result = tl.full((L.columns, P.lanes), 0, tl.float32)
@@ -64,18 +82,19 @@ def _layer(
             result = tl.maximum(result, 0.0, propagate_nan=tl.PropagateNan.ALL)
         if KEEP or wide:
             _keep(place, result, outputs, L.outputs, P)
-    if wide:
-        tl.debug_barrier()
-        handed = place
-    else:
-        handed = result
-    return handed
+    return _hand_on(result, place, wide)
 
 
 @triton.jit
 def forward(
-    flat, features, PITCH: tl.constexpr, desk, outputs, KEEP: tl.constexpr, P: tl.constexpr
-):
+    flat: tl.tensor,
+    features: tl.tensor,
+    PITCH: tl.constexpr,
+    desk: tl.tensor,
+    outputs: tl.tensor,
+    KEEP: tl.constexpr,
+    P: tl.constexpr,
+) -> None:
     """From the rows at `features`, `PITCH` apart, to those at `outputs` on the desk.
 
     `KEEP` leaves every hidden layer on the desk for `backward`.
@@ -89,7 +108,9 @@ def forward(
 
 
 @triton.jit
-def action_values(clock, settings, outputs, P: tl.constexpr):
+def action_values(
+    clock: tl.tuple, settings: tl.tuple, outputs: tl.tensor, P: tl.constexpr
+) -> tl.tuple:
     """The value of each action, from the outputs of all atoms on the desk."""
     zeros = rows.repeat(tl.full((P.lanes,), 0, tl.float32), P.actions)
     values = zeros
@@ -101,7 +122,7 @@ def action_values(clock, settings, outputs, P: tl.constexpr):
 
 
 @triton.jit
-def _accumulate(cells, values, mask, again):
+def _accumulate(cells: tl.tensor, values: tl.tensor, mask: tl.tensor, again: tl.tensor) -> None:
     if again:
         values += tl.load(cells, mask, 0.0)
         tl.debug_barrier()
@@ -110,8 +131,15 @@ def _accumulate(cells, values, mask, again):
 
 @triton.jit
 def _layer_backward(
-    flat, gradient, again, seen, PITCH: tl.constexpr, slopes, N: tl.constexpr, P: tl.constexpr
-):
+    flat: tl.tensor,
+    gradient: tl.tensor,
+    again: tl.tensor,
+    seen: tl.tensor,
+    PITCH: tl.constexpr,
+    slopes: tl.tensor,
+    N: tl.constexpr,
+    P: tl.constexpr,
+) -> tl.tensor:
     """Add a layer's gradient, and return the slopes of the inputs that it has `seen`."""
     L: tl.constexpr = P.layers[N]
     wide: tl.constexpr = N > 0 and L.inputs > L.rows
@@ -141,16 +169,20 @@ def _layer_backward(
         if wide:  # the slopes take the place of the values
             tl.debug_barrier()
             _keep(seen, result, inputs, L.inputs, P)
-    if wide:
-        tl.debug_barrier()
-        handed = seen
-    else:
-        handed = result
-    return handed
+    return _hand_on(result, seen, wide)
 
 
 @triton.jit
-def backward(flat, gradient, again, features, PITCH: tl.constexpr, desk, slopes, P: tl.constexpr):
+def backward(
+    flat: tl.tensor,
+    gradient: tl.tensor,
+    again: tl.tensor,
+    features: tl.tensor,
+    PITCH: tl.constexpr,
+    desk: tl.tensor,
+    slopes: tl.tensor,
+    P: tl.constexpr,
+) -> None:
     """Write the lanes' summed gradient; or, `again`, add it to what is there."""
     for n in tl.static_range(P.depth - 1, 0, -1):
         seen = desk + P.layers[n - 1].place * P.lanes

@@ -1,8 +1,5 @@
 """The kernels that sum the gradient's shards in a fixed order, and step the parameters."""
 
-# ruff: noqa: ANN001, ANN201, ANN202
-# mypy: allow-untyped-defs
-
 import triton
 import triton.language as tl
 
@@ -13,7 +10,7 @@ SQUARES = tl.constexpr(256)
 
 
 @triton.jit
-def _sum_shards(m, shards, index, P: tl.constexpr):
+def _sum_shards(m: tl.tuple, shards: tl.tensor, index: tl.tensor, P: tl.constexpr) -> tl.tensor:
     start = m.shards + rows.agent() * shards * P.size + index[None, :]
     sums = tl.full((P.shards_at_once, P.stretch), 0, tl.float32)
     for first in range(0, shards, P.shards_at_once):
@@ -24,7 +21,7 @@ def _sum_shards(m, shards, index, P: tl.constexpr):
 
 
 @triton.jit(do_not_specialize=["shards"])
-def measure(m, shards, P: tl.constexpr):
+def measure(m: tl.tuple, shards: tl.tensor, P: tl.constexpr) -> None:
     """For clipping, which needs the whole gradient's length first: one stretch and its square."""
     agent, block = rows.agent(), tl.program_id(0)
     index = block * P.stretch + tl.arange(0, P.stretch)
@@ -34,7 +31,7 @@ def measure(m, shards, P: tl.constexpr):
 
 
 @triton.jit
-def _squared_norm(m):
+def _squared_norm(m: tl.tuple) -> tl.tensor:
     count = tl.num_programs(0)
     sums = tl.full((SQUARES,), 0, tl.float32)
     for first in range(0, count, SQUARES):
@@ -44,7 +41,7 @@ def _squared_norm(m):
 
 
 @triton.jit(do_not_specialize=["shards"])
-def optimize(m, shards, P: tl.constexpr):
+def optimize(m: tl.tuple, shards: tl.tensor, P: tl.constexpr) -> None:
     """Step one stretch of the weights and of the target. Block 0 counts the update."""
     agent, block = rows.agent(), tl.program_id(0)
     clock, settings = rows.common(m.clock_before, m.settings, P)

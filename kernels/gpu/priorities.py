@@ -1,8 +1,5 @@
 """Reads the priority tree of `kernels.tree`, and keeps it current."""
 
-# ruff: noqa: ANN001, ANN201, ANN202
-# mypy: allow-untyped-defs
-
 import triton
 import triton.language as tl
 
@@ -17,12 +14,19 @@ SAMPLES = tl.constexpr(1024)
 
 
 @triton.jit
-def _tree(m, levels):
+def _tree(m: tl.tuple, levels: tl.tensor) -> tl.tensor:
     return m.tree + rows.agent() * tl.load(m.level_starts + levels)
 
 
 @triton.jit
-def descend(m, clock, settings, index, levels, P: tl.constexpr):
+def descend(
+    m: tl.tuple,
+    clock: tl.tuple,
+    settings: tl.tuple,
+    index: tl.tensor,
+    levels: tl.tensor,
+    P: tl.constexpr,
+) -> tl.tuple:
     """The slot and the importance weight of each of these samples."""
     tree = _tree(m, levels)
     nodes = tl.full((P.lanes,), 0, tl.int32)
@@ -36,7 +40,9 @@ def descend(m, clock, settings, index, levels, P: tl.constexpr):
 
 
 @triton.jit
-def admit(m, slots, index, count, levels):
+def admit(
+    m: tl.tuple, slots: tl.tensor, index: tl.tensor, count: tl.tensor, levels: tl.tensor
+) -> None:
     """Give new records the largest priority so far, and note their slots for `refresh`."""
     tree = _tree(m, levels)
     tl.store(tree + tl.load(m.level_starts + levels - 1) + slots, tl.load(tree), index < count)
@@ -44,7 +50,7 @@ def admit(m, slots, index, count, levels):
 
 
 @triton.jit(do_not_specialize=["count", "levels"])
-def revise(m, count, levels):
+def revise(m: tl.tuple, count: tl.tensor, levels: tl.tensor) -> None:
     """Write the batch's priorities, and find its largest importance weight. One block an agent.
 
     A slot that was drawn twice gets the same value twice.
@@ -66,7 +72,14 @@ def revise(m, count, levels):
 
 
 @triton.jit(do_not_specialize=["count", "levels", "lowest", "highest", "span"])
-def refresh(m, count, levels, lowest, highest, span):
+def refresh(
+    m: tl.tuple,
+    count: tl.tensor,
+    levels: tl.tensor,
+    lowest: tl.tensor,
+    highest: tl.tensor,
+    span: tl.tensor,
+) -> None:
     """Sum the nodes of level `lowest` into their parents, and so on up to level `highest`.
 
     That is done above each of `count` slots, or for a whole level if it has fewer parents than
