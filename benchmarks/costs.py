@@ -46,12 +46,11 @@ def _commands(effort: Effort, folder: str) -> Table:
     return Table("Whole processes", rows)
 
 
-def _wall(**settings: Any) -> tuple[float, Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        trainer = fastdqn.Trainer(fastdqn.Config(run_dir=folder, quiet=True, **settings))
+def _wall(**settings: Any) -> float:
+    with ours.trainer(**settings) as trainer:
         began = time.perf_counter()
-        result = trainer.run()
-        return time.perf_counter() - began, result
+        trainer.run()
+        return time.perf_counter() - began
 
 
 def _overheads(effort: Effort) -> Table:
@@ -66,7 +65,7 @@ def _overheads(effort: Effort) -> Table:
             "log_every": 2**60,
         },
     }
-    rounds = [[_wall(**v)[0] for v in variants.values()] for _ in range(5 * effort.rounds)]
+    rounds = [[_wall(**v) for v in variants.values()] for _ in range(5 * effort.rounds)]
     rows = [
         {
             "left out": name,
@@ -109,11 +108,11 @@ def _seeds(effort: Effort) -> Table:
     def lone() -> list[float]:
         return [ours.train(threads=1, seed=seed)["train_seconds"] for seed in range(4)]
 
-    before, together = lone(), _wall(num_seeds=SEEDS)[0]
+    before, together = lone(), _wall(num_seeds=SEEDS)
     ideal = statistics.median(before + lone()) * SEEDS / cores()
     work, iterations = ours.Work(), 1000
     steps = iterations * work.num_envs
-    equal = _wall(**work.settings(), total_steps=steps, num_seeds=SEEDS, save_state=False)[0]
+    equal = _wall(**work.settings(), total_steps=steps, num_seeds=SEEDS, save_state=False)
     jax = peer_speed("jax", "throughput", **vars(work), num_seeds=SEEDS, seconds=3 * effort.seconds)
     row = {
         "seconds": together,

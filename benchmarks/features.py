@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 import fastdqn
-from fastdqn.config import flag
+from fastdqn import sweep
+from fastdqn.kinds import flag
 
 from . import processes
 from .report import Effort, Table
@@ -44,8 +45,10 @@ def _jobs(run: str, scale: int, fresh: Callable[[str], str]) -> dict[str, Job]:
         for name, (steps, settings) in TRAINING.items()
     }
     seeds = {"num_seeds": 2 * scale, "total_steps": STEPS, "run_dir": fresh("")}
+    search = {"trials": 10 * scale, "total_steps": STEPS // 3, "final_seeds": 2}
     return jobs | {
         "train --num-seeds 2": ("train", [], seeds),
+        "sweep 10 trials": ("sweep", [], search | {"run_dir": fresh("")}),
         "resume a finished run": ("train", [], {"resume": run}),
         "evaluate 100,000 episodes": ("evaluate", [run], {"episodes": 100_000 * scale}),
         "evaluate 100 in Gymnasium": (
@@ -73,6 +76,8 @@ def _from_python(command: str, runs: list[str], settings: dict[str, Any]) -> flo
     began = time.perf_counter()
     if command == "train":
         fastdqn.Trainer(fastdqn.Config(quiet=True, **settings)).run()
+    elif command == "sweep":
+        sweep.run(sweep.Sweep(quiet=True, **settings))
     elif "video" in settings:
         fastdqn.record_video(*runs, settings.pop("video"), **settings)
     elif command == "plot":
@@ -108,7 +113,7 @@ def measure(_effort: Effort) -> Iterator[Table]:
         yield Table("Seconds for each feature, and for ten times the size", list(rows.values()))
 
         act = min(timeit.repeat(lambda: policy.act(observation), number=10_000, repeat=5)) * 100
-        sweep = processes.run(folder, "fastdqn.sweep", "--trials", 100).seconds
+        search = processes.run(folder, "fastdqn.sweep", "--trials", 100).seconds
         yield Table(
-            "Others", [{"policy.act, microseconds": act, "100 sweep trials, seconds": sweep}]
+            "Others", [{"policy.act, microseconds": act, "100 sweep trials, seconds": search}]
         )

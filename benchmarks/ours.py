@@ -1,21 +1,30 @@
 """Measures fastdqn through its public interface."""
 
+import contextlib
 import dataclasses
 import json
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import fastdqn
 
 from . import processes
+from .peers.jobs import Shape
+
+
+@contextlib.contextmanager
+def trainer(**settings: Any) -> Iterator[fastdqn.Trainer]:
+    """A quiet trainer whose folder is thrown away after the block."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield fastdqn.Trainer(fastdqn.Config(run_dir=folder, quiet=True, **settings))
 
 
 def learn(**settings: Any) -> tuple[dict[str, Any], fastdqn.Policy]:
-    """The summary and policy of a quiet run whose folder is thrown away."""
-    with tempfile.TemporaryDirectory() as folder:
-        config = fastdqn.Config(run_dir=folder, quiet=True, save_state=False, **settings)
-        result = fastdqn.Trainer(config).run()
+    """The summary and policy of a run that saves no state."""
+    with trainer(save_state=False, **settings) as ready:
+        result = ready.run()
         return result.summary, result.policy
 
 
@@ -49,14 +58,8 @@ def startup_seconds(env: str) -> float:
 
 
 @dataclasses.dataclass(frozen=True)
-class Work:
+class Work(Shape):
     """Equal work for any trainer: Double DQN on MountainCar with one-step returns."""
-
-    num_envs: int = 4096
-    batch_size: int = 256
-    updates_per_step: float = 8
-    hidden: tuple[int, ...] = (64, 64)
-    buffer_size: int = 2**20
 
     def settings(self) -> dict[str, Any]:
         """The same work as fastdqn's settings. Learning starts at once."""

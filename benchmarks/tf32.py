@@ -5,17 +5,17 @@ Tensor cores drop the last 13 bits of each factor. With --cut, the CPU kernels d
 
 import argparse
 import statistics
-import tempfile
 from typing import Any
 from unittest import mock
 
 from llvmlite import ir
 
 import fastdqn
-from fastdqn import episodes, presets
-from fastdqn.backends.choice import candidates
+from fastdqn import presets
 from fastdqn.kernels import VECTOR
 from fastdqn.kernels.llvm import builder, dense
+
+from . import ours
 
 
 class CuttingBuilder(builder.Builder):
@@ -29,11 +29,8 @@ class CuttingBuilder(builder.Builder):
 
 def score(env: str, seed: int) -> float:
     """The return of the preset's policy, played in float32."""
-    with tempfile.TemporaryDirectory() as folder:
-        config = fastdqn.Config(env=env, seed=seed, backend="numba", run_dir=folder, quiet=True)
-        trainer = fastdqn.Trainer(config)
-        policy, (eager,) = trainer.run().policy, candidates("torch", "cpu", 1)
-    return float(episodes.play(policy, trainer.plan.task, 512, 0, eager).returns.mean())
+    policy = ours.learn(env=env, seed=seed, backend="numba")[1]
+    return fastdqn.evaluate_policy(policy, episodes=512, backend="torch", device="cpu").mean_return
 
 
 def main() -> None:

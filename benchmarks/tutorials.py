@@ -2,12 +2,8 @@
 
 import csv
 import statistics
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
-
-import fastdqn
 
 from . import ours
 from .report import Effort, Table
@@ -15,10 +11,8 @@ from .report import Effort, Table
 
 def _late_arrivals(seed: int) -> float:
     """The share of the flights ending in steps 1024 to 2048 that arrive."""
-    with tempfile.TemporaryDirectory() as folder:
-        config = fastdqn.Config(preset="flyer-tutorial", seed=seed, run_dir=folder, quiet=True)
-        fastdqn.Trainer(config).run()
-        rows = csv.DictReader(Path(folder, "episodes.csv").read_text().splitlines())
+    with ours.trainer(preset="flyer-tutorial", seed=seed) as trainer:
+        rows = csv.DictReader((trainer.run().run_dir / "episodes.csv").read_text().splitlines())
         return statistics.mean(float(r["success"]) for r in rows if int(r["env_steps"]) > 1024)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import config_file, episodes, snapshot
+from . import config_file, episodes, snapshot, stopping, storage
 from .backends.choice import Choice
 from .console import Console
 from .episodes import Episodes, Purpose, derive_seed
@@ -19,6 +19,7 @@ from .metrics import Metrics
 from .plan import Plan
 from .policy import Policy
 from .run_folder import RunFolder
+from .stopwatch import Stopwatch
 
 CHECKPOINT_SECONDS = 30.0
 CHECKPOINT_SHARE = 0.02
@@ -34,29 +35,6 @@ class Evaluation(NamedTuple):
     env_steps: int
     train_seconds: float
     eval_return: float
-
-
-class Stopwatch:
-    """Wall time since it was started, less the pauses."""
-
-    def __init__(self) -> None:
-        self._origin = time.perf_counter()
-
-    def __call__(self) -> float:
-        return time.perf_counter() - self._origin
-
-    def restart(self) -> None:
-        """Count from now."""
-        self._origin = time.perf_counter()
-
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        """Leave out the time in this block."""
-        reading = self()
-        try:
-            yield
-        finally:
-            self._origin = time.perf_counter() - reading
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,13 +134,12 @@ class Agent:
         def due(every: int | None) -> bool:
             return self._next(every, self.books.attended_iteration) <= self.iteration
 
-        spent = c.total_episodes and self.counters["episodes"] >= c.total_episodes
-        if spent and not self.counters["updates"]:
+        over = stopping.is_spent(c, self.env_steps, self.counters["episodes"])
+        if over and not self.counters["updates"]:  # `Plan` has refused too few steps
             raise TrainingError(
                 f"all {c.total_episodes:,} episodes ended before the first update; "
                 "raise --total-episodes, or lower --learning-starts or --num-envs"
             )
-        over = spent or self.iteration >= self.plan.iterations
         timely = c.checkpoint_every is None and self.around.stopwatch() >= self._save_at
         saving = not over and (timely or due(c.checkpoint_every))
         if over or saving or due(c.log_every) or due(c.eval_every):
@@ -218,9 +195,8 @@ class Agent:
         c, books = self.config, self.books
         played = self._play(self._policy(*self._good), Purpose.PROGRESS, c.eval_episodes)
         result = Evaluation(self.env_steps, books.train_seconds, float(played.returns.mean()))
-        scores = [*(earlier["eval_return"] for earlier in books.evaluations), result.eval_return]
         books.evaluations.append(result._asdict())
-        if result.eval_return == max(scores):
+        if result.eval_return == max(earlier["eval_return"] for earlier in books.evaluations):
             books.best_weights, books.best_steps = self._good
         values = {"episodic_return": result.eval_return, "episodic_length": played.lengths.mean()}
         values |= {"success_rate": played.successes.mean()} if self.plan.task.has_success else {}
@@ -228,11 +204,9 @@ class Agent:
         self.around.console.say(self.progress())
 
         if self.around.on_evaluation and self.around.on_evaluation(result):
-            self.status = "stopped by the caller"
-        elif c.stop_at_return is not None and result.eval_return >= c.stop_at_return:
-            self.status = "reached the return"
-        elif c.patience and len(scores) - 1 - scores.index(max(scores)) >= c.patience:
-            self.status = "out of patience"
+            self.status = stopping.BY_THE_CALLER
+        elif met := stopping.rules_met(c, books.evaluations):
+            self.status = met[0]
 
     def _best(self) -> Policy:
         books = self.books
@@ -287,6 +261,7 @@ class Agent:
     def _summarize(self, policy: Policy, played: Episodes | None) -> dict[str, Any]:
         task, books, choice = self.plan.task, self.books, self.around.choice
         score = float(played.returns.mean()) if played else None
+        successes = float(played.successes.mean()) if played and task.has_success else None
         summary = {
             "env": self.config.env,
             "seed": self.seed,
@@ -301,16 +276,14 @@ class Agent:
             "statistics": books.peaks,
             "eval_return": score,
             "eval_episodes": len(played.returns) if played else 0,
-            "eval_success_rate": float(played.successes.mean())
-            if played and task.has_success
-            else None,
+            "eval_success_rate": successes,
             "threshold": task.threshold,
             "solved": None if score is None or task.threshold is None else score >= task.threshold,
             "policy_env_steps": policy.info.env_steps,
-            **{
-                f"{n}_seconds": getattr(books, f"{n}_seconds") for n in ("train", "compile", "eval")
-            },
+            "train_seconds": books.train_seconds,
+            "compile_seconds": books.compile_seconds,
+            "eval_seconds": books.eval_seconds,
             "evaluations": books.evaluations,
         }
-        self.folder.write_summary(summary)
+        storage.write_json(self.folder.path / "summary.json", summary)
         return summary

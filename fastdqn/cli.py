@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import tyro
 
+from . import printing
 from .errors import ConfigError, FastDQNError
 
 Options = TypeVar("Options")
@@ -36,8 +37,8 @@ def run(
         style = (tyro.conf.DisallowNone,)
         parsed: Options = tyro.cli(flags, prog=f"fastdqn {name}", args=args, config=style)
         command(options(**vars(parsed)))
-    except BrokenPipeError:  # the reader has gone, as `| head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:
+        printing.give_up()
         sys.exit(141)
     except (FastDQNError, OSError, MemoryError) as error:
         print(f"error: {error}", file=sys.stderr)

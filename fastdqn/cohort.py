@@ -1,6 +1,7 @@
 """The training loop: one backend drives some agents in chunks, and each is attended between."""
 
 import contextlib
+import functools
 import math
 import threading
 import time
@@ -12,11 +13,12 @@ import torch
 from . import episodes
 from .agent import Agent, Evaluation, Surroundings
 from .backends.base import NEVER, Loop
-from .backends.choice import Choice
+from .backends.choice import Choice, first_that_works
 from .backends.hosted import HostedLoop
 from .console import Console
+from .envs.task import Simulator
 from .episodes import Purpose, derive_seed
-from .errors import ConfigError, FastDQNError, TrainingError
+from .errors import TrainingError
 from .interrupts import Interrupted, Interrupts
 from .kernels.state import State, allocate
 from .plan import Plan
@@ -40,8 +42,8 @@ class Cohort:
         self.plan, self._console = plan, console
         with _COMPILING, torch.accelerator.device_index(choices[0].device.index):
             began = time.perf_counter()
-            self.state = allocate(plan.program, plan.sizes, size, choices[0].device)
-            self.choice, self.loop = self._first_that_works(choices)
+            build = functools.partial(self._build, size)
+            self.choice, self.state, self.loop = first_that_works(choices, build, console.say)
             self.compile_seconds = time.perf_counter() - began
 
     @classmethod
@@ -54,32 +56,17 @@ class Cohort:
         console.say(f"ready in {cohort.compile_seconds:.1f} s")
         return cohort
 
-    def _first_that_works(self, choices: Sequence[Choice]) -> tuple[Choice, Loop]:
-        choice, *others = choices
-        for agent in range(len(self.state.clock)):
-            self.plan.sketch(self.state[agent], self.plan.config.seed)
-        try:
-            return choice, self._build(choice, self.state)
-        except FastDQNError:
-            raise
-        except Exception as error:
-            cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-            problem = f"the {choice.name} backend cannot run here ({cause})"
-            if not others:
-                raise ConfigError(problem) from error
-        self._console.say(f"{problem}; using {others[0].name} instead, which is slower")
-        for tensor in self.state.tensors().values():
-            tensor.zero_()
-        return self._first_that_works(others)
-
-    def _build(self, choice: Choice, state: State) -> Loop:
+    def _build(self, size: int, choice: Choice) -> tuple[Choice, State, Loop]:
         plan, rate = self.plan, self.plan.config.updates_per_step
+        state = allocate(plan.program, plan.sizes, size, choice.device)
+        for agent in range(size):
+            plan.sketch(state[agent], plan.config.seed)
         loop = choice.module.build(plan.program, plan.sizes, state, choice.threads)
         loop.prepare({0, math.floor(rate), math.ceil(rate)})
         if not plan.task.hosted:
             with contextlib.suppress(TrainingError):  # training will say where
                 episodes.play(plan.blank_policy(), plan.task, 1, 0, choice)  # compiles evaluation
-        return loop
+        return choice, state, loop
 
     def train(
         self,
@@ -106,7 +93,7 @@ class Cohort:
                 stack.callback(agents[-1].metrics.events.close)
                 agents[-1].books.compile_seconds += self.compile_seconds
             try:
-                self._start(agents[0])
+                self.start(agents[0].seed, agents[0].iteration)
                 around.stopwatch.restart()
                 self._drive(agents, interrupts)
             except (TrainingError, Interrupted) as error:  # the loop stopped between iterations
@@ -115,15 +102,20 @@ class Cohort:
                         agent.abandon(error if isinstance(error, TrainingError) else None, True)
         return agents
 
-    def _start(self, first: Agent) -> None:
-        task, count = self.plan.task, self.plan.sizes.num_envs
+    def start(self, seed: int, iteration: int) -> Simulator | None:
+        """Begin the episodes, unless they are under way. Returns a hosted task's simulator."""
+        task, count, simulator = self.plan.task, self.plan.sizes.num_envs, None
         if task.hosted:  # its simulators cannot be saved, so a resumed run starts new episodes
-            simulator = task.simulator(
-                count, derive_seed(first.seed, Purpose.TRAINING, first.iteration)
-            )
-            self.loop = HostedLoop(self.loop, task, simulator, first.state, count)
-        if task.hosted or not first.iteration:
+            simulator = task.simulator(count, derive_seed(seed, Purpose.TRAINING, iteration))
+            self.loop = HostedLoop(self.loop, task, simulator, self.state[0], count)
+        if task.hosted or not iteration:
             self.loop.start()
+        return simulator
+
+    def advance(self, iteration: int, stop: int, until_episodes: int | None = None) -> None:
+        """Train for a moment from `iteration` on, up to iteration `stop` or that many episodes."""
+        updates = self.plan.updates_in(iteration, min(stop, iteration + LONGEST_CHUNK))
+        self.loop.run(updates, until_episodes or NEVER)
 
     def _drive(self, agents: list[Agent], interrupts: Interrupts) -> None:
         while True:
@@ -140,6 +132,4 @@ class Cohort:
             interrupts.check()
             first = agents[0]
             self._console.progress(first.progress)
-            stop = min(first.next_stop(), first.iteration + LONGEST_CHUNK)
-            updates = self.plan.updates_in(first.iteration, stop)
-            self.loop.run(updates, first.next_episode_stop() or NEVER)
+            self.advance(first.iteration, first.next_stop(), first.next_episode_stop())

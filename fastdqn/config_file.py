@@ -2,6 +2,7 @@
 
 import tomllib
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
@@ -11,14 +12,23 @@ from .errors import ConfigError
 NOT_SAVED = ("config", "run_dir", "resume", "quiet")
 
 
+def table(path: str | Path, advice: str = "") -> dict[str, Any]:
+    """What a TOML file holds. `advice` follows the error if there is no such file."""
+    try:
+        return tomllib.loads(Path(path).read_text("utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}{advice}") from error
+    except ValueError as error:
+        raise ConfigError(f"{path}: {error}") from error
+
+
 def read(path: str | Path) -> Config:
     """The settings in a TOML file, or in the config.toml of a run folder."""
     path = Path(path) / "config.toml" if Path(path).is_dir() else Path(path)
+    settings = table(path)
     try:
-        return Config.of(tomllib.loads(path.read_text("utf-8-sig")))
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from error
-    except ValueError as error:
+        return Config.of(settings)
+    except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from error
 
 

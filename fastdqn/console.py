@@ -1,13 +1,12 @@
 """What a run tells the person watching it."""
 
-import os
 import shutil
 import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from . import memory
+from . import memory, printing
 from .backends.choice import Choice
 from .plan import Plan
 
@@ -26,17 +25,11 @@ class Console:
         self._quiet, self._live = quiet, not quiet and sys.stdout.isatty()
         self._shown = time.monotonic()
 
-    def _print(self, text: str) -> None:
-        try:
-            print(text, end="", flush=True)
-        except OSError:  # the reader has gone, as `| head` does; that must not cost the run
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
     def say(self, line: str) -> None:
         """Print a line that stays."""
         if not self._quiet:
             start = "\r\033[K" if self._live else ""
-            self._print(f"{start}{line}\n")  # one write, since ranks share a terminal
+            printing.write(f"{start}{line}\n")
         self._shown = time.monotonic()
 
     def progress(self, line: Callable[[], str]) -> None:
@@ -45,7 +38,7 @@ class Console:
             return
         if self._live:
             width = shutil.get_terminal_size().columns - 1
-            self._print(f"\r\033[K{line()[:width]}")
+            printing.write(f"\r\033[K{line()[:width]}")
             self._shown = time.monotonic()
         else:
             self.say(line())

@@ -11,6 +11,8 @@ Settings = dict[str, Any]
 SMALL_RUN = (8, 200_000)
 """Up to this many environments and steps, every episode is recorded."""
 
+BUDGETS = ("total_steps", "total_episodes", "learning_starts", "buffer_size")
+
 POINTS = {"log_every": 40, "eval_every": 10}
 """Logs and evaluations in a run of the preset's length. Longer runs get up to 25 times as many."""
 
@@ -55,13 +57,7 @@ def _recipe(given: Settings, task: Task) -> Settings:
     if ratio < 1 or online or task.hosted:
         recipe["updates_per_step"] *= ratio
     else:
-        budgets = recipe.keys() & {
-            "total_steps",
-            "total_episodes",
-            "learning_starts",
-            "buffer_size",
-        }
-        recipe |= {budget: round(recipe[budget] * ratio) for budget in budgets}
+        recipe |= {budget: round(recipe[budget] * ratio) for budget in recipe.keys() & BUDGETS}
     return recipe
 
 

@@ -33,9 +33,7 @@ def checked(output: PathLike, suffixes: Collection[str]) -> Path:
         raise ConfigError(f"cannot write {path}: it is not a plain file")
     if _is_a_runs_own(path):
         raise ConfigError(f"{path} is a checkpoint or a run's log; choose another name")
-    parent = next(folder for folder in path.absolute().parents if folder.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise ConfigError(f"cannot write {path}: {parent} is not a folder that can be written")
+    storage.check_writable(path.absolute().parent, f"write {path}")
     return path
 
 

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 import tyro
 
 from . import cli
-from .config import flag
 from .errors import ConfigError
+from .kinds import flag
 
 FOR_CURVES = ("x", "metrics", "smooth", "lowest", "labels")
 FOR_MAPS = ("axes", "at", "width", "checkpoint", "env")

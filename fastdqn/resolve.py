@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from . import config_file, defaults, presets
-from .config import Config, flag
+from .config import Config
 from .defaults import Settings
-from .envs import BUILT_IN, user_code
+from .envs import BUILT_IN, consent
 from .envs.registry import make_task, name_of
 from .envs.task import Task
 from .errors import ConfigError
+from .kinds import flag
 
 FREE_ON_RESUME = (
     *("total_steps", "total_episodes", "stop_at_return", "patience", "backend", "device"),
@@ -43,7 +44,7 @@ def _over_a_run(given: Settings) -> Settings:
     saved = config_file.read(folder).given()
     for name in ("env", "shaping"):  # code may have moved; a built-in stays what it was
         if name in saved and name not in given:
-            user_code.from_a_file(saved[name], flag(name))
+            consent.from_a_file(saved[name], flag(name))
         elif name in saved and (":" in saved[name] or saved[name].startswith("<")):
             saved[name] = given[name]
     for name, value in given.items():

@@ -1,17 +1,16 @@
 """A run's folder: who may write to it, and where each file goes."""
 
 import itertools
-import json
 import os
 import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import filelock
 
 from . import events, storage
+from .envs import short_name
 from .errors import ConfigError
 from .policy import Policy
 
@@ -28,14 +27,17 @@ def _refuse_if_used(path: Path) -> None:
 def check_new(path: Path) -> None:
     """Refuse a place where a new run cannot go, without writing anything."""
     _refuse_if_used(path)
-    parent = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise ConfigError(f"cannot create {path}: {parent} is not a folder that can be written")
+    storage.check_writable(path, f"create {path}")
+
+
+def name_for(env: str) -> str:
+    """An environment's name as part of a folder's."""
+    return re.sub(r"[^\w.-]+", "", short_name(env))
 
 
 def fresh_path(env: str) -> Path:
     """Create and return an empty folder under `runs/`, named after the environment and the time."""
-    name = re.sub(r"[^\w.-]+", "", env.rpartition(":")[2]) + time.strftime("-%Y%m%d-%H%M%S")
+    name = name_for(env) + time.strftime("-%Y%m%d-%H%M%S")
     for number in itertools.count(1):
         path = Path("runs", name if number == 1 else f"{name}-{number}")
         try:
@@ -71,10 +73,6 @@ class RunFolder:
         """Write config.toml, the first file of a run."""
         storage.write_text(self.path / "config.toml", text)
         self.checkpoints.mkdir(exist_ok=True)
-
-    def write_summary(self, summary: Mapping[str, Any]) -> None:
-        """Write summary.json."""
-        storage.write_text(self.path / "summary.json", json.dumps(summary, indent=2) + "\n")
 
     def save_policy(self, name: str, policy: Policy) -> None:
         """Write the checkpoint `name`."""

@@ -5,9 +5,11 @@ Nothing in it is code.
 """
 
 import contextlib
+import csv
+import io
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +21,13 @@ from .errors import ConfigError
 
 VERSION = 1
 SUFFIX = ".safetensors"
+
+
+def check_writable(folder: Path, action: str) -> None:
+    """Refuse `action` unless `folder` can be written, or can be made."""
+    nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise ConfigError(f"cannot {action}: {nearest} is not a folder that can be written")
 
 
 @contextlib.contextmanager
@@ -38,6 +47,20 @@ def write_text(path: Path, text: str) -> None:
     """Replace a text file atomically."""
     with replacing(path) as partial:
         partial.write_text(text, "utf-8")
+
+
+def write_json(path: Path, value: Any) -> None:
+    """Replace a JSON file atomically."""
+    write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    """Replace a table with these columns of `rows`."""
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    write_text(path, text.getvalue())
 
 
 def save(path: Path, kind: str, arrays: Mapping[str, np.ndarray], info: Mapping[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """Settles what is to be played: which policy, in which environment, from which starts."""
 
 import functools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +9,9 @@ import gymnasium
 import numpy as np
 
 from . import episodes
-from .backends.choice import candidates
-from .config import Config, Count, checked_value
-from .envs import BUILT_IN, user_code
+from .backends.choice import candidates, first_that_works
+from .config import Config
+from .envs import BUILT_IN, consent, short_name
 from .envs.env import Env
 from .envs.hosted import HostedTask
 from .envs.registry import make_task, name_of
@@ -18,6 +19,7 @@ from .envs.task import Task
 from .envs.traced import TracedTask
 from .episodes import Episodes, Purpose, derive_seed
 from .errors import ConfigError
+from .kinds import Count, checked_value
 from .outputs import PathLike
 from .policy import Policy, load
 from .presets import DEFAULT_ENV
@@ -45,11 +47,6 @@ def _stock(task: TracedTask, given: Config) -> Task:
         raise ConfigError(f"--gymnasium plays {task.name} unchanged, so it takes no --env-params")
     make = functools.partial(_Stock, task.name, task.env, max_episode_steps=given.max_steps)
     return HostedTask(task.name, make, given.max_steps)
-
-
-def _bare(name: str) -> str:
-    """An environment's name, less where its code lies."""
-    return name.rpartition(":")[2].strip("<>")
 
 
 def _check_fit(policy: Policy, task: Task) -> None:
@@ -96,7 +93,7 @@ class Trial:
         self.policy = None if random else stored
         self.env_params: Sequence[str] = given.env_params
         self.env, self.task = given.env, self._task(stored, given)
-        elsewhere = stored is None or _bare(self.task.name) != _bare(stored.info.env)
+        elsewhere = stored is None or short_name(self.task.name) != short_name(stored.info.env)
         self.changed = bool(elsewhere or given.env_params or max_steps or gymnasium)
         """Whether the environment may differ from the one that the policy learned in."""
         if gymnasium and isinstance(self.task, TracedTask):
@@ -108,15 +105,15 @@ class Trial:
         self.episodes = usual if episodes is None else checked_value("episodes", Count, episodes)
         self.seed = derive_seed(given.seed, Purpose.USER)
         table, hosted = bool(self.policy and self.policy.info.grid), self.task.hosted
-        self.choice = candidates(
+        self.choices = candidates(
             given.backend, given.device, given.threads, table=table, hosted=hosted
-        )[0]
+        )
 
     def _task(self, stored: Policy | None, given: Any) -> Task:
         """The stored policy's environment as it was in training, but for what is given."""
         env, max_steps = given.env, given.max_steps
-        if stored and (env is None or _bare(name_of(env)) == _bare(stored.info.env)):
-            env = user_code.from_a_file(stored.info.env, "--env") if env is None else env
+        if stored and (env is None or short_name(name_of(env)) == short_name(stored.info.env)):
+            env = consent.from_a_file(stored.info.env, "--env") if env is None else env
             texts = (*stored.info.env_params, *given.env_params)
             self.env_params = tuple({text.partition("=")[0]: text for text in texts}.values())
             max_steps = max_steps or stored.info.max_steps
@@ -125,5 +122,5 @@ class Trial:
     @functools.cached_property
     def played(self) -> Episodes:
         """How each episode went."""
-        with user_code.reported(f"the {self.choice.name} backend cannot run here"):
-            return episodes.play(self.policy, self.task, self.episodes, self.seed, self.choice)
+        play = functools.partial(episodes.play, self.policy, self.task, self.episodes, self.seed)
+        return first_that_works(self.choices, play, functools.partial(print, file=sys.stderr))

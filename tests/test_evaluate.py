@@ -214,3 +214,16 @@ print(sorted({"torch", "matplotlib", "onnx", "PIL"} & set(sys.modules)))
 print(all(callable(getattr(fastdqn, name)) for name in fastdqn.__all__))
 """
     assert python("-c", script).stdout.split() == ["[]", "True"]
+
+
+def test_auto_moves_on_from_a_backend_that_cannot_play(run, monkeypatch, capsys):
+    def broken(*_):
+        raise RuntimeError("no compiler")
+
+    expected = evaluate_policy(run, episodes=5, backend="torch", device="cpu")
+    monkeypatch.setattr("fastdqn.backends.numba.play", broken)
+    assert evaluate_policy(run, episodes=5, device="cpu") == expected
+    printed = capsys.readouterr()
+    assert "using torch instead" in printed.err and not printed.out  # so that --json stays JSON
+    with pytest.raises(ConfigError, match=r"numba backend cannot run here.*no compiler"):
+        evaluate_policy(run, episodes=5, backend="numba")

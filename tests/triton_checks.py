@@ -15,8 +15,8 @@ import triton.language as tl
 
 import fastdqn
 from fastdqn import episodes
-from fastdqn.backends import trial
 from fastdqn.backends import triton as backend
+from fastdqn.backends import verification
 from fastdqn.backends.choice import candidates
 from fastdqn.cohort import Cohort
 from fastdqn.console import Console
@@ -211,9 +211,9 @@ def trial_under_rounding(name, seed, tied):
     with (
         watched(),
         mock.patch.object(network, "_dot", _truncated),
-        mock.patch.object(trial, "ATTEMPTS", trial.ATTEMPTS if tied else 1),
+        mock.patch.object(verification, "ATTEMPTS", verification.ATTEMPTS if tied else 1),
     ):
-        return trial.disagreement(plan.program, state, lambda *a: backend.phases(specs, *a))
+        return verification.disagreement(plan.program, state, lambda *a: backend.phases(specs, *a))
 
 
 def first_uses(folder):
@@ -230,7 +230,9 @@ def first_uses(folder):
         with (
             mock.patch.dict(os.environ, FASTDQN_CACHE_DIR=os.path.join(folder, cache)),
             mock.patch.object(learning.network, "backward", backward),
-            mock.patch.object(trial, "disagreement", wraps=trial.disagreement) as trials,
+            mock.patch.object(
+                verification, "disagreement", wraps=verification.disagreement
+            ) as trials,
             watched(),
             contextlib.redirect_stdout(said),
             contextlib.redirect_stderr(said),

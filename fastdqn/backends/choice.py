@@ -2,15 +2,18 @@
 
 import importlib
 import os
-from typing import NamedTuple, cast
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar, cast
 
 import joblib
 import torch
 
-from ..errors import ConfigError
+from ..errors import ConfigError, FastDQNError
 from .base import Backend
 
 MOST_DEFAULT_THREADS = 16
+
+Outcome = TypeVar("Outcome")
 
 
 class Choice(NamedTuple):
@@ -72,3 +75,21 @@ def candidates(
     # torch's threads gain little on operations this small, and stall badly on a busy machine.
     usual = {"numba": MOST_DEFAULT_THREADS}
     return [Choice(n, place, min(threads or usual.get(n, 1), cores()), reason) for n in names]
+
+
+def first_that_works(
+    choices: Sequence[Choice], attempt: Callable[[Choice], Outcome], say: Callable[[str], None]
+) -> Outcome:
+    """What `attempt` gives with the first backend that can run here."""
+    choice, *others = choices
+    try:
+        return attempt(choice)
+    except FastDQNError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        problem = f"the {choice.name} backend cannot run here ({cause})"
+        if not others:
+            raise ConfigError(problem) from error
+    say(f"{problem}; using {others[0].name} instead, which is slower")
+    return first_that_works(others, attempt, say)

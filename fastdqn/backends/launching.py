@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from ..kernels import count_of
 from ..kernels.program import EPISODES
 from ..kernels.state import Sizes, State
 from .base import NEVER
@@ -131,7 +132,7 @@ class LaunchingLoop:
         count = min(len(updates), self._slice)
         if until_episodes != NEVER:  # no more iterations than cannot pass it
             left = until_episodes - int(self._state.clock[0, EPISODES])
-            count = min(count, max(1, -(-left // self._num_envs)))
+            count = min(count, max(1, count_of(left, self._num_envs)))
         began = time.perf_counter()
         with selected(self._device):
             for number, alike in itertools.groupby(updates[:count].tolist()):

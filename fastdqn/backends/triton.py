@@ -13,7 +13,7 @@ from ..kernels.gpu.launch import Launch, Schedule, Specs, playing
 from ..kernels.gpu.spec import Card
 from ..kernels.program import Game, Program
 from ..kernels.state import Sizes, State
-from . import trial
+from . import verification
 from .base import Loop, Match
 from .launching import LaunchingLoop, Phases, selected
 
@@ -36,7 +36,8 @@ def _verify(program: Program, specs: Specs, state: State) -> None:
     build = repr((specs, sources, triton.__version__, torch.__version__))
     name = "triton-trial-" + hashlib.sha256(build.encode()).hexdigest()
     if (fault := cache.read(name)) is None:
-        fault = trial.disagreement(program, state, functools.partial(phases, specs)).encode()
+        checked = functools.partial(phases, specs)
+        fault = verification.disagreement(program, state, checked).encode()
         cache.write(name, fault)
     if fault:
         raise RuntimeError(

@@ -31,7 +31,7 @@ Build = Callable[[Sizes, State], Phases]
 
 
 def _small_state(program: Program, like: State, seed: int) -> State:
-    """The first agent of `like` at the trial's sizes, with its weights and target shaken apart."""
+    """The first agent of `like` at `SIZES`, with its weights and target shaken apart."""
     state = allocate(program, SIZES, 1, like.clock.device)
     for name in ("clock", "settings", "parameters"):
         getattr(state, name).copy_(getattr(like, name)[:1])

@@ -7,3 +7,8 @@ BUILT_IN = {
     "Acrobot-v1": "acrobot:Acrobot",
 }
 """Each built-in id, and its module and class in this package."""
+
+
+def short_name(env: str) -> str:
+    """An environment's name, less where its code lies."""
+    return env.rpartition(":")[2].strip("<>")

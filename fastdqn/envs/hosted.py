@@ -12,7 +12,7 @@ from ..kernels.tracing.symbol import Value
 from ..rules.layout import Fields, Layout
 from ..rules.random import Random
 from .task import Outcome, Simulator, Step, Task
-from .user_code import describe, reported
+from .user_errors import describe, reported
 
 Factory = Callable[[], gymnasium.Env[Any, Any]]
 

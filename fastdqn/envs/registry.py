@@ -8,10 +8,10 @@ from typing import Any
 
 import gymnasium
 
-from ..config import parse_parameters
 from ..errors import ConfigError, unknown
 from ..gym import ENTRY_POINT
-from . import BUILT_IN, user_code
+from ..kinds import parse_parameters
+from . import BUILT_IN, consent, user_code, user_errors
 from .env import Env
 from .hosted import HostedTask
 from .task import Task
@@ -65,7 +65,7 @@ def _traced(name: str, env: Any, values: Mapping[str, Any], max_steps: int | Non
             for key, value in values.items()
             if isinstance(value, int | float) and (takes_any or key in takes)
         }
-        with user_code.reported(f"cannot make {name}"):
+        with user_errors.reported(f"cannot make {name}"):
             env = env(**passed)
         values = {key: value for key, value in values.items() if key not in passed}
     return TracedTask(name, env, values, max_steps)
@@ -82,7 +82,7 @@ def make_task(env: Any, parameters: Sequence[str] = (), max_steps: int | None = 
     if name in BUILT_IN:
         return _built_in(name, tuple(parameters), max_steps)
     found = _find(name) if isinstance(env, str) else env
-    user_code.remember(name)
+    consent.remember(name)
     if isinstance(found, Env) or (isinstance(found, type) and issubclass(found, Env)):
         return _traced(name, found, values, max_steps)
     if any(isinstance(value, tuple) for value in values.values()):

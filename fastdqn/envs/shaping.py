@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..config import parse_parameters
 from ..errors import unknown
 from ..kernels.tracing.symbol import Value
-from . import user_code
+from ..kinds import parse_parameters
+from . import consent, user_code, user_errors
 
 
 class Transition(NamedTuple):
@@ -60,7 +60,7 @@ class Shaping:
         step = Transition(
             tuple(before), action.int(), outcome.reward, tuple(after), outcome.terminated, age
         )
-        with user_code.reported(f"shaping {self.name}"):
+        with user_errors.reported(f"shaping {self.name}"):
             return self.function(step) + 0 * age
 
 
@@ -74,9 +74,9 @@ def make_shaping(shaping: Any, parameters: Sequence[str]) -> Shaping:
         name, function = shaping, BUILT_IN[shaping]
     else:
         raise unknown("shaping", shaping, BUILT_IN)
-    user_code.remember(name)
+    consent.remember(name)
     values = parse_parameters(parameters)
-    with user_code.reported(f"shaping {name}"):
+    with user_errors.reported(f"shaping {name}"):
         known = list(inspect.signature(function).parameters)[1:]
     for key in values.keys() - known:
         raise unknown("shaping parameter", key, known)

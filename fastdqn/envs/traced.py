@@ -17,7 +17,7 @@ from ..rules.random import Random, Stream
 from .env import Env
 from .simulator import CompiledSimulator
 from .task import MOST_STEPS, Outcome, Simulator, Task
-from .user_code import reported
+from .user_errors import reported
 
 Range = tuple[float, float]
 

@@ -1,45 +1,16 @@
-"""Loads the code that a user names, and reports its errors by their line."""
+"""Loads the code that a user names."""
 
 import contextlib
-import hashlib
 import importlib
 import inspect
 import sys
-import sysconfig
-import traceback
 import types
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..errors import ConfigError, FastDQNError, unknown
-from ..kernels import cache
-from ..kernels.tracing.symbol import TraceError
-
-_PACKAGE = Path(__file__).parents[1]
-_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<frozen")
-
-
-def describe(error: BaseException) -> str:
-    """The error, after the last line of the user's own code that led to it."""
-    text = str(error) if isinstance(error, TraceError) else f"{type(error).__name__}: {error}"
-    stack = traceback.extract_tb(error.__traceback__)
-    frames = [frame for frame in stack if not Path(frame.filename).is_relative_to(_PACKAGE)]
-    own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
-    if not own:
-        return text
-    return f"{own[-1].filename}:{own[-1].lineno}: {text}\n    {own[-1].line}".rstrip()
-
-
-@contextlib.contextmanager
-def reported(what: str) -> Iterator[None]:
-    """Turn any error inside into a `ConfigError` that starts with `what`."""
-    try:
-        yield
-    except FastDQNError:
-        raise
-    except Exception as error:
-        raise ConfigError(f"{what}: {describe(error)}") from error
+from ..errors import unknown
+from .user_errors import PACKAGE, reported
 
 
 def is_file(reference: str) -> bool:
@@ -86,7 +57,7 @@ def _importing_afresh(folder: Path) -> Iterator[None]:
         for name in sys.modules.keys() - before:
             place, file = folder / name.split(".")[0], getattr(sys.modules[name], "__file__", None)
             own = file and (Path(file) == place.with_suffix(".py") or place in Path(file).parents)
-            if own and place != _PACKAGE:
+            if own and place != PACKAGE:
                 _neighbours.add(name)
 
 
@@ -110,23 +81,3 @@ def load(reference: str) -> Any:
     if not hasattr(module, name):
         raise unknown(f"name in {source}:", name, [key for key in vars(module) if key[0] != "_"])
     return getattr(module, name)
-
-
-def _permit(reference: str) -> str:
-    return "named-" + hashlib.sha256(reference.encode()).hexdigest()
-
-
-def remember(reference: str) -> None:
-    """Note that this user has asked for `reference` to be run."""
-    if ":" in reference:
-        cache.write(_permit(reference), b"")
-
-
-def from_a_file(reference: str, flag: str) -> str:
-    """A reference that a stored run names. It may only be code that this user has named before."""
-    if reference.startswith("<") or (":" in reference and cache.read(_permit(reference)) is None):
-        raise ConfigError(
-            f"this run used {reference}, which is code that fastdqn will not run on a file's word; "
-            f"name it yourself with {flag}"
-        )
-    return reference

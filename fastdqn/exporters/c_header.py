@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from .. import __version__, columns
+from ..envs import short_name
 from ..policy import Policy
 
 HEADER = string.Template("""\
@@ -141,7 +142,7 @@ def encode(policy: Policy, name: str) -> bytes:
         name=name,
         NAME=name.upper(),
         version=__version__,
-        env=_plain(info.env.rpartition(":")[2]),
+        env=_plain(short_name(info.env)),
         steps=_plain(str(info.env_steps)),
         legend="\n".join(_legend(policy)),
         observations=len(columns.columns(info.space, len(policy.center))),

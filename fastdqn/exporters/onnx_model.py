@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import __version__, columns
+from ..envs import short_name
 from ..errors import missing_extra
 from ..policy import Policy
 
@@ -89,6 +90,5 @@ def encode(policy: Policy, name: str) -> bytes:
         producer_name="fastdqn",
         producer_version=__version__,
     )
-    env = info.env.rpartition(":")[2]  # without the path of the user's file
-    helper.set_model_props(model, {"env": env, "env_steps": str(info.env_steps)})
+    helper.set_model_props(model, {"env": short_name(info.env), "env_steps": str(info.env_steps)})
     return model.SerializeToString()

@@ -11,8 +11,7 @@ from gymnasium.vector.utils import batch_space
 from ..backends.choice import candidates
 from ..config import Config
 from ..envs.simulator import CompiledSimulator, TensorSimulator
-from ..envs.task import Task
-from ..envs.traced import MOST_STEPS
+from ..envs.task import MOST_STEPS, Task
 from ..errors import ConfigError, unknown
 from ..rules.layout import Fields
 from . import common

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Literal
 
-from ..config import Count, checked_value
 from ..errors import ConfigError
+from ..kinds import Count, checked_value
 
 PAPER, MIST, GREY, INK = "#ffffff", "#e6ebf0", "#9aa5b1", "#27313c"
 BLUE, ORANGE, GREEN, RED = "#2a6fdb", "#f08c2e", "#2f9e6b", "#d9484a"

@@ -13,7 +13,7 @@ import torch
 from ..envs.hosted import GymnasiumSimulator, HostedTask
 from ..envs.task import Task
 from ..envs.traced import TracedTask
-from ..envs.user_code import reported
+from ..envs.user_errors import reported
 from ..errors import ConfigError
 from ..kernels.tracing.formula import INDEX, NUMBER, Group, trace
 from ..kernels.tracing.source import to_torch

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..config import Count, Real, checked_value
 from ..errors import ConfigError, unknown
+from ..kinds import Count, Real, checked_value
 from ..outputs import PathLike
 from ..statistics import bootstrap_interval, interquartile_mean
 from . import GREY, figure, logs

@@ -5,7 +5,7 @@ import torch
 
 from ..envs.env import Env
 from ..envs.traced import TracedTask
-from ..envs.user_code import reported
+from ..envs.user_errors import reported
 from ..kernels.tracing.formula import Group, trace
 from ..kernels.tracing.source import to_torch
 from .canvas import Canvas

@@ -7,11 +7,11 @@ import numpy as np
 
 from .. import columns, episodes, scaling
 from ..columns import Column
-from ..config import Count, Parameters, checked_value, parse_parameters
 from ..envs.hosted import HostedTask
 from ..envs.task import Task
 from ..envs.traced import TracedTask
 from ..errors import ConfigError, unknown
+from ..kinds import Count, Parameters, checked_value, parse_parameters
 from ..outputs import PathLike
 from ..policy import Policy
 from ..trajectories import layout_of

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,12 +11,13 @@ import numpy as np
 
 from .. import config_file, episodes, snapshot
 from ..backends.choice import Choice
-from ..backends.hosted import HostedLoop
-from ..envs import user_code
+from ..cohort import Cohort
+from ..console import Console
+from ..envs import consent
 from ..envs.task import Task
 from ..envs.traced import TracedTask
 from ..errors import ConfigError
-from ..kernels.state import allocate, by_lane
+from ..kernels.state import by_lane
 from ..plan import Plan
 from ..policy import Policy
 from ..resolve import resolve
@@ -81,39 +82,32 @@ def plan_of(run: Path, env: Any) -> Plan:
         raise ConfigError(f"--show training needs a run folder, and {run} is not one")
     config: Any = config_file.read(run)
     if config.shaping:
-        user_code.from_a_file(config.shaping, "--shaping, in a run of your own")
-    env = user_code.from_a_file(config.env, "--env") if env is None else env
+        consent.from_a_file(config.shaping, "--shaping, in a run of your own")
+    env = consent.from_a_file(config.env, "--env") if env is None else env
     config, task = resolve(dataclasses.replace(config, env=env))
     return Plan(config, cameras.watchable(task))
 
 
 def retrain(
-    plan: Plan, choice: Choice, iterations: int, from_episode: int
+    plan: Plan, choices: Sequence[Choice], iterations: int, from_episode: int
 ) -> Generator[Shot, None, None]:
     """Train again, and watch. Every random number follows from the seed, so it is the same run."""
-    task, config, simulator = plan.task, plan.config, None
-    both = allocate(plan.program, plan.sizes, 1, choice.device)
-    plan.sketch(state := both[0], config.seed)
-    loop = choice.module.build(plan.program, plan.sizes, both, choice.threads)
-    plan.initialize(state, config.seed)
-    if task.hosted:
-        seed = episodes.derive_seed(config.seed, episodes.Purpose.TRAINING, 0)
-        simulator = task.simulator(config.num_envs, seed)
-        loop = HostedLoop(loop, task, simulator, state, config.num_envs)
+    task, config, cohort = plan.task, plan.config, Cohort(plan, choices, 1, Console(quiet=True))
+    plan.initialize(state := cohort.state[0], config.seed)
+    simulator = cohort.start(config.seed, 0)
     envs, shown = range(min(config.num_envs, at_once(task))), False
-    with contextlib.closing(loop):
-        loop.start()
+    with contextlib.closing(cohort.loop):
         while (now := snapshot.counters(state))["iteration"] < iterations:
             done = now["iteration"]
             if now["episodes"] + 1 < from_episode:
-                loop.run(plan.updates_in(done, min(iterations, done + 4096)), from_episode - 1)
+                cohort.advance(done, iterations, from_episode - 1)
                 continue
             actors = by_lane(state.actors[:1].cpu(), len(envs)).numpy()
             picture = _picture(task, simulator, plan.acting.actor.unpack(actors).state, envs)
             caption = f"episode {now['episodes'] + 1:,}"
             caption += f"   successes {now['successes']:,}" if task.has_success else ""
             yield Shot(picture, caption, f"training step {done * config.num_envs:,}")
-            loop.run(plan.updates_in(done, done + 1))
+            cohort.advance(done, done + 1)
             shown = True
     if not shown:
         raise ConfigError(f"--from-episode {from_episode}: the run had only {now['episodes']:,}")

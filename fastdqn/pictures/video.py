@@ -57,7 +57,7 @@ def _training(trial: Trial, from_episode: int) -> Shots:
         )
     plan = scenes.plan_of(Path(trial.run), trial.env)
     iterations = plan.iteration_at(load(trial.run, "last").info.env_steps)
-    return scenes.retrain(plan, trial.choice, iterations, from_episode)
+    return scenes.retrain(plan, trial.choices, iterations, from_episode)
 
 
 def shots_of(trial: Trial, filming: Filming) -> Shots:

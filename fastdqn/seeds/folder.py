@@ -9,9 +9,11 @@ from typing import Any
 import filelock
 
 from .. import config_file, run_folder, snapshot, storage
-from ..config import Config, flag
+from ..config import Config
 from ..errors import ConfigError
+from ..kinds import flag
 from ..plan import Plan
+from ..stopping import has_ended
 
 POLL_SECONDS = 0.005
 
@@ -45,25 +47,6 @@ def defining(config: Config) -> dict[str, Any]:
     """The settings that make a run what it is."""
     left_out = (*config_file.NOT_SAVED, *OF_THE_MACHINE)
     return {name: value for name, value in config.given().items() if name not in left_out}
-
-
-def has_ended(summary: dict[str, Any], plan: Plan) -> bool:
-    """Whether the run of this summary needs no more training under `plan`'s budget."""
-    c, scores = plan.config, [point["eval_return"] for point in summary["evaluations"]]
-    if summary["eval_return"] is None:
-        return False
-    if summary["status"] == "reached the return" and c.stop_at_return is not None:
-        return scores[-1] >= c.stop_at_return or _is_spent(summary, plan)
-    if summary["status"] == "out of patience" and c.patience:
-        return len(scores) - 1 - scores.index(max(scores)) >= c.patience or _is_spent(summary, plan)
-    return _is_spent(summary, plan)
-
-
-def _is_spent(summary: dict[str, Any], plan: Plan) -> bool:
-    c = plan.config
-    if c.total_episodes and summary["episodes"] >= c.total_episodes:
-        return True
-    return summary["env_steps"] >= c.total_steps
 
 
 class GroupFolder:
@@ -104,7 +87,7 @@ class GroupFolder:
         path = self.of(seed) / "summary.json"
         try:
             summary = json.loads(path.read_text("utf-8"))
-            has_ended(summary, self._plan)
+            has_ended(self._plan.config, summary)
         except FileNotFoundError:
             return None
         except (ValueError, KeyError, TypeError) as error:
@@ -114,7 +97,7 @@ class GroupFolder:
     def iteration_of(self, seed: int) -> int | None:
         """The iteration from which a seed goes on, or None if it is to be left as it is."""
         summary = self.summary(seed)
-        if summary and has_ended(summary, self._plan):
+        if summary and has_ended(self._plan.config, summary):
             return None
         if not self.of(seed).exists():
             return 0

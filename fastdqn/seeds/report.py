@@ -1,19 +1,16 @@
 """What a group's seeds come to: summary.json, two CSV files, and lines for the terminal."""
 
-import csv
-import io
-import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .. import storage
+from .. import stopping, storage
 from ..console import counted
 from ..plan import Plan
 from ..statistics import bootstrap_interval, interquartile_mean
-from .folder import GroupFolder, has_ended
+from .folder import GroupFolder
 
 SEED_COLUMNS = (
     *("seed", "status", "eval_return", "solved", "env_steps", "updates", "episodes"),
@@ -23,20 +20,13 @@ SCORES = ("eval_return", "eval_return_low", "eval_return_high", "median_return",
 GROUP_COLUMNS = ("num_seeds", "scored", "failed", "unfinished", *SCORES, "solved_share")
 
 
-def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    """Replace a table with these columns of `rows`."""
-    text = io.StringIO()
-    writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
-    storage.write_text(path, text.getvalue())
-
-
 def _row(folder: GroupFolder, plan: Plan, seed: int) -> dict[str, Any]:
     summary = folder.summary(seed) or {}
     row = {name: summary.get(name) for name in SEED_COLUMNS} | {"seed": seed}
-    by_a_rule = row["eval_return"] is not None and row["status"] != "stopped by the caller"
-    if not summary or (by_a_rule and not has_ended(summary, plan)):  # or extended since
+    by_a_rule = row["eval_return"] is not None and row["status"] != stopping.BY_THE_CALLER
+    if not summary or (
+        by_a_rule and not stopping.has_ended(plan.config, summary)
+    ):  # or extended since
         row |= {"status": "unfinished", "eval_return": None, "solved": None}
     return row
 
@@ -69,9 +59,9 @@ def summarize(folder: GroupFolder, plan: Plan) -> dict[str, Any]:
 
 def write(path: Path, summary: Mapping[str, Any]) -> None:
     """Write the report's files."""
-    storage.write_text(path / "summary.json", json.dumps(summary, indent=2) + "\n")
-    write_csv(path / "summary.csv", GROUP_COLUMNS, [summary])
-    write_csv(path / "seeds.csv", SEED_COLUMNS, summary["seeds"])
+    storage.write_json(path / "summary.json", summary)
+    storage.write_csv(path / "summary.csv", GROUP_COLUMNS, [summary])
+    storage.write_csv(path / "seeds.csv", SEED_COLUMNS, summary["seeds"])
 
 
 def seed_line(summary: Mapping[str, Any]) -> str:

@@ -4,8 +4,9 @@ import dataclasses
 import math
 from typing import Literal
 
-from ..config import KINDS, Config, flag
+from ..config import KINDS, Config
 from ..errors import ConfigError
+from ..kinds import flag
 from . import space
 
 SEEDS_A_TRIAL = 3

@@ -2,15 +2,13 @@
 
 import contextlib
 import dataclasses
-import json
-import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from optuna.trial import FrozenTrial
 
-from .. import config_file, memory, storage
+from .. import config_file, memory, run_folder, storage
 from ..cohort import Cohort
 from ..config import Config
 from ..console import Aside, Console, counted
@@ -69,8 +67,7 @@ class Search:
             **{name: value for name, value in defining(c).items() if name not in unused},
             "num_seeds": len(self._seeds),
         }
-        name = re.sub(r"[^\w.-]+", "", c.env.rpartition(":")[2])
-        self.path = Path(c.run_dir or Path("runs", f"sweep-{name}"))
+        self.path = Path(c.run_dir or Path("runs", f"sweep-{run_folder.name_for(c.env)}"))
         self._study = Study(self.path, sweep.storage, sweep.study, definition, self._space)
 
     def run(self) -> dict[str, Any]:
@@ -146,7 +143,7 @@ class Search:
             causes = filter(None, (trial.user_attrs["result"]["cause"] for trial in trials))
             raise TrainingError(f"no trial ran to its end; the first: {next(causes, 'pruned')}")
         summary |= self._crown(best)
-        storage.write_text(self.path / "summary.json", json.dumps(summary, indent=2) + "\n")
+        storage.write_json(self.path / "summary.json", summary)
         say(f"train the winner with --config {summary['config']}")
         return summary
 

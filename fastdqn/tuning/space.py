@@ -1,13 +1,13 @@
 """The search space: which settings vary, and over what."""
 
-import tomllib
 import typing
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..config import KINDS, Config, flag, parse_parameters
+from .. import config_file
+from ..config import KINDS, Config
 from ..errors import ConfigError
+from ..kinds import flag, parse_parameters
 
 FIXED = (
     *("env", "preset", "config", "env_params", "max_steps", "shaping", "shaping_params"),
@@ -59,11 +59,8 @@ def _dimension(name: str, spec: Any) -> Range | Choices:
         raise ConfigError(
             f"{name} needs a list of choices, or a range with low, high and maybe log"
         )
-    low, high, log = (
-        _checked(name, spec["low"]),
-        _checked(name, spec["high"]),
-        spec.get("log", False),
-    )
+    low, high = (_checked(name, spec[end]) for end in ("low", "high"))
+    log = spec.get("log", False)
     if type(low) not in (int, float):
         raise ConfigError(f"{name} is not a number, so it takes choices, not a range")
     if not low < high or not isinstance(log, bool) or (log and low <= 0):
@@ -90,14 +87,7 @@ def _spec(name: str, text: str) -> Any:
 
 
 def _file(path: str) -> dict[str, Any]:
-    try:
-        specs = tomllib.loads(Path(path).read_text("utf-8-sig"))
-    except OSError as error:
-        raise ConfigError(
-            f"cannot read {path}: {error.strerror}; --space takes a TOML file or name=low:high"
-        ) from error
-    except ValueError as error:
-        raise ConfigError(f"{path}: {error}") from error
+    specs = config_file.table(path, "; --space takes a TOML file or name=low:high")
     if not specs:
         raise ConfigError(f"{path} names no setting to search")
     return {name.replace("-", "_"): spec for name, spec in specs.items()}

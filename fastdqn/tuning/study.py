@@ -17,14 +17,15 @@ import filelock
 import optuna
 from optuna.trial import FrozenTrial, Trial, TrialState
 
-from .. import storage as files
-from ..config import KINDS, flag
+from .. import storage
+from ..config import KINDS
 from ..episodes import derive_seed
 from ..errors import ConfigError
+from ..kinds import flag
 from ..seeds.folder import has_begun, locked
 from .aim import Direction
+from .database import Storage
 from .space import Choices, Space
-from .storage import Storage
 from .trials import Outcome
 
 DEFINITION, WORKERS = "sweep.json", ".workers"
@@ -99,7 +100,7 @@ class Study:
     def _open(self, direction: Direction, prune: bool, first: dict[str, Any] | None) -> None:
         marker = self.path / DEFINITION
         is_new = not marker.exists()
-        files.write_text(marker, json.dumps(self._label, indent=2) + "\n")
+        storage.write_json(marker, self._label)
         halving = optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=2)
         try:
             self._study = study = optuna.create_study(

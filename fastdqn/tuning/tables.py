@@ -9,8 +9,7 @@ from optuna.trial import FrozenTrial
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2, summary_v2
 
-from .. import events
-from ..seeds.report import write_csv
+from .. import events, storage
 from .aim import Aim
 from .space import Space
 
@@ -24,7 +23,7 @@ def _row(trial: FrozenTrial, aim: Aim) -> dict[str, Any]:
 def write_table(path: Path, trials: Iterable[FrozenTrial], aim: Aim, space: Space) -> None:
     """Write trials.csv."""
     columns = ("trial", "outcome", "seeds", aim.metric, *space)
-    write_csv(path / "trials.csv", columns, (_row(trial, aim) for trial in trials))
+    storage.write_csv(path / "trials.csv", columns, (_row(trial, aim) for trial in trials))
 
 
 def write_hparams(path: Path, trial: FrozenTrial, aim: Aim) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from optuna.trial import Trial
 
-from .. import memory
+from .. import memory, stopping
 from ..agent import Evaluation
 from ..backends.choice import Choice
 from ..cohort import Cohort
@@ -87,7 +87,7 @@ class Bench:
                     return Outcome("diverged", cause=summary["error"].splitlines()[0])
                 scores.append(self.aim.score(summary))
                 score, left = statistics.fmean(scores), len(self.seeds) - len(scores)
-                halted = summary["status"] == "stopped by the caller"
+                halted = summary["status"] == stopping.BY_THE_CALLER
                 if halted or (left and _is_behind(trial, score, len(scores))):
                     return Outcome("pruned", score, len(scores))
         except ConfigError as error:
