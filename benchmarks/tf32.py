@@ -13,7 +13,7 @@ from llvmlite import ir
 import fastdqn
 from fastdqn import presets
 from fastdqn.kernels import VECTOR
-from fastdqn.kernels.llvm import builder, dense
+from fastdqn.kernels.llvm import builder, network
 
 from . import ours
 
@@ -39,7 +39,7 @@ def main() -> None:
     parser.add_argument("--cut", action="store_true")
     parser.add_argument("--seeds", type=int, default=20)
     options = parser.parse_args()
-    with mock.patch.object(dense, "Builder", CuttingBuilder if options.cut else builder.Builder):
+    with mock.patch.object(network, "Builder", CuttingBuilder if options.cut else builder.Builder):
         for env in presets.BY_ENV:
             scores = [score(env, 100 + seed) for seed in range(options.seeds)]
             print(f"{env:<16}median {statistics.median(scores):.4g}, worst {min(scores):.4g}")

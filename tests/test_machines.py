@@ -13,7 +13,7 @@ import pytest
 import fastdqn
 from fastdqn.backends import choice
 from fastdqn.kernels.cpu import assemble, team
-from fastdqn.kernels.llvm import dense, elementwise, jit, records
+from fastdqn.kernels.llvm import elementwise, jit, network, records
 
 from .cases import CASES
 from .support import ROOT, SMALL, Rig, assert_same_state, python, train
@@ -44,7 +44,7 @@ def test_all_generated_code_compiles_to_neon(monkeypatch):
     llvm.initialize_all_asmprinters()
     arm = llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine("neoverse-n1")
     program = fastdqn.Trainer(fastdqn.Config(**CASES["rainbow"])).plan.program
-    modules = [dense.forward_module(program.model), dense.backward_module(program.model)]
+    modules = [network.forward_module(program.model), network.backward_module(program.model)]
     modules += [
         records.gather_module(7),
         records.scatter_module(7),

@@ -17,7 +17,7 @@ def evaluate(
     job: Record, desk: Record, lanes: int, weights: Address, x: Address, out: Address, q: Address
 ) -> None:
     """Run the model on features `x`, and average its outputs over atoms into action values."""
-    call(job.forward, (lanes, weights, x, desk.hidden, out))
+    call(job.forward, (lanes, weights, x, desk.hidden, out, desk.scratch))
     so_far = job.zeros
     for atom in range(job.atoms):
         call(job.average, (lanes, job.clock, job.settings, out + atom * job.atom_bytes, so_far, q))
@@ -56,7 +56,7 @@ def play(job: Record, desk: Record, tile: int, lanes: int) -> None:
     player, q, steps = at(job.actors, tile), desk.outputs, 0
     call(job.start, (lanes, job.clock, job.settings, tile * TILE, player))
     while total(player + job.playing_bytes, lanes) > 0:
-        call(job.forward, (lanes, job.parameters, player, desk.hidden, q))
+        call(job.forward, (lanes, job.parameters, player, desk.hidden, q, desk.scratch))
         call(job.play, (lanes, job.clock, job.settings, tile * TILE, steps, q, player, player))
         steps += 1
 

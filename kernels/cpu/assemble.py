@@ -8,7 +8,7 @@ import torch
 
 from .. import TILE, VECTOR, count_of, round_up, tree
 from ..layers import Model
-from ..llvm import dense, jit, records, table
+from ..llvm import jit, network, records, table
 from ..llvm.elementwise import compile_formula
 from ..program import Game, Program
 from ..state import Sizes, State, zeros
@@ -21,9 +21,13 @@ SHARED_WORK = 2**18
 """From this many parameters times samples, half a tile is worth handing to another thread."""
 
 
+def _passes(model: Model) -> Any:
+    return table if model.table else network
+
+
 @functools.cache
 def _forward(model: Model) -> int:
-    return jit.load((table if model.table else dense).forward_module(model))
+    return jit.load(_passes(model).forward_module(model))
 
 
 def _shard_sum(shards: int, size: int) -> Formula:
@@ -42,7 +46,7 @@ def _machine_code(program: Program, shards: int) -> dict[str, int]:
     return {
         **{name: compile_formula(rule) for name, rule in rules.items()},
         "forward": _forward(model),
-        "backward": jit.load((table if model.table else dense).backward_module(model)),
+        "backward": jit.load(_passes(model).backward_module(model)),
         "sum_shards": compile_formula(_shard_sum(shards, model.size)),
         "store": jit.load(records.scatter_module(program.record_size)),
         "fetch": jit.load(records.gather_module(program.record_size)),
@@ -77,7 +81,8 @@ class Assembly:
 
 
 def _model_rows(model: Model) -> dict[str, int]:
-    return {"hidden": sum(model.widths[1:-1]), "outputs": model.widths[-1]}
+    scratch = max(BLOCK // TILE, _passes(model).scratch_rows(model))
+    return {"hidden": sum(model.widths[1:-1]), "outputs": model.widths[-1], "scratch": scratch}
 
 
 def _span(batch_size: int, model: Model) -> int:
@@ -124,7 +129,6 @@ def for_training(program: Program, sizes: Sizes, state: State, threads: int) -> 
     desk_rows = {
         **_model_rows(model),
         **dict.fromkeys(("q_online", "q_next", "q_target"), program.actions),
-        "turned": max(BLOCK // TILE, *(layer.pitch for layer in model.layers)),
         "next_outputs": model.widths[-1],
         "record": step_rows,
         "backup": rules.backup.outputs[0].size,

@@ -46,7 +46,7 @@ JOB = np.dtype(
 )
 
 DESK = np.dtype(
-    _fields("thread hidden turned outputs next_outputs q_online q_next q_target")
+    _fields("thread hidden scratch outputs next_outputs q_online q_next q_target")
     + _fields("record backup pairs sums events children")
 )
 """One thread's own scratch rows."""

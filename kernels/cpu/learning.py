@@ -53,10 +53,10 @@ def learn(job: Record, desk: Record, piece: int, before: Address, after: Address
     evaluate(job, desk, lanes, target, following, desk.next_outputs, desk.q_next)
     if job.needs_online_next:
         evaluate(job, desk, lanes, online, following, desk.outputs, desk.q_online)
-    call(job.forward, (lanes, online, now, desk.hidden, desk.outputs))
+    call(job.forward, (lanes, online, now, desk.hidden, desk.outputs, desk.scratch))
 
     output_slopes(job, desk, lanes, job.importance + first * FLOAT)
-    call(job.backward, (lanes, online, now, desk.hidden, desk.outputs, desk.turned, before, after))
+    call(job.backward, (lanes, online, now, desk.hidden, desk.outputs, desk.scratch, before, after))
     reports = at(job.reports, first // TILE) + first % TILE * FLOAT
     priorities = job.priorities + first * FLOAT
     call(job.report, (lanes, job.clock, job.settings, desk.sums, reports, reports, priorities))
@@ -66,9 +66,9 @@ def learn(job: Record, desk: Record, piece: int, before: Address, after: Address
 def sum_block(job: Record, desk: Record, block: int) -> None:
     """Add up the shards' gradients for one block of parameters."""
     offset, count = block * BLOCK * FLOAT, min(BLOCK, job.size - block * BLOCK)
-    call(job.sum_shards, (count, job.shard_sums + offset, job.gradient + offset, desk.turned))
+    call(job.sum_shards, (count, job.shard_sums + offset, job.gradient + offset, desk.scratch))
     if job.clipped:
-        floats(job.squares + block * SPACING)[0] = total(desk.turned, count)
+        floats(job.squares + block * SPACING)[0] = total(desk.scratch, count)
 
 
 @kernel

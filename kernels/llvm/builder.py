@@ -1,7 +1,7 @@
 """A thin layer over llvmlite's IR builder: addresses, vectors and counted loops."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
@@ -44,17 +44,26 @@ class Builder(ir.IRBuilder):
         """Store a vector at any element."""
         self.store(vector, self.bitcast(pointer, vector.type.as_pointer()), align=4)
 
+    def read_row(self, pointer: Register, width: int) -> list[Register]:
+        """`width` consecutive elements, as whole vectors."""
+        return [self.read(self.at(pointer, start)) for start in range(0, width, VECTOR)]
+
+    def write_row(self, pointer: Register, vectors: Sequence[Register]) -> None:
+        """Store vectors one after another."""
+        for number, vector in enumerate(vectors):
+            self.write(self.at(pointer, number, VECTOR), vector)
+
     def pick(self, first: Register, second: Register, lanes: Sequence[int]) -> Register:
         """A vector of the given lanes of `first` followed by `second`."""
         return self.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(list(lanes)))
 
-    def splat(self, scalar: Register) -> Register:
+    def splat(self, scalar: Register, count: int = VECTOR) -> Register:
         """A vector with `scalar` in every lane."""
-        vector = ir.VectorType(scalar.type, VECTOR)
+        vector = ir.VectorType(scalar.type, count)
         if isinstance(scalar, ir.Constant):
-            return vector([scalar] * VECTOR)
+            return vector([scalar] * count)
         first = self.insert_element(vector(ir.Undefined), scalar, I32(0))
-        return self.shuffle_vector(first, first, ir.VectorType(I32, VECTOR)(None))
+        return self.shuffle_vector(first, first, ir.VectorType(I32, count)(None))
 
     def intrinsic(self, name: str, *args: Register) -> Register:
         """Call `llvm.<name>`, whose result has the type of its arguments."""
@@ -76,14 +85,40 @@ class Builder(ir.IRBuilder):
     ) -> list[Register]:
         """`for i in range(start, stop, step): carried = body(i, *carried)`; returns i, *carried."""
         start, stop = (I64(end) if isinstance(end, int) else end for end in (start, stop))
+
+        def turn(i: Register, *values: Register) -> list[Register]:
+            results = body(i, *values) or ()
+            return [self.add(i, I64(step)), *results]
+
+        return self._while(lambda i: self.icmp_signed("<", i, stop), turn, [start, *carried])
+
+    def each_bit(
+        self, mask: Register, body: Callable[..., Sequence[Register]], carried: Sequence[Register]
+    ) -> list[Register]:
+        """`carried = body(i, *carried)` for each set bit `i` of the int64 `mask`, upward."""
+
+        def turn(left: Register, *values: Register) -> list[Register]:
+            results = body(self.cttz(left, ir.IntType(1)(1)), *values)
+            return [self.and_(left, self.sub(left, I64(1))), *results]
+
+        def going(left: Register) -> Register:
+            return self.icmp_signed("!=", left, I64(0))
+
+        return self._while(going, turn, [mask, *carried])[1:]
+
+    def _while(
+        self,
+        going: Callable[[Register], Register],
+        body: Callable[..., Sequence[Register]],
+        first: Sequence[Register],
+    ) -> list[Register]:
+        """From `first`: `while going(values[0]): values = body(*values)`."""
         before, inside, after = self.block, self.append_basic_block(), self.append_basic_block()
-        self.cbranch(self.icmp_signed("<", start, stop), inside, after)
+        self.cbranch(going(first[0]), inside, after)
         self.position_at_end(inside)
-        first = [start, *carried]
         current = [self.phi(value.type) for value in first]
-        results = body(*current) or ()
-        following, last = [self.add(current[0], I64(step)), *results], self.block
-        self.cbranch(self.icmp_signed("<", following[0], stop), inside, after)
+        following, last = body(*current), self.block
+        self.cbranch(going(following[0]), inside, after)
         self.position_at_end(after)
         final = [self.phi(value.type) for value in first]
         for phis in (current, final):
@@ -100,6 +135,16 @@ class Builder(ir.IRBuilder):
         if whole < size:
             body(I64(whole), size - whole)
 
+    def in_squares(
+        self, lanes: Register, rows: int, body: Callable[[Register, Register, int], None]
+    ) -> None:
+        """Cover a tile's rows with `body(first lane, first row, rows)`, a vector each way."""
+
+        def strip(lane: Register) -> None:
+            self.in_pieces(rows, VECTOR, lambda row, height: body(lane, row, height))
+
+        self.loop(0, lanes, VECTOR, strip)
+
     def transpose(self, rows: Sequence[Register]) -> list[Register]:
         """Interleave `rows`, a power of two of vectors: lane 0 of each, then lane 1, and so on."""
         zipped = [lane + VECTOR * second for lane in range(VECTOR) for second in (0, 1)]
@@ -112,3 +157,20 @@ class Builder(ir.IRBuilder):
         """The finished module, as text."""
         self.ret_void()
         return str(self.module)
+
+
+class Matrix(NamedTuple):
+    """Rows in memory, `pitch` elements apart."""
+
+    builder: Builder
+    start: Register
+    pitch: int
+
+    def at(self, row: Register | int, column: Register | int, down: int = 0) -> Register:
+        """The address of `[row + down, column]`. Keeping the constant apart saves registers."""
+        b = self.builder
+        return b.at(b.at(b.at(self.start, row, self.pitch), column), down, self.pitch)
+
+    def part(self, row: Register | int, column: Register | int) -> "Matrix":
+        """The matrix from that element on."""
+        return self._replace(start=self.at(row, column))

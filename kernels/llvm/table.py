@@ -1,4 +1,4 @@
-"""The passes of a Q-table over one tile, with the signatures of those in `dense`."""
+"""The passes of a Q-table over one tile, with the signatures of those in `network`."""
 
 from collections.abc import Callable
 
@@ -24,10 +24,15 @@ def _each_entry(
     b.loop(0, b.parameters[0], 1, entries)
 
 
+def scratch_rows(_model: Model) -> int:
+    """It needs no scratch memory."""
+    return 0
+
+
 def forward_module(model: Model) -> str:
     """Copy each lane's row of the table to the outputs."""
-    b = Builder(5)
-    table, cells, _, outputs = map(b.pointer, b.parameters[1:])
+    b = Builder(6)
+    table, cells, _, outputs, _ = map(b.pointer, b.parameters[1:])
 
     def copy(entry: Register, output: Register) -> None:
         b.store(b.load(b.at(table, entry)), b.at(outputs, output))
