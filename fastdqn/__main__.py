@@ -3,6 +3,7 @@
 import importlib
 import sys
 
+from . import __version__
 from .errors import unknown
 
 COMMANDS = {
@@ -18,8 +19,10 @@ def main() -> None:
     """Run the subcommand that the first argument names."""
     name, *args = sys.argv[1:] or ["--help"]
     if name in ("-h", "--help"):
-        print("usage: fastdqn COMMAND [--help] ...\n")
+        print("usage: fastdqn COMMAND [--help] ...\n       fastdqn --version\n")
         print("\n".join(f"  {command:10}{job}" for command, job in COMMANDS.items()))
+    elif name == "--version":
+        print(f"fastdqn {__version__}")
     elif name in COMMANDS:
         importlib.import_module(f"fastdqn.{name}").main(args)
     else:

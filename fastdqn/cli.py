@@ -1,6 +1,7 @@
 """What all commands share: parsing flags, and ending with a message in place of a traceback."""
 
 import atexit
+import decimal
 import gc
 import os
 import signal
@@ -14,6 +15,24 @@ from . import printing
 from .errors import ConfigError, FastDQNError
 
 Options = TypeVar("Options")
+
+
+def _whole_number(text: str) -> int:
+    """Budgets are easier to write as 1e6."""
+    if not float(text).is_integer():
+        raise ValueError(f"{text} is not a whole number")
+    return int(decimal.Decimal(text))
+
+
+_WHOLE_NUMBER = tyro.constructors.PrimitiveConstructorSpec(
+    nargs=1,
+    metavar="INT",
+    instance_from_str=lambda texts: _whole_number(texts[0]),
+    is_instance=lambda value: isinstance(value, int),
+    str_from_instance=lambda value: [str(value)],
+)
+_PARSERS = tyro.constructors.ConstructorRegistry()
+_PARSERS.primitive_rule(lambda info: _WHOLE_NUMBER if info.type is int else None)
 
 
 def run(
@@ -35,7 +54,9 @@ def run(
     try:
         flags = type(options.__name__, (options,), unchecked)
         style = (tyro.conf.DisallowNone,)
-        parsed: Options = tyro.cli(flags, prog=f"fastdqn {name}", args=args, config=style)
+        parsed: Options = tyro.cli(
+            flags, prog=f"fastdqn {name}", args=args, config=style, registry=_PARSERS
+        )
         command(options(**vars(parsed)))
     except BrokenPipeError:
         printing.give_up()

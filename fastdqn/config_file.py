@@ -18,6 +18,8 @@ def table(path: str | Path, advice: str = "") -> dict[str, Any]:
         return tomllib.loads(Path(path).read_text("utf-8-sig"))
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}{advice}") from error
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except ValueError as error:
         raise ConfigError(f"{path}: {error}") from error
 

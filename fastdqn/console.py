@@ -45,11 +45,8 @@ class Console:
 
     def announce(self, plan: Plan, choice: Choice, at_once: int | None = None) -> None:
         """Say what the run will do. A group has `at_once` seeds in memory."""
-        c, model = plan.config, plan.model
-        learner = f"a {'x'.join(map(str, plan.acting.grid))} Q-table"
-        if not model.table:
-            learner = f"a network with layers {'-'.join(map(str, model.widths))}"
-        self.say(f"{c.env}: {counted(c.num_envs, 'environment')}, {learner}")
+        c = plan.config
+        self.say(f"{c.env}: {counted(c.num_envs, 'environment')}, {plan.blank_policy().describe()}")
 
         where = f"backend {choice.name} on {choice.device} ({choice.reason})"
         if at_once:
@@ -68,7 +65,7 @@ class Console:
         replay = counted(plan.sizes.capacity, "transition")
         self.say(f"memory: {size}, with a replay of {replay}{' a seed' if at_once else ''}")
 
-    def conclude(self, summary: Mapping[str, Any]) -> None:
+    def conclude(self, summary: Mapping[str, Any], resumable: bool) -> None:
         """Say how the run ended."""
         s = summary
         speed = s["env_steps"] / max(s["train_seconds"], 1e-9)
@@ -83,7 +80,7 @@ class Console:
             against = f": {verdict} (threshold {s['threshold']:g})" if verdict else ""
             starts = f"{s['eval_episodes']:,} fresh starts"
             self.say(f"greedy return {s['eval_return']:.5g} on {starts}{against}")
-        advice = "; continue it with --resume" if s["status"] == "interrupted" else ""
+        advice = "; continue it with --resume" if resumable and s["status"] == "interrupted" else ""
         self.say(f"saved in {s['run_dir']}{advice}")
 
 

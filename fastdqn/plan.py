@@ -11,6 +11,7 @@ import torch
 
 from . import scaling
 from .config import Config
+from .envs import short_name
 from .envs.shaping import make_shaping
 from .envs.task import Task
 from .errors import ConfigError
@@ -64,10 +65,10 @@ class Plan:
         self.settings_layout = schedules.settings_layout(task.observations)
         if not self.updates_by(self.iterations):
             needed = self.first_update - 1 + math.ceil(1 / c.updates_per_step)
+            others = "" if c.resume else ", or lower --learning-starts, --num-envs or --n-step"
             raise ConfigError(
                 f"no update would happen: the first is due at step {needed * c.num_envs:,}, but "
-                f"--total-steps is {c.total_steps:,}; raise it, or lower --learning-starts, "
-                "--num-envs or --n-step"
+                f"--total-steps is {c.total_steps:,}; raise it{others}"
             )
 
     def _grid(self) -> tuple[int, ...]:
@@ -114,13 +115,10 @@ class Plan:
             policy = load(self.config.start_from)
         except ConfigError as error:
             raise ConfigError(f"--start-from: {error}") from error
-        widths = (len(policy.trained[0][0]), *(len(biases) for _, biases in policy.trained))
-        head = (policy.info.atoms, policy.info.dueling, tuple(policy.info.grid))
-        wanted = (self.learning.atoms, self.learning.dueling, self.acting.grid)
-        if widths != self.model.widths or head != wanted:
+        if (found := policy.describe()) != (wanted := self.blank_policy().describe()):
             raise ConfigError(
-                f"--start-from has layers {widths} and (atoms, dueling, grid) {head}, but this "
-                f"run has {self.model.widths} and {wanted}; pass that run's --config as well"
+                f"--start-from is {found} for {short_name(policy.info.env)}, but this run needs "
+                f"{wanted}; that run's --config gives the settings that fit"
             )
         return policy
 

@@ -68,6 +68,8 @@ class Policy:
             raise ConfigError(
                 f"an observation has {len(self.center)} values here; got shape {flat.shape}"
             )
+        if not np.isfinite(flat).all():
+            raise ConfigError("an observation holds NaN or an infinity, so no action is best")
         return flat
 
     def _outputs(self, flat: np.ndarray, layers: Sequence[Layer]) -> np.ndarray:
@@ -94,6 +96,17 @@ class Policy:
     def quantiles(self, observation: Any) -> np.ndarray:
         """QR-DQN's quantiles of each action's return, `[..., actions, quantiles]`."""
         return self._by_atom(self._outputs(self._flat(observation), self.trained)).swapaxes(-1, -2)
+
+    def describe(self) -> str:
+        """The model's shape, in words. Policies with the same words can swap their weights."""
+        info = self.info
+        kind = "a dueling" if info.dueling else "a"
+        quantiles = f" and {info.atoms} quantiles" if info.atoms > 1 else ""
+        if info.grid:
+            cells = "x".join(map(str, info.grid))
+            return f"{kind} Q-table with {cells} cells, {info.actions} actions{quantiles}"
+        widths = (len(self.center), *(len(biases) for _, biases in self.layers))
+        return f"{kind} network with layers {'-'.join(map(str, widths))}{quantiles}"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint that `load` reads with nothing beside it."""

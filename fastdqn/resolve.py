@@ -49,9 +49,11 @@ def _over_a_run(given: Settings) -> Settings:
             saved[name] = given[name]
     for name, value in given.items():
         if name not in FREE_ON_RESUME and value != saved.get(name):
+            advice = "--start-from begins a new run from this one's policy"
+            if name in ("seed", "num_seeds"):
+                advice = "train other seeds in a new folder, with --config and --seed"
             raise ConfigError(
-                f"{flag(name)} cannot change on --resume (it was {saved.get(name)}); "
-                "--start-from begins a new run from this one's policy"
+                f"{flag(name)} cannot change on --resume (it was {saved.get(name)}); {advice}"
             )
     if given.get("total_steps", saved["total_steps"]) != saved["total_steps"]:
         saved.setdefault("schedule_steps", saved["total_steps"])
@@ -67,6 +69,8 @@ def _over_a_run(given: Settings) -> Settings:
 def gather(config: Config) -> Settings:
     """The settings given directly, over those in the config file or the run to resume."""
     given = config.given()
+    if isinstance(config.env, str) and not config.resume:  # or Gymnasium would give its own
+        given["env"] = next((n for n in BUILT_IN if n.partition("-v")[0] == config.env), config.env)
     if config.config:
         given = _over_a_file(given, given.pop("config"))
     return _over_a_run(given) if "resume" in given else given

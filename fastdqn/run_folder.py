@@ -19,8 +19,9 @@ LOCK = ".lock"
 
 def _refuse_if_used(path: Path) -> None:
     if path.exists() and (not path.is_dir() or any(item.name != LOCK for item in path.iterdir())):
+        advice = ", or train --resume it" if (path / "config.toml").is_file() else ""
         raise ConfigError(
-            f"{path} already exists and is not empty; choose another --run-dir, or --resume it"
+            f"{path} already exists and is not empty; choose another --run-dir{advice}"
         )
 
 

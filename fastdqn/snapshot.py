@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import storage
+from . import envs, rules, storage
 from .errors import ConfigError
+from .kernels import cache, tracing
 from .kernels.state import State
 from .plan import Plan
 from .rules.schedules import CLOCK, COUNTERS
@@ -39,6 +40,15 @@ def counters(state: State) -> dict[str, int]:
     return dict(zip(COUNTERS, state.clock.tolist(), strict=False))
 
 
+def _dynamics(plan: Plan) -> dict[str, str]:
+    """A digest of the traced simulator and shaping, under a digest of the code that traced them.
+
+    Another release may trace the same simulator differently, so it finds nothing to compare.
+    """
+    tracers = (Path(*package.__path__) for package in (tracing, rules, envs))
+    return {cache.digest(*tracers): cache.digest(plan.program.rules.advance)}
+
+
 def save(path: Path, plan: Plan, state: State, scales: Scales, books: Books) -> None:
     """Write one agent's state. The clock's fixed part and the settings follow from the config."""
     counted = counters(state)
@@ -50,15 +60,21 @@ def save(path: Path, plan: Plan, state: State, scales: Scales, books: Books) -> 
     if (weights := noted.pop("best_weights")) is not None:
         arrays["best_weights"] = weights
     info = {"counters": counted, "reward_scale": scales.reward_scale, "books": noted}
-    storage.save(path, "state", arrays, info)
+    storage.save(path, "state", arrays, info | {"dynamics": _dynamics(plan)})
 
 
 def iteration_in(path: Path, plan: Plan) -> int:
-    """The iteration at which a state was saved, or 0. Refuses one that is past `plan`'s end."""
+    """The iteration at which a state was saved, or 0. Refuses one that `plan` cannot go on from."""
     if not path.exists():
         return 0
     with storage.opened(path, "state") as (_, info):
         iteration = int(info["counters"]["iteration"])
+        before = dict(info.get("dynamics", {}))
+    if any(before.get(tracer, now) != now for tracer, now in _dynamics(plan).items()):
+        raise ConfigError(
+            "the simulator or the shaping has changed since this run was saved, so its replay and "
+            "scores no longer hold; undo the change, or begin a new run with --start-from"
+        )
     if iteration > plan.iterations:
         steps = iteration * plan.sizes.num_envs
         raise ConfigError(f"this run has taken {steps:,} steps already; raise --total-steps")

@@ -116,5 +116,5 @@ class Trainer:
             )
             if agent.error:
                 raise agent.error
-            console.conclude(agent.summary)
+            console.conclude(agent.summary, resumable=c.save_state)
         return Result(path, agent.summary)

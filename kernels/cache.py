@@ -16,6 +16,17 @@ def folder() -> Path:
     return Path(os.environ.get("FASTDQN_CACHE_DIR") or platformdirs.user_cache_dir("fastdqn"))
 
 
+def digest(*things: object) -> str:
+    """A name that follows from `things`. A folder stands for the Python files in it."""
+
+    def content(thing: object) -> object:
+        if not isinstance(thing, Path):
+            return thing
+        return list(map(Path.read_bytes, sorted(thing.glob("*.py")) if thing.is_dir() else [thing]))
+
+    return hashlib.sha256(repr(list(map(content, things))).encode()).hexdigest()[:32]
+
+
 def read(name: str) -> bytes | None:
     """What was stored under `name`, or None if it is absent or damaged."""
     try:

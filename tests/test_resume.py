@@ -191,7 +191,7 @@ def test_a_new_run_can_start_from_a_policy():
     np.testing.assert_allclose(
         second.q_values([-0.5, 0.01]), first.q_values([-0.5, 0.01]), rtol=1e-5
     )
-    with pytest.raises(fastdqn.ConfigError, match="--start-from has layers"):
+    with pytest.raises(fastdqn.ConfigError, match=r"2-64-64-3 .* needs .* 2-8-3"):
         train(start_from="a", hidden=(8,), **SMALL)
 
 

@@ -173,6 +173,7 @@ def test_a_non_finite_value_stops_the_run_and_keeps_a_good_policy(backend, setti
         ({"sarsa": True, "munchausen": True}, "different targets"),
         ({"tabular": True, "bins": (3, 3, 3)}, "--bins needs"),
         ({"shaping": "mountaincar-tutorial", "shaping_params": ["sped=1"]}, "did you mean 'speed'"),
+        ({"shaping": "swing.py"}, "name the function as well"),
         ({"resume": "nowhere"}, "not a run folder"),
         ({"config": "nowhere.toml"}, "cannot read"),
         ({"start_from": "nowhere"}, "does not exist"),
@@ -182,6 +183,26 @@ def test_bad_settings_are_refused_before_anything_is_written(settings, message):
     with pytest.raises(fastdqn.ConfigError, match=message) as caught:
         fastdqn.Trainer(fastdqn.Config(**settings))
     assert "\n" not in str(caught.value) and not os.listdir()
+
+
+@pytest.mark.parametrize("env", ["MountainCar-v0", "gymnasium:MountainCar-v0"])
+def test_a_shorter_time_limit_does_not_solve_a_task(env):
+    result = train(env=env, max_steps=50, **SMALL | {"total_steps": 2000})
+    assert (result.eval_return, result.threshold, result.solved) == (-50, None, None)
+    for limit, threshold in ((199, None), (200, -110), (300, -110), (None, -110)):
+        score = fastdqn.evaluate_policy(random=True, env=env, max_steps=limit, episodes=2)
+        assert score.threshold == threshold and not score.solved
+
+
+def test_a_budget_with_an_exponent_and_a_name_with_no_version():
+    ran = command("train", "--env", "MountainCar", "--total-steps", "4.096e5", "--run-dir", "run")
+    assert "4,096 environments, a dueling network with layers 2-64-64-3" in ran.stdout
+    policy = fastdqn.load("run", "last")
+    assert (policy.info.env, policy.info.env_steps) == ("MountainCar-v0", 409_600)
+    with pytest.raises(fastdqn.ConfigError, match="NaN"):
+        policy.act([[0, 0], [float("nan"), 0]])
+    with pytest.raises(fastdqn.ConfigError, match=r"3 for MountainCar-v0, but .* layers 4-64-64-2"):
+        train(env="CartPole-v1", start_from="run")
 
 
 def test_an_existing_run_is_never_overwritten():

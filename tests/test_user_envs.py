@@ -248,3 +248,15 @@ def test_scales_follow_the_units_of_a_task():
 def test_a_state_that_blows_up_ends_the_run_by_name():
     with pytest.raises(fastdqn.TrainingError, match=r"Mine.*non-finite"):
         train(env=written("v = v * 1e6 + 1"), threads=1, **SMALL)
+
+
+def test_a_run_resumes_only_with_the_dynamics_that_filled_its_replay():
+    train(env=written("x += 0.1 * self.gain"), run_dir="run", **SMALL)
+    stored = {path: path.read_bytes() for path in Path("run").glob("**/*.*")}
+    written("x += 0.2 * self.gain")
+    with pytest.raises(fastdqn.ConfigError, match="has changed since"):
+        train(resume="run", total_steps=30_000)
+    assert stored == {path: path.read_bytes() for path in stored}
+    written("x = x + 0.1  # the same", "def draw(self, canvas, state): canvas.dot(0, 0)")
+    ran = command("train", "--resume", "run", "--total-steps", 30_000)
+    assert ran.returncode == 0, ran.stderr

@@ -1,7 +1,6 @@
 """The `triton` backend: the fused kernels of `kernels.gpu`, replayed as CUDA graphs."""
 
 import functools
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -32,9 +31,8 @@ def phases(specs: Specs, sizes: Sizes, state: State) -> Phases:
 
 def _verify(program: Program, specs: Specs, state: State) -> None:
     """Raise if this build disagrees with torch on this card. The answer is remembered."""
-    sources = [path.read_bytes() for path in sorted(Path(gpu.__file__).parent.glob("*.py"))]
-    build = repr((specs, sources, triton.__version__, torch.__version__))
-    name = "triton-trial-" + hashlib.sha256(build.encode()).hexdigest()
+    build = specs, Path(gpu.__file__).parent, triton.__version__, torch.__version__
+    name = f"triton-verdict-{cache.digest(*build)}"
     if (fault := cache.read(name)) is None:
         checked = functools.partial(phases, specs)
         fault = verification.disagreement(program, state, checked).encode()

@@ -18,7 +18,12 @@ def remember(reference: str) -> None:
 
 def from_a_file(reference: str, flag: str) -> str:
     """A reference that a stored run names. It may only be code that this user has named before."""
-    if reference.startswith("<") or (":" in reference and cache.read(_permit(reference)) is None):
+    if reference.startswith("<"):
+        raise ConfigError(
+            f"this run used {reference}, a Python object that is in no file; "
+            f"pass it again, or name its code with {flag}"
+        )
+    if ":" in reference and cache.read(_permit(reference)) is None:
         raise ConfigError(
             f"this run used {reference}, which is code that fastdqn will not run on a file's word; "
             f"name it yourself with {flag}"

@@ -37,17 +37,17 @@ class HostedTask(Task):
             kind = "continuous" if isinstance(actions, gymnasium.spaces.Box) else "compound"
             raise ConfigError(f"{name} has {kind} actions, {actions}; DQN needs Discrete ones")
         self.actions, self.first_action = int(actions.n), int(actions.start)
-        description, flat = (
-            spaces.describe(observations),
-            gymnasium.spaces.flatten_space(observations),
-        )
+        description = spaces.describe(observations)
+        flat = gymnasium.spaces.flatten_space(observations)
         assert isinstance(flat, gymnasium.spaces.Box)
         self.space = None if len(description.get("shape", ())) == 1 else description
         self.bounds = np.stack([flat.low, flat.high], 1).astype(float)
         self.bounds[abs(self.bounds) > 1e30] *= np.inf
         self.observations = self.state_size = size = len(self.bounds)
-        self.max_steps = max_steps or (spec.max_episode_steps if spec else None)
-        self.threshold = spec.reward_threshold if spec else None
+        usual, threshold = (spec.max_episode_steps, spec.reward_threshold) if spec else (None, None)
+        if spec and spec.id in gymnasium.registry and usual == max_steps:  # `make` was told so
+            usual = gymnasium.spec(spec.id).max_episode_steps
+        self.set_limits(max_steps, usual, threshold)
         self.has_success = self.threshold is not None
         flags = ("reward", "terminated", "truncated", "success")
         self.inbox = Layout(*flags, observation=size, following=size)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..errors import unknown
+from ..errors import ConfigError, unknown
 from ..kernels.tracing.symbol import Value
 from ..kinds import parse_parameters
 from . import consent, user_code, user_errors
@@ -68,6 +68,8 @@ def make_shaping(shaping: Any, parameters: Sequence[str]) -> Shaping:
     """The shaping for a built-in name, `file.py:function`, or a function."""
     if not isinstance(shaping, str):
         name, function = user_code.reference_to(shaping), shaping
+    elif shaping.endswith(".py"):
+        raise ConfigError(f"name the function as well: --shaping {shaping}:name")
     elif ":" in shaping:
         name, function = user_code.absolute(shaping), user_code.load(shaping)
     elif shaping in BUILT_IN:

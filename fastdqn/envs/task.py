@@ -84,6 +84,12 @@ class Task(abc.ABC):
         """The value of each of `statistics`."""
         return []
 
+    def set_limits(self, max_steps: int | None, usual: int | None, threshold: float | None) -> None:
+        """`threshold` is for episodes of `usual` length. Shorter ones might meet it by ending."""
+        self.max_steps = max_steps or usual
+        cut_short = max_steps is not None and usual is not None and max_steps < usual
+        self.threshold = None if cut_short or threshold is None else float(threshold)
+
     def meets_threshold(self, score: Value) -> Value:
         """The measure of success for environments that have none of their own."""
         return False if self.threshold is None else score >= self.threshold

@@ -33,7 +33,7 @@ def _aim(sweep: Sweep, plan: Plan) -> Aim:
         return Aim(sweep.aim)
     threshold = plan.task.threshold if sweep.threshold is None else sweep.threshold
     if threshold is None:
-        raise ConfigError(f"{plan.task.name} has no threshold of its own; give --threshold")
+        raise ConfigError(f"{plan.task.name} has no threshold at this time limit; give --threshold")
     return Aim(sweep.aim, float(threshold))
 
 

@@ -3,7 +3,6 @@
 import concurrent.futures
 import contextlib
 import functools
-import hashlib
 import time
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from .. import cache
 from ..llvm import jit
 from . import loop
 from .governor import Governor
@@ -26,10 +26,7 @@ def compiled_loop() -> Any:
     """`loop.run`, from numba's disk cache if it is there."""
     # numba only checks the file that defines the function, so the name vouches for the others.
     kernels = Path(__file__).resolve().parents[1]
-    sources = [path.read_bytes() for path in sorted(kernels.glob("cpu/*.py"))]
-    sources += [(kernels / name).read_bytes() for name in ("__init__.py", "program.py")]
-    digest = hashlib.sha256(repr((sources, jit.cpu())).encode()).hexdigest()
-    loop.run.__qualname__ = f"run_{digest[:16]}"
+    loop.run.__qualname__ = f"run_{cache.digest(kernels, kernels / 'cpu', jit.cpu())}"
     dispatcher = entry_point(loop.run)
     with contextlib.suppress(RuntimeError):  # no folder can be written
         dispatcher.enable_caching()

@@ -1,13 +1,13 @@
 """Prints a formula as a Triton function of tuples."""
 
 import functools
-import hashlib
 import linecache
 from typing import Any
 
 import triton
 import triton.language as tl
 
+from .. import cache
 from ..tracing.formula import Formula
 from ..tracing.source import OPERATORS, print_function
 
@@ -40,7 +40,7 @@ _TRITON = {
 def to_triton(formula: Formula) -> Any:
     """The formula as a device function, in a module that is named after its source."""
     source = "@jit\n" + print_function(formula.expanded(), _TRITON)
-    module = "formula_" + hashlib.sha256(source.encode()).hexdigest()[:24]
+    module = "formula_" + cache.digest(source)
     file = f"<{module}>"
     linecache.cache[file] = (len(source), None, source.splitlines(True), file)  # Triton reads it
     scope: dict[str, Any] = {"tl": tl, "jit": triton.jit, "__name__": module}

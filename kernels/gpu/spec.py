@@ -5,7 +5,6 @@ Counts of environments, samples and records are not among these. They are argume
 
 import dataclasses
 import functools
-import hashlib
 import types
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 import triton
 
-from .. import TILE, count_of
+from .. import TILE, cache, count_of
 from ..layers import Model
 from ..program import Game, Program
 from ..tracing.formula import Formula
@@ -78,7 +77,7 @@ class Spec:
         functions = {name: to_triton(formula) for name, formula in formulas.items()}
         vars(self).update(constants, rules=types.SimpleNamespace(**functions))
         sources = [function.fn.__module__ for function in functions.values()]
-        self.digest = hashlib.sha256(repr((sources, constants)).encode()).hexdigest()[:32]
+        self.digest = cache.digest(sources, constants)
 
     def __getattr__(self, name: str) -> Any:  # tells a type checker that there are more
         raise AttributeError(name)

@@ -1,7 +1,6 @@
 """Compiles IR for the CPU that numba targets, and loads it into this process."""
 
 import functools
-import hashlib
 import threading
 
 import llvmlite.binding as llvm
@@ -49,7 +48,7 @@ def has_wide_registers() -> bool:
 @functools.cache
 def load(module: str) -> int:
     """The address of the module's `entry`. The machine code is cached on disk by its content."""
-    name = "f" + hashlib.sha256(repr((module, cpu(), llvm.llvm_version_info)).encode()).hexdigest()
+    name = "f" + cache.digest(module, cpu(), llvm.llvm_version_info)
     with _LOCK:
         code = cache.read(name)
         if code is None:
