@@ -32,11 +32,11 @@ def passes(model, lanes, flat, x, slopes):
         torch.full((rows + 1, TILE), torch.nan)
         for rows in (sum(model.widths[1:-1]), model.widths[-1], network.scratch_rows(model))
     )
-    before, after = torch.ones(model.size), torch.full((model.size,), torch.nan)
+    gradient = torch.ones(model.size)
     call(network.forward_module(model), lanes, flat, x, hidden, outputs, scratch)
-    call(network.backward_module(model), lanes, flat, x, hidden, slopes, scratch, before, after)
+    call(network.backward_module(model), lanes, flat, x, hidden, slopes, scratch, gradient)
     assert all(rows[-1].isnan().all() for rows in (hidden, outputs, scratch))  # past their ends
-    return outputs[:-1, :lanes], after
+    return outputs[:-1, :lanes], gradient
 
 
 @pytest.mark.parametrize("widths", SHAPES, ids=str)

@@ -31,11 +31,18 @@ def _forward(model: Model) -> int:
 
 
 def _shard_sum(shards: int, size: int) -> Formula:
-    def add(parts: list[Any]) -> tuple[list[Any], list[Any]]:
-        gradient = sum(parts[1:], parts[0])
-        return [gradient], [gradient * gradient]
+    """Empties the shards as it adds them up.
 
-    return trace("sum_shards", add, [Group(shards, pitch=size)], [Group(), Group()])
+    Being written here also takes their cache lines from the cores that filled them. Lines that
+    both cores still held would take those four times as long to write again.
+    """
+
+    def add(parts: list[Any]) -> tuple[list[Any], ...]:
+        gradient = sum(parts[1:], parts[0])
+        return [0.0] * shards, [gradient], [gradient * gradient]
+
+    parts = Group(shards, pitch=size)
+    return trace("sum_shards", add, [parts], [parts, Group(), Group()])
 
 
 @functools.cache
@@ -116,7 +123,7 @@ def for_training(program: Program, sizes: Sizes, state: State, threads: int) -> 
         "needs_online_next": program.needs_online_next,
         "needs_target_now": program.needs_target_now,
         "clipped": program.clipped,
-        "zeros": zeros((max(model.size, program.actions * TILE),)),
+        "zeros": zeros((program.actions, TILE)),
         "gradient": zeros((model.size,)),
         "shard_sums": zeros((shards, model.size)),
         "squares": zeros((count_of(model.size, BLOCK), SPACING // FLOAT)),

@@ -40,8 +40,8 @@ def output_slopes(job: Record, desk: Record, lanes: int, importance: Address) ->
 
 
 @kernel
-def learn(job: Record, desk: Record, piece: int, before: Address, after: Address) -> None:
-    """`after = before +` the gradient of one piece of the batch: a tile, or part of one."""
+def learn(job: Record, desk: Record, piece: int, shard: Address) -> None:
+    """Add to `shard` the gradient of one piece of the batch: a tile, or part of one."""
     first = piece * job.span
     lanes = min(job.span, job.batch_size - first)
     sample(job, desk, lanes, first)
@@ -56,7 +56,7 @@ def learn(job: Record, desk: Record, piece: int, before: Address, after: Address
     call(job.forward, (lanes, online, now, desk.hidden, desk.outputs, desk.scratch))
 
     output_slopes(job, desk, lanes, job.importance + first * FLOAT)
-    call(job.backward, (lanes, online, now, desk.hidden, desk.outputs, desk.scratch, before, after))
+    call(job.backward, (lanes, online, now, desk.hidden, desk.outputs, desk.scratch, shard))
     reports = at(job.reports, first // TILE) + first % TILE * FLOAT
     priorities = job.priorities + first * FLOAT
     call(job.report, (lanes, job.clock, job.settings, desk.sums, reports, reports, priorities))
@@ -66,7 +66,8 @@ def learn(job: Record, desk: Record, piece: int, before: Address, after: Address
 def sum_block(job: Record, desk: Record, block: int) -> None:
     """Add up the shards' gradients for one block of parameters."""
     offset, count = block * BLOCK * FLOAT, min(BLOCK, job.size - block * BLOCK)
-    call(job.sum_shards, (count, job.shard_sums + offset, job.gradient + offset, desk.scratch))
+    shards = job.shard_sums + offset
+    call(job.sum_shards, (count, shards, shards, job.gradient + offset, desk.scratch))
     if job.clipped:
         floats(job.squares + block * SPACING)[0] = total(desk.scratch, count)
 

@@ -46,11 +46,9 @@ def extent(job: Record, phase: int) -> tuple[int, int]:
 def do_task(job: Record, desk: Record, phase: int, task: int) -> None:
     """One task: a run of neighbouring tiles or blocks."""
     items, tasks = extent(job, phase)
-    first = items * task // tasks
-    for item in range(first, items * (task + 1) // tasks):
+    for item in range(items * task // tasks, items * (task + 1) // tasks):
         if phase == LEARN:
-            sums = job.shard_sums + task * job.size * FLOAT
-            learn(job, desk, item, job.zeros if item == first else sums, sums)
+            learn(job, desk, item, job.shard_sums + task * job.size * FLOAT)
         elif phase in (SUM, OPTIMIZE):
             if phase == SUM or not job.clipped:
                 sum_block(job, desk, item)

@@ -6,7 +6,6 @@ zero terms are skipped, so CPUs with fused multiply-add agree to the bit.
 """
 
 import itertools
-from typing import NamedTuple
 
 from .. import TILE, VECTOR, round_up
 from ..layers import Layer, Model
@@ -15,13 +14,6 @@ from .builder import ZEROS, Builder, Matrix, Register
 
 GRADIENT_COLUMNS = sparse.PANEL // TILE
 """Outputs whose slopes are turned over together."""
-
-
-class Sums(NamedTuple):
-    """The gradient so far, and where it goes with one more tile added. They may be the same."""
-
-    before: Matrix
-    after: Matrix
 
 
 def scratch_rows(model: Model) -> int:
@@ -107,28 +99,34 @@ def _transpose(b: Builder, lanes: Register, count: int, rows: Matrix, turned: Ma
     b.in_squares(lanes, count, square)
 
 
-def _bias_slopes(b: Builder, lanes: Register, turned: Matrix, sums: Sums) -> None:
+def _bias_slopes(b: Builder, lanes: Register, turned: Matrix, sums: Matrix) -> None:
     def columns(first: Register, width: int) -> None:
         def add(lane: Register, *totals: Register) -> list[Register]:
             return list(map(b.fadd, totals, b.read_row(turned.at(lane, first), width)))
 
-        totals = b.loop(0, lanes, 1, add, b.read_row(sums.before.at(0, first), width))[1:]
-        b.write_row(sums.after.at(0, first), totals)
+        totals = b.loop(0, lanes, 1, add, b.read_row(sums.at(0, first), width))[1:]
+        b.write_row(sums.at(0, first), totals)
 
     b.in_pieces(turned.pitch, 4 * VECTOR, columns)
 
 
 def _weight_slopes(
-    b: Builder, layer: Layer, lanes: Register, x: Matrix, dy: Matrix, scratch: Register, sums: Sums
+    b: Builder,
+    layer: Layer,
+    lanes: Register,
+    x: Matrix,
+    dy: Matrix,
+    scratch: Register,
+    sums: Matrix,
 ) -> None:
     """Add this tile's gradient to `sums`. Only the first `lanes` samples are read."""
 
     def outputs(first: Register, count: int) -> None:
         turned = Matrix(b, scratch, round_up(count, VECTOR))
         _transpose(b, lanes, count, dy.part(first, 0), turned)
-        before, after = (matrix.part(0, first) for matrix in sums)
+        part = sums.part(0, first)
         if _follows_a_relu(layer) and sparse.gains(layer.inputs, turned.pitch):
-            sparse.by_row(b, lanes, layer.inputs, x, turned, before, after)
+            sparse.by_row(b, lanes, layer.inputs, x, turned, part)
         else:
             product = dense.Product(
                 layer.inputs,
@@ -136,11 +134,11 @@ def _weight_slopes(
                 lanes,
                 left=lambda row, i, lane: x.at(row, lane, i),
                 right=turned.at,
-                begin=lambda row, i, column: b.read(before.at(row, column, i)),
-                finish=lambda row, i, column, total: b.write(after.at(row, column, i), total),
+                begin=lambda row, i, column: b.read(part.at(row, column, i)),
+                finish=lambda row, i, column, total: b.write(part.at(row, column, i), total),
             )
             dense.multiply(b, product)
-        _bias_slopes(b, lanes, turned, Sums(*(m.part(layer.inputs, first) for m in sums)))
+        _bias_slopes(b, lanes, turned, part.part(layer.inputs, 0))
 
     b.in_pieces(layer.outputs, GRADIENT_COLUMNS, outputs)
 
@@ -168,16 +166,16 @@ def forward_module(model: Model) -> str:
 
 
 def backward_module(model: Model) -> str:
-    """`entry(lanes, weights, features, hidden, output slopes, scratch, sums before, sums after)`.
+    """`entry(lanes, weights, features, hidden, output slopes, scratch, gradient)`.
 
-    `hidden` is what the forward pass left, and is overwritten.
+    `hidden` is what the forward pass left, and is overwritten. The gradient is added to.
     """
-    b = Builder(8)
+    b = Builder(7)
     lanes = b.parameters[0]
-    weights, features, hidden, slopes, scratch, *sums = map(b.pointer, b.parameters[1:])
+    weights, features, hidden, slopes, scratch, gradient = map(b.pointer, b.parameters[1:])
     inputs, dy = _activations(b, model, features, hidden), Matrix(b, slopes, TILE)
     for layer, x in reversed(list(zip(model.layers, inputs, strict=True))):
-        _weight_slopes(b, layer, lanes, x, dy, scratch, Sums(*(_of(b, layer, s) for s in sums)))
+        _weight_slopes(b, layer, lanes, x, dy, scratch, _of(b, layer, gradient))
         if _follows_a_relu(layer):
             _input_slopes(b, layer, lanes, _of(b, layer, weights), x, dy, scratch)
         dy = x

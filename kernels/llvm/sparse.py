@@ -85,15 +85,13 @@ def by_lane(b: Builder, lanes: Register, count: int, x: Matrix, w: Matrix, out: 
     b.in_pieces(count, min(I64.width, PANEL // w.pitch), panel)
 
 
-def by_row(
-    b: Builder, lanes: Register, count: int, x: Matrix, rows: Matrix, before: Matrix, after: Matrix
-) -> None:
-    """`after[i] = before[i] + sum(x[i, lane] * rows[lane] for lane in range(lanes))`."""
+def by_row(b: Builder, lanes: Register, count: int, x: Matrix, rows: Matrix, sums: Matrix) -> None:
+    """`sums[i] += sum(x[i, lane] * rows[lane] for lane in range(lanes))`."""
 
     def one(i: Register) -> None:
-        factors, sums = x.at(i, 0), b.read_row(before.at(i, 0), rows.pitch)
-        sums = _add_rows(b, _lane_mask(b, lanes, factors), Matrix(b, factors, 1), rows, sums)
-        b.write_row(after.at(i, 0), sums)
+        factors, place = x.at(i, 0), sums.at(i, 0)
+        mask, so_far = _lane_mask(b, lanes, factors), b.read_row(place, rows.pitch)
+        b.write_row(place, _add_rows(b, mask, Matrix(b, factors, 1), rows, so_far))
 
     b.loop(0, count, 1, one)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from .. import TILE, VECTOR
+from .. import TILE
 from ..layers import Model
 from .builder import F32, I64, Builder, Register
 
@@ -43,13 +43,12 @@ def forward_module(model: Model) -> str:
 
 def backward_module(model: Model) -> str:
     """Add each lane's output slopes to its row of the gradient."""
-    b = Builder(8)
-    _, cells, _, slopes, _, before, after = map(b.pointer, b.parameters[1:])
+    b = Builder(7)
+    _, cells, _, slopes, _, gradient = map(b.pointer, b.parameters[1:])
 
     def add(entry: Register, output: Register) -> None:
-        place = b.at(after, entry)
+        place = b.at(gradient, entry)
         b.store(b.fadd(b.load(place), b.load(b.at(slopes, output))), place)
 
-    b.loop(0, model.size, VECTOR, lambda i: b.write(b.at(after, i), b.read(b.at(before, i))))
     _each_entry(b, model, cells, add)
     return b.finish()
