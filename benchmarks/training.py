@@ -56,7 +56,7 @@ def peak_flops() -> float:
 
 
 def flops_a_step(work: Work) -> float:
-    """One pass to act; three forward and two backward for each sample."""
+    """One pass to act; three forward and two backward for each sample. Zeros count too."""
     one_pass = 2 * sum(a * b for a, b in itertools.pairwise((2, *work.hidden, 3)))
     return one_pass * (1 + 5 * work.batch_size * work.updates_per_step / work.num_envs)
 

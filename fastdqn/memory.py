@@ -8,13 +8,12 @@ import psutil
 import torch
 
 from .errors import ConfigError
-from .kernels import TILE, count_of
+from .kernels.cpu.job import split_batch
 from .kernels.state import shapes
 from .plan import Plan
 
 MOST_RECORDS = 2**31 - 1
 USABLE_SHARE = 0.8
-GRADIENT_COPIES = 18  # the CPU loop's shards, their sum, and zeros
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -25,10 +24,10 @@ def size_text(size: float) -> str:
 
 
 def needed(plan: Plan) -> int:
-    """The bytes for one agent: its state, and the scratch memory that grows with it."""
+    """The bytes for one agent: its state, and the CPU loop's scratch memory that grows with it."""
     state = sum(map(math.prod, shapes(plan.program, plan.sizes).values()))
-    copies = min(count_of(plan.sizes.batch_size, TILE) + 2, GRADIENT_COPIES)
-    return 4 * (state + copies * plan.model.size + 3 * plan.sizes.batch_size)
+    _, shards = split_batch(plan.sizes.batch_size, plan.model)
+    return 4 * (state + (shards + 1) * plan.model.size + 3 * plan.sizes.batch_size)
 
 
 def available(device: torch.device) -> int:

@@ -13,12 +13,9 @@ from ..llvm.elementwise import compile_formula
 from ..program import Game, Program
 from ..state import Sizes, State, zeros
 from ..tracing.formula import Formula, Group, trace
-from .job import BLOCK, DESK, JOB, MOST_SHARDS, MOST_TASKS, SPACING
+from .job import BLOCK, DESK, JOB, MOST_TASKS, SPACING, split_batch
 from .memory import FLOAT, ROW, Record
 from .team import Team
-
-SHARED_WORK = 2**18
-"""From this many parameters times samples, half a tile is worth handing to another thread."""
 
 
 def _passes(model: Model) -> Any:
@@ -92,18 +89,10 @@ def _model_rows(model: Model) -> dict[str, int]:
     return {"hidden": sum(model.widths[1:-1]), "outputs": model.widths[-1], "scratch": scratch}
 
 
-def _span(batch_size: int, model: Model) -> int:
-    """Samples that are learned from together. A lone tile is halved if two threads can gain."""
-    if batch_size > TILE or model.table or model.size * batch_size < SHARED_WORK:
-        return TILE
-    return TILE // 2 if batch_size > TILE // 2 else TILE // 4
-
-
 def for_training(program: Program, sizes: Sizes, state: State, threads: int) -> Assembly:
     """The job that trains one agent, in place in `state`."""
     model, rules = program.model, program.rules
-    span = _span(sizes.batch_size, model)
-    shards = min(count_of(sizes.batch_size, span), MOST_SHARDS)
+    span, shards = split_batch(sizes.batch_size, model)
     samples = round_up(sizes.batch_size, TILE)
     starts = tree.level_starts(sizes.capacity)
     step_rows = rules.extend.outputs[0].size

@@ -5,6 +5,8 @@ Records are passed by reference, which keeps calls cheap and compilation short.
 
 import numpy as np
 
+from .. import TILE, count_of
+from ..layers import Model
 from ..program import Rules
 
 MOST_TASKS = 256
@@ -14,6 +16,9 @@ MOST_SHARDS = 16
 """A batch's gradient is summed in at most this many parts. The split does not depend on the
 number of threads, so neither do the results."""
 
+SHARED_WORK = 2**18
+"""From this many parameters times samples, half a tile is worth handing to another thread."""
+
 BLOCK = 2048
 """Parameters whose squared gradient is summed together."""
 
@@ -21,6 +26,14 @@ SPACING = 128
 """Bytes between values that different threads write, so that they share no cache line."""
 
 _TILED = np.dtype([("address", np.int64), ("stride", np.int64)])  # stride: bytes a tile
+
+
+def split_batch(batch_size: int, model: Model) -> tuple[int, int]:
+    """The samples that are learned from together, and the shards that the gradient is summed in."""
+    span = TILE
+    if batch_size <= TILE and not model.table and model.size * batch_size >= SHARED_WORK:
+        span = TILE // 2 if batch_size > TILE // 2 else TILE // 4
+    return span, min(count_of(batch_size, span), MOST_SHARDS)
 
 
 def _fields(names: str, kind: type | np.dtype = np.int64) -> list[tuple[str, type | np.dtype]]:

@@ -25,9 +25,14 @@ MASK_ROWS = 2  # an int64 for each lane
 _MASKS = ir.VectorType(I64, TILE)
 
 
+def _pays(terms: int) -> bool:
+    """With narrower registers than AVX-512's, the sums would no longer fit."""
+    return terms >= FEWEST_TERMS and jit.has_wide_registers()
+
+
 def gains(terms: int, columns: int) -> bool:
     """Whether skipping beats a dense product, for a matrix with a row for each of `terms`."""
-    return jit.has_wide_registers() and terms >= FEWEST_TERMS and NARROWEST <= columns <= WIDEST
+    return _pays(terms) and NARROWEST <= columns <= WIDEST
 
 
 def _nonzero(b: Builder, row: Register) -> Register:
@@ -103,7 +108,7 @@ def live_rows(
 
     A quarter to a half of a trained layer's units are zero for a whole tile.
     """
-    if count < FEWEST_TERMS:
+    if not _pays(count):
         return count, lambda k: k
     numbers = b.bitcast(scratch, I64.as_pointer())
 
