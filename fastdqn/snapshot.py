@@ -17,6 +17,9 @@ from .scaling import Scales
 
 ROWS_AT_ONCE = 2**18
 
+_TRACER = cache.digest(*(Path(*package.__path__) for package in (tracing, rules, envs)))
+"""Another release may trace the same simulator differently, so its digests are not compared."""
+
 
 @dataclasses.dataclass
 class Books:
@@ -41,12 +44,8 @@ def counters(state: State) -> dict[str, int]:
 
 
 def _dynamics(plan: Plan) -> dict[str, str]:
-    """A digest of the traced simulator and shaping, under a digest of the code that traced them.
-
-    Another release may trace the same simulator differently, so it finds nothing to compare.
-    """
-    tracers = (Path(*package.__path__) for package in (tracing, rules, envs))
-    return {cache.digest(*tracers): cache.digest(plan.program.rules.advance)}
+    """A digest of the traced simulator and shaping, under that of the code that traced them."""
+    return {_TRACER: cache.digest(plan.program.rules.advance)}
 
 
 def save(path: Path, plan: Plan, state: State, scales: Scales, books: Books) -> None:

@@ -26,7 +26,7 @@ _MASKS = ir.VectorType(I64, TILE)
 
 
 def _pays(terms: int) -> bool:
-    """With narrower registers than AVX-512's, the sums would no longer fit."""
+    """It needs AVX-512's 32 wide registers: with AVX2's, the sums spill."""
     return terms >= FEWEST_TERMS and jit.has_wide_registers()
 
 
