@@ -101,11 +101,14 @@ def peer(name: str, job: str, **args: Any) -> dict[str, Any] | str:
 
 
 def peer_speed(name: str, job: str, **args: Any) -> float | str:
-    """A peer's million steps a second, in its best mode."""
-    result = peer(name, job, **args)
-    if isinstance(result, str):
-        return result
-    return max(value for key, value in result.items() if key.endswith("steps_per_second")) / 1e6
+    """A peer's million steps a second, in its best mode and on its best count of cores."""
+    speeds = []
+    for limit in peers.core_limits(name):
+        result = peer(name, job, cores=limit, **args)
+        if isinstance(result, str):
+            return result
+        speeds += [value for key, value in result.items() if key.endswith("steps_per_second")]
+    return max(speeds) / 1e6
 
 
 def machine() -> dict[str, Any]:

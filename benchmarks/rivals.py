@@ -6,7 +6,7 @@ from typing import Any
 
 import fastdqn
 
-from . import ours
+from . import ours, peers
 from .report import FIRST_SEED, Effort, Table, median_with_interval, peer
 
 LIMIT_SECONDS = 150
@@ -44,6 +44,12 @@ def _row(env: str, trainer: str, runs: list[Any]) -> dict[str, Any]:
     }
 
 
+def _seconds_a_step(runs: list[Any]) -> float:
+    if isinstance(runs[0], str):
+        return 0.0
+    return statistics.median(run["train_seconds"] / run["env_steps"] for run in runs)
+
+
 def _ours(env: str, seed: int, startup: float) -> dict[str, Any]:
     run = ours.solve(env=env, seed=seed)
     return run | {
@@ -72,6 +78,10 @@ def measure(effort: Effort) -> Iterator[Table]:
         rows = [_row(env, "fastdqn", [_ours(env, seed, startup) for seed in own_seeds])]
         goal = {"env": "fastdqn/" * env.startswith("Flyer") + env, "limit": LIMIT_SECONDS}
         for trainer, (name, args) in trainers.items() if seeds else ():
-            runs = [peer(name, "solve", seed=seed, **goal, **args) for seed in seeds]
+            tries = (
+                [peer(name, "solve", cores=limit, seed=seed, **goal, **args) for seed in seeds]
+                for limit in peers.core_limits(name)
+            )
+            runs = min(tries, key=_seconds_a_step)
             rows += [_row(env, trainer, runs)] * (runs[0] != "n/a")
         yield Table(f"Time to solve {env}", rows)

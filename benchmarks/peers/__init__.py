@@ -17,9 +17,22 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from .jobs import thread_counts
 
-def measure(peer: str, job: str, **args: Any) -> dict[str, Any]:
+ON_JAX = ("jax", "rejax", "gymnax")
+
+
+def core_limits(peer: str) -> list[int | None]:
+    """The limits to try. JAX takes every core that it may, and small jobs are faster on fewer."""
+    if peer not in ON_JAX or not hasattr(os, "sched_setaffinity"):
+        return [None]
+    return [*(count for count in thread_counts() if count < len(os.sched_getaffinity(0))), None]
+
+
+def measure(peer: str, job: str, cores: int | None = None, **args: Any) -> dict[str, Any]:
     """Run one job in a new process, under the interpreter that `FASTDQN_PEER_PYTHON` names.
+
+    `cores` keeps it to that many cores.
 
     Returns:
         The job's result and `versions`; or `{"missing": package}` if the peer is not installed; or
@@ -32,7 +45,7 @@ def measure(peer: str, job: str, **args: Any) -> dict[str, Any]:
     if os.sep in python:
         python = os.path.abspath(python)  # resolving links would leave a virtual environment
     done = subprocess.run(
-        [python, "-m", __name__, peer, job, json.dumps(args)],
+        [python, "-m", __name__, peer, job, json.dumps(args), f"--cores={cores or 0}"],
         cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,

@@ -5,6 +5,7 @@ import contextlib
 import importlib
 import importlib.metadata
 import json
+import os
 import sys
 from typing import Any
 
@@ -49,7 +50,10 @@ def main() -> None:
     parser.add_argument("peer", choices=PEERS)
     parser.add_argument("job", choices=("step", "throughput", "solve"))
     parser.add_argument("args", type=json.loads, nargs="?", default={}, help="a JSON object")
+    parser.add_argument("--cores", type=int, default=0, help="use no more than this many")
     command = parser.parse_args()
+    if command.cores:
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: command.cores])
     with contextlib.redirect_stdout(sys.stderr):
         result = run(command.peer, command.job, command.args)
     print(json.dumps(result))
