@@ -9,7 +9,13 @@ from fastdqn.kernels import TILE
 from fastdqn.kernels.layers import Model
 from fastdqn.kernels.llvm import jit, network, sparse
 
-SHAPES = [(2, 128, 128, 3), (5, 33, 97, 130, 7), (3, 70, 300, 100), (1, 40, 1024, 2)]
+SHAPES = [
+    (2, 128, 128, 3),
+    (4, 65, 64, 2),
+    (5, 33, 97, 130, 7),
+    (3, 70, 300, 100),
+    (1, 40, 1024, 2),
+]
 
 
 def call(module, lanes, *tensors):

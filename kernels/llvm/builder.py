@@ -1,5 +1,6 @@
 """A thin layer over llvmlite's IR builder: addresses, vectors and counted loops."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -90,35 +91,46 @@ class Builder(ir.IRBuilder):
             results = body(i, *values) or ()
             return [self.add(i, I64(step)), *results]
 
-        return self._while(lambda i: self.icmp_signed("<", i, stop), turn, [start, *carried])
+        return self._while(lambda i, *_: self.icmp_signed("<", i, stop), turn, [start, *carried])
 
     def each_bit(
-        self, mask: Register, body: Callable[..., Sequence[Register]], carried: Sequence[Register]
-    ) -> list[Register]:
-        """`carried = body(i, *carried)` for each set bit `i` of the int64 `mask`, upward."""
+        self,
+        masks: Sequence[Register],
+        body: Callable[..., Sequence[Register]],
+        carried: Sequence[Register],
+    ) -> tuple[list[Register], list[Register]]:
+        """`carried = body(bits, *carried)` for each int64 mask's next set bit, until one is empty.
 
-        def turn(left: Register, *values: Register) -> list[Register]:
-            results = body(self.cttz(left, ir.IntType(1)(1)), *values)
-            return [self.and_(left, self.sub(left, I64(1))), *results]
+        Returns what is left of the masks, and `carried`.
+        """
+        count = len(masks)
 
-        def going(left: Register) -> Register:
-            return self.icmp_signed("!=", left, I64(0))
+        def turn(*values: Register) -> list[Register]:
+            bits = [self.cttz(left, ir.IntType(1)(1)) for left in values[:count]]
+            results = body(bits, *values[count:])
+            return [*(self.and_(left, self.sub(left, I64(1))) for left in values[:count]), *results]
 
-        return self._while(going, turn, [mask, *carried])[1:]
+        def going(*values: Register) -> Register:
+            return functools.reduce(
+                self.and_, (self.icmp_signed("!=", left, I64(0)) for left in values[:count])
+            )
+
+        final = self._while(going, turn, [*masks, *carried])
+        return final[:count], final[count:]
 
     def _while(
         self,
-        going: Callable[[Register], Register],
+        going: Callable[..., Register],
         body: Callable[..., Sequence[Register]],
         first: Sequence[Register],
     ) -> list[Register]:
-        """From `first`: `while going(values[0]): values = body(*values)`."""
+        """From `first`: `while going(*values): values = body(*values)`."""
         before, inside, after = self.block, self.append_basic_block(), self.append_basic_block()
-        self.cbranch(going(first[0]), inside, after)
+        self.cbranch(going(*first), inside, after)
         self.position_at_end(inside)
         current = [self.phi(value.type) for value in first]
         following, last = body(*current), self.block
-        self.cbranch(going(following[0]), inside, after)
+        self.cbranch(going(*following), inside, after)
         self.position_at_end(after)
         final = [self.phi(value.type) for value in first]
         for phis in (current, final):

@@ -43,17 +43,13 @@ def _forward(
     def weight(row: Register, i: int, k: Register | int) -> Register:
         return b.at(w.at(k, row), i)
 
-    if _follows_a_relu(layer) and sparse.gains(layer.inputs, layer.pitch):
-        turned = Matrix(b, scratch, layer.pitch)
-        sparse.by_lane(b, lanes, layer.inputs, x, w, turned)
+    turned = Matrix(b, scratch, layer.pitch)
 
-        def square(lane: Register, row: Register, height: int) -> None:
-            totals = b.transpose([b.read(turned.at(lane, row, i)) for i in range(VECTOR)])
-            for i in range(height):
-                finish(row, i, lane, totals[i])
+    def turn_back(lane: Register, row: Register, height: int) -> None:
+        totals = b.transpose([b.read(turned.at(lane, row, i)) for i in range(VECTOR)])
+        for i in range(height):
+            finish(row, i, lane, totals[i])
 
-        b.in_squares(lanes, layer.outputs, square)
-        return
     product = dense.Product(
         layer.outputs,
         lanes,
@@ -63,7 +59,15 @@ def _forward(
         begin=lambda row, i, _: b.splat(b.load(weight(row, i, layer.inputs))),
         finish=finish,
     )
-    dense.multiply(b, product)
+    if not (_follows_a_relu(layer) and sparse.gains(layer.inputs, layer.pitch)):
+        dense.multiply(b, product)
+        return
+    with b.if_else(sparse.is_sparse(b, lanes, layer.inputs, x, layer.pitch)) as (skipping, whole):
+        with skipping:
+            sparse.by_lane(b, lanes, layer.inputs, x, w, turned)
+            b.in_squares(lanes, layer.outputs, turn_back)
+        with whole:
+            dense.multiply(b, product)
 
 
 def _input_slopes(

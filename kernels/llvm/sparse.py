@@ -4,22 +4,26 @@ A bit mask lists the terms of a sum that are not zero. Each adds a whole row to 
 which takes a load for every multiply-add, so the rows must be long and must lie in L1.
 """
 
+import functools
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from llvmlite import ir
 
 from .. import TILE, VECTOR
 from . import jit
-from .builder import I64, Builder, Matrix, Register
+from .builder import I64, ZEROS, Builder, Matrix, Register
 
 PANEL = 8192
 """Floats in the rows that are added from at one time."""
 
-NARROWEST, WIDEST = 6 * VECTOR, 64 * VECTOR
+NARROWEST, WIDEST = 4 * VECTOR, 64 * VECTOR
 """Shorter rows leave the adders waiting for each other. Of longer ones, too few fit a panel."""
 
 FEWEST_TERMS = 32
 MOST_SUMS = 16 * VECTOR
+"""Floats that are held in registers."""
+
 MASK_ROWS = 2  # an int64 for each lane
 
 _MASKS = ir.VectorType(I64, TILE)
@@ -40,22 +44,76 @@ def _nonzero(b: Builder, row: Register) -> Register:
     return b.fcmp_unordered("!=", values, values.type(None))
 
 
+def _first(b: Builder, lanes: Register) -> Register:
+    """A mask of that many bits."""
+    return b.lshr(I64(-1), b.sub(I64(TILE), lanes))
+
+
 def _lane_mask(b: Builder, lanes: Register, row: Register) -> Register:
     """A bit for each of the first `lanes` values of `row` that is not zero."""
-    return b.and_(b.bitcast(_nonzero(b, row), I64), b.lshr(I64(-1), b.sub(I64(TILE), lanes)))
+    return b.and_(b.bitcast(_nonzero(b, row), I64), _first(b, lanes))
 
 
-def _add_rows(
-    b: Builder, mask: Register, factors: Matrix, rows: Matrix, sums: Sequence[Register]
-) -> list[Register]:
-    """`sums + factors[k, 0] * rows[k]`, for each bit `k` of `mask`."""
+def is_sparse(b: Builder, lanes: Register, count: int, x: Matrix, columns: int) -> Register:
+    """Whether `by_lane` gains on `x`, to judge by its first vector of lanes.
 
-    def add(k: Register, *totals: Register) -> list[Register]:
-        factor = b.splat(b.load(factors.at(k, 0)))
-        terms = zip(b.read_row(rows.at(k, 0), len(sums) * VECTOR), totals, strict=True)
-        return [b.intrinsic("fmuladd", factor, term, total) for term, total in terms]
+    It must also turn its result over, which short rows repay only if most terms are skipped.
+    """
+    bits = ir.IntType(VECTOR)
+    real = b.trunc(_first(b, lanes), bits)
 
-    return b.each_bit(mask, add, sums)
+    def add(row: Register, total: Register) -> list[Register]:
+        found = b.bitcast(b.fcmp_unordered("!=", b.read(x.at(row, 0)), ZEROS), bits)
+        return [b.add(total, b.zext(b.ctpop(b.and_(found, real)), I64))]
+
+    share = 0.5 if columns < 6 * VECTOR else 0.7
+    nonzero = b.loop(0, count, 1, add, [I64(0)])[1]
+    return b.icmp_signed("<", nonzero, I64(int(share * count * VECTOR)))
+
+
+class _Sum(NamedTuple):
+    """`result = start + sum(factors[k, 0] * rows[k])`, over each bit `k` of `mask`."""
+
+    mask: Register
+    factors: Matrix
+    start: Register
+    result: Register
+
+
+def _add_rows(b: Builder, rows: Matrix, width: int, sums: Sequence[_Sum]) -> None:
+    """The sums take turns while all have terms left, so that none waits for its own last step."""
+    vectors = width // VECTOR
+
+    def add(some: Sequence[_Sum], bits: Sequence[Register], *totals: Register) -> list[Register]:
+        updated: list[Register] = []
+        for one, k in zip(some, bits, strict=True):
+            factor = b.splat(b.load(one.factors.at(k, 0)))
+            for term in b.read_row(rows.at(k, 0), width):
+                updated.append(b.intrinsic("fmuladd", factor, term, totals[len(updated)]))
+        return updated
+
+    totals = [total for one in sums for total in b.read_row(one.start, width)]
+    masks, totals = b.each_bit([one.mask for one in sums], functools.partial(add, sums), totals)
+    for number, one in enumerate(sums):
+        own = totals[number * vectors :][:vectors]
+        if len(sums) > 1:
+            _, own = b.each_bit([masks[number]], functools.partial(add, [one]), own)
+        b.write_row(one.result, own)
+
+
+def _add_all(
+    b: Builder, rows: Matrix, width: int, count: int | Register, make: Callable[[Register], _Sum]
+) -> None:
+    """Work out `make(i)` for each `i` below `count`, which must be even unless it is a constant."""
+    together = 2 if width <= MOST_SUMS // 2 else 1
+
+    def some(first: Register, number: int = together) -> None:
+        _add_rows(b, rows, width, [make(b.add(first, I64(i))) for i in range(number)])
+
+    if isinstance(count, int):
+        b.in_pieces(count, together, some)
+    else:
+        b.loop(0, count, together, some)
 
 
 def by_lane(b: Builder, lanes: Register, count: int, x: Matrix, w: Matrix, out: Matrix) -> None:
@@ -72,17 +130,13 @@ def by_lane(b: Builder, lanes: Register, count: int, x: Matrix, w: Matrix, out: 
             return [b.select(_nonzero(b, x.at(b.add(first, k), 0)), marked, found)]
 
         def columns(column: Register, width: int) -> None:
-            def one(lane: Register) -> None:
+            def of(lane: Register) -> _Sum:
                 real, fresh = b.icmp_signed("<", lane, lanes), b.icmp_signed("==", first, I64(0))
-                mask, place = (
-                    b.select(real, b.load(b.at(masks, lane)), I64(0)),
-                    out.at(lane, column),
-                )
-                sums = b.read_row(b.select(fresh, w.at(count, column), place), width)
-                sums = _add_rows(b, mask, x.part(first, lane), w.part(first, column), sums)
-                b.write_row(place, sums)
+                mask = b.select(real, b.load(b.at(masks, lane)), I64(0))
+                start = b.select(fresh, w.at(count, column), out.at(lane, column))
+                return _Sum(mask, x.part(first, lane), start, out.at(lane, column))
 
-            b.loop(0, whole_vectors, 1, one)
+            _add_all(b, w.part(first, column), width, whole_vectors, of)
 
         b.write(masks, b.loop(0, depth, 1, note, [_MASKS(None)])[1])
         b.in_pieces(w.pitch, MOST_SUMS, columns)
@@ -93,12 +147,11 @@ def by_lane(b: Builder, lanes: Register, count: int, x: Matrix, w: Matrix, out: 
 def by_row(b: Builder, lanes: Register, count: int, x: Matrix, rows: Matrix, sums: Matrix) -> None:
     """`sums[i] += sum(x[i, lane] * rows[lane] for lane in range(lanes))`."""
 
-    def one(i: Register) -> None:
+    def of(i: Register) -> _Sum:
         factors, place = x.at(i, 0), sums.at(i, 0)
-        mask, so_far = _lane_mask(b, lanes, factors), b.read_row(place, rows.pitch)
-        b.write_row(place, _add_rows(b, mask, Matrix(b, factors, 1), rows, so_far))
+        return _Sum(_lane_mask(b, lanes, factors), Matrix(b, factors, 1), place, place)
 
-    b.loop(0, count, 1, one)
+    _add_all(b, rows, rows.pitch, count, of)
 
 
 def live_rows(
