@@ -1,7 +1,10 @@
 """Takes the sums that backends keep, checks them, and writes them to a run's logs."""
 
 import csv
+import ctypes
+import functools
 import io
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,13 +12,30 @@ import torch
 
 from .errors import TrainingError
 from .events import EventFile
+from .kernels.llvm.elementwise import compile_formula
 from .kernels.state import State
 from .plan import Plan
 from .rules import schedules
-from .rules.layout import Fields
+from .rules.layout import Fields, Layout
 from .rules.learning import REPORTS
+from .rules.tracing import trace_rule
 from .run_folder import RunFolder
 from .snapshot import Books
+
+SCHEDULED = Layout("epsilon", "learning_rate")
+
+
+@functools.cache
+def _compiled_schedules(observations: int) -> Callable[..., None]:
+    """`(0, clock, settings, values)`, by address. On tensors, this would be a third of a log."""
+
+    def scheduled(clock: Fields, settings: Fields) -> Fields:
+        rules = {name: getattr(schedules, name) for name in SCHEDULED.places}
+        return Fields(**{name: rule(clock, settings) for name, rule in rules.items()})
+
+    values = (SCHEDULED, SCHEDULED.group(kind="uniform"))
+    formula = trace_rule(observations, scheduled, [], [values])
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(compile_formula(formula))
 
 
 def _take(sums: torch.Tensor, count: int) -> np.ndarray:
@@ -36,6 +56,8 @@ class Metrics:
         self._plan, self._state, self._folder, self._books = plan, state, folder, books
         self.events = EventFile(folder.path)
         self.recent_return: float | None = None
+        self._schedules = _compiled_schedules(plan.task.observations)
+        self._reward_scale = float(plan.settings_layout.unpack(state.settings).reward_scale)
 
     def _span(self, iteration: int) -> str:
         first, last = (
@@ -97,17 +119,15 @@ class Metrics:
                 f"the loss or the weights became non-finite {self._span(iteration)}; "
                 "try a lower --learning-rate, or --max-grad-norm"
             )
-        clock = schedules.CLOCK.unpack(state.clock.cpu().unbind())
-        settings = plan.settings_layout.unpack(state.settings.cpu().unbind())
+        clock, settings = state.clock.cpu(), state.settings.cpu()
+        scheduled = (ctypes.c_float * SCHEDULED.size)()
+        self._schedules(0, clock.data_ptr(), settings.data_ptr(), scheduled)
         steps = (iteration - books.logged_iteration) * plan.sizes.num_envs
-        values = {
-            "charts/epsilon": float(schedules.epsilon(clock, settings)),
-            "charts/learning_rate": float(schedules.learning_rate(clock, settings)),
-            "charts/SPS": steps / (seconds - books.logged_seconds),
-        }
+        values = {f"charts/{name}": scheduled[place] for name, place in SCHEDULED.places.items()}
+        values["charts/SPS"] = steps / (seconds - books.logged_seconds)
         if updates := plan.updates_by(iteration) - plan.updates_by(books.logged_iteration):
             samples = updates * plan.sizes.batch_size
             values["losses/td_loss"] = reports.loss / samples
-            values["losses/q_values"] = reports.value / samples / float(settings.reward_scale)
+            values["losses/q_values"] = reports.value / samples / self._reward_scale
         books.logged_iteration, books.logged_seconds = iteration, seconds
         return values
