@@ -123,7 +123,9 @@ class Metrics:
         scheduled = (ctypes.c_float * SCHEDULED.size)()
         self._schedules(0, clock.data_ptr(), settings.data_ptr(), scheduled)
         steps = (iteration - books.logged_iteration) * plan.sizes.num_envs
-        values = {f"charts/{name}": scheduled[place] for name, place in SCHEDULED.places.items()}
+        values = {
+            f"charts/{name}": value for name, value in zip(SCHEDULED.places, scheduled, strict=True)
+        }
         values["charts/SPS"] = steps / (seconds - books.logged_seconds)
         if updates := plan.updates_by(iteration) - plan.updates_by(books.logged_iteration):
             samples = updates * plan.sizes.batch_size
