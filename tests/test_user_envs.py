@@ -5,6 +5,7 @@ import linecache
 import math
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -260,3 +261,11 @@ def test_a_run_resumes_only_with_the_dynamics_that_filled_its_replay():
     written("x = x + 0.1  # the same", "def draw(self, canvas, state): canvas.dot(0, 0)")
     ran = command("train", "--resume", "run", "--total-steps", 30_000)
     assert ran.returncode == 0, ran.stderr
+
+
+def test_an_environment_with_no_time_limit_gets_only_the_one_that_is_given():
+    def unlimited():
+        return gymnasium.make("MountainCar-v0").unwrapped
+
+    assert [make_task(unlimited, (), limit).max_steps for limit in (None, 300)] == [None, 300]
+    assert make_task(written(member="max_steps = None"), (), 30).max_steps == 30

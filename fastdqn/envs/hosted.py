@@ -45,7 +45,8 @@ class HostedTask(Task):
         self.bounds[abs(self.bounds) > 1e30] *= np.inf
         self.observations = self.state_size = size = len(self.bounds)
         usual, threshold = (spec.max_episode_steps, spec.reward_threshold) if spec else (None, None)
-        if spec and spec.id in gymnasium.registry and usual == max_steps:  # `make` was told so
+        overridden = max_steps is not None and usual == max_steps  # `make` was told so
+        if overridden and spec and spec.id in gymnasium.registry:
             usual = gymnasium.spec(spec.id).max_episode_steps
         self.set_limits(max_steps, usual, threshold)
         self.has_success = self.threshold is not None

@@ -84,12 +84,13 @@ class TracedTask(Task):
         env = self.env
         if not _is_count(getattr(env, "actions", None)):
             raise TraceError("it needs `actions`, the number of its actions")
-        if not _is_count(env.max_steps) or not _is_count(max_steps or 1):
+        if not _is_count(max_steps or env.max_steps):
             raise TraceError(f"max_steps must be a whole number from 1 to {MOST_STEPS}")
         if not isinstance(env.threshold, numbers.Real | None):
             raise TraceError("threshold must be a number")
         self.actions = int(env.actions)
-        self.set_limits(max_steps, int(env.max_steps), env.threshold)
+        usual = int(env.max_steps) if _is_count(env.max_steps) else None
+        self.set_limits(max_steps, usual, env.threshold)
 
     def _probe(self) -> Formula:
         """Trace one reset and one step, which finds the sizes and any fault in the user's code."""
