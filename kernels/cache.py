@@ -17,12 +17,12 @@ def folder() -> Path:
 
 
 def digest(*things: object) -> str:
-    """A name that follows from `things`. A folder stands for the Python files in it."""
+    """A name that follows from `things`. A path stands for the Python files in that folder."""
 
     def content(thing: object) -> object:
-        if not isinstance(thing, Path):
-            return thing
-        return list(map(Path.read_bytes, sorted(thing.glob("*.py")) if thing.is_dir() else [thing]))
+        if isinstance(thing, Path):
+            return [file.read_bytes() for file in sorted(thing.glob("*.py"))]
+        return thing
 
     return hashlib.sha256(repr(list(map(content, things))).encode()).hexdigest()[:32]
 

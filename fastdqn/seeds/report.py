@@ -24,9 +24,8 @@ def _row(folder: GroupFolder, plan: Plan, seed: int) -> dict[str, Any]:
     summary = folder.summary(seed) or {}
     row = {name: summary.get(name) for name in SEED_COLUMNS} | {"seed": seed}
     by_a_rule = row["eval_return"] is not None and row["status"] != stopping.BY_THE_CALLER
-    if not summary or (
-        by_a_rule and not stopping.has_ended(plan.config, summary)
-    ):  # or extended since
+    extended_since = by_a_rule and not stopping.has_ended(plan.config, summary)
+    if not summary or extended_since:
         row |= {"status": "unfinished", "eval_return": None, "solved": None}
     return row
 

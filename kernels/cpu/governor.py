@@ -62,7 +62,7 @@ class Governor:
 
     def _settle(self, best: int, rate: float) -> None:
         # Leaving a count that has served for long means that things have changed: look again soon.
-        changed = best != self._best and self._calm >= self._interval and best < self._best
+        changed = best < self._best and self._calm >= self._interval
         self._interval = SHORTEST_WAIT if changed else min(2 * self._interval, LONGEST_WAIT)
         self._best = self._current = best
         self._rate, self._wait = rate, self._interval

@@ -12,7 +12,7 @@ from llvmlite import ir
 
 from .. import TILE, VECTOR
 from . import jit
-from .builder import I64, ZEROS, Builder, Matrix, Register
+from .builder import I64, Builder, Matrix, Register
 
 PANEL = 8192
 """Floats in the rows that are added from at one time."""
@@ -39,8 +39,8 @@ def gains(terms: int, columns: int) -> bool:
     return _pays(terms) and NARROWEST <= columns <= WIDEST
 
 
-def _nonzero(b: Builder, row: Register) -> Register:
-    values = b.read(row, TILE)
+def _nonzero(b: Builder, row: Register, count: int = TILE) -> Register:
+    values = b.read(row, count)
     return b.fcmp_unordered("!=", values, values.type(None))
 
 
@@ -63,7 +63,7 @@ def is_sparse(b: Builder, lanes: Register, count: int, x: Matrix, columns: int) 
     real = b.trunc(_first(b, lanes), bits)
 
     def add(row: Register, total: Register) -> list[Register]:
-        found = b.bitcast(b.fcmp_unordered("!=", b.read(x.at(row, 0)), ZEROS), bits)
+        found = b.bitcast(_nonzero(b, x.at(row, 0), VECTOR), bits)
         return [b.add(total, b.zext(b.ctpop(b.and_(found, real)), I64))]
 
     share = 0.5 if columns < 6 * VECTOR else 0.7
