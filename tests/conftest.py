@@ -1,5 +1,14 @@
+import os
+from pathlib import Path
+
 import pytest
 import torch
+
+# Compiled code stays out of the user's own caches. Workers and subprocesses inherit these, and
+# `pytest --cache-clear` empties them.
+CACHES = Path(__file__).resolve().parents[1] / ".pytest_cache" / "d" / "compiled"
+for _name in ("FASTDQN", "NUMBA", "TRITON", "TORCHINDUCTOR"):
+    os.environ.setdefault(f"{_name}_CACHE_DIR", str(CACHES / _name.lower()))
 
 torch.set_num_threads(1)
 
