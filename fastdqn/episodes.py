@@ -40,7 +40,7 @@ class Purpose(enum.IntEnum):
 
 def derive_seed(*numbers: int) -> int:
     """An independent seed for each combination of numbers."""
-    return int(np.random.SeedSequence([*numbers, 1]).generate_state(1, np.uint64)[0] >> 1)
+    return int(np.random.SeedSequence([*numbers, 1]).generate_state(1, np.uint64)[0]) >> 1
 
 
 class Episodes(NamedTuple):
@@ -139,7 +139,8 @@ def play_fused(policy: Policy | None, task: Task, count: int, seed: int, on: Cho
     result = acting.player.unpack(by_lane(players.cpu(), count).numpy())
     if result.faults.any():
         raise _non_finite(task)
-    return Episodes(result.score.astype(float), result.age.astype(int), result.success > 0)
+    returns = result.score.astype(float) + result.score_error
+    return Episodes(returns, result.age.astype(int), result.success > 0)
 
 
 def play(

@@ -1,10 +1,7 @@
 """Takes the sums that backends keep, checks them, and writes them to a run's logs."""
 
 import csv
-import ctypes
-import functools
 import io
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,30 +9,13 @@ import torch
 
 from .errors import TrainingError
 from .events import EventFile
-from .kernels.llvm.elementwise import compile_formula
 from .kernels.state import State
 from .plan import Plan
-from .rules import schedules
-from .rules.layout import Fields, Layout
+from .rules.layout import Fields
 from .rules.learning import REPORTS
-from .rules.tracing import trace_rule
+from .rules.logged import scheduled_values
 from .run_folder import RunFolder
 from .snapshot import Books
-
-SCHEDULED = Layout("epsilon", "learning_rate")
-
-
-@functools.cache
-def _compiled_schedules(observations: int) -> Callable[..., None]:
-    """`(0, clock, settings, values)`, by address. On tensors, this would be a third of a log."""
-
-    def scheduled(clock: Fields, settings: Fields) -> Fields:
-        rules = {name: getattr(schedules, name) for name in SCHEDULED.places}
-        return Fields(**{name: rule(clock, settings) for name, rule in rules.items()})
-
-    values = (SCHEDULED, SCHEDULED.group(kind="uniform"))
-    formula = trace_rule(observations, scheduled, [], [values])
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(compile_formula(formula))
 
 
 def _take(sums: torch.Tensor, count: int) -> np.ndarray:
@@ -56,7 +36,6 @@ class Metrics:
         self._plan, self._state, self._folder, self._books = plan, state, folder, books
         self.events = EventFile(folder.path)
         self.recent_return: float | None = None
-        self._schedules = _compiled_schedules(plan.task.observations)
         self._reward_scale = float(plan.settings_layout.unpack(state.settings).reward_scale)
 
     def _span(self, iteration: int) -> str:
@@ -119,13 +98,9 @@ class Metrics:
                 f"the loss or the weights became non-finite {self._span(iteration)}; "
                 "try a lower --learning-rate, or --max-grad-norm"
             )
-        clock, settings = state.clock.cpu(), state.settings.cpu()
-        scheduled = (ctypes.c_float * SCHEDULED.size)()
-        self._schedules(0, clock.data_ptr(), settings.data_ptr(), scheduled)
+        scheduled = scheduled_values(state.clock.tolist(), state.settings.tolist())
         steps = (iteration - books.logged_iteration) * plan.sizes.num_envs
-        values = {
-            f"charts/{name}": value for name, value in zip(SCHEDULED.places, scheduled, strict=True)
-        }
+        values = {f"charts/{name}": value for name, value in scheduled.items()}
         values["charts/SPS"] = steps / (seconds - books.logged_seconds)
         if updates := plan.updates_by(iteration) - plan.updates_by(books.logged_iteration):
             samples = updates * plan.sizes.batch_size

@@ -13,6 +13,7 @@ from ..kernels.llvm.elementwise import compile_formula
 from ..kernels.tracing.formula import INDEX, Formula, Group, trace
 from ..kernels.tracing.source import to_torch
 from ..kernels.tracing.symbol import Value
+from ..rules import compensated
 from ..rules.layout import Fields, Layout, changed
 from ..rules.random import Random, Stream
 from .task import Step, Task
@@ -23,7 +24,8 @@ STARTING = -1
 
 def _layouts(task: Task, mode: AutoresetMode) -> tuple[Layout, Layout]:
     """What a simulator keeps for each environment, and what a step reports."""
-    kept, size = Layout("age", "score", "over", state=task.state_size), task.observations
+    kept = Layout("age", "score", "score_error", "over", state=task.state_size)
+    size = task.observations
     if mode != AutoresetMode.SAME_STEP:
         return kept, Layout("reward", "terminated", "truncated", following=size)
     flags = ("terminated", "truncated", "success")
@@ -48,8 +50,9 @@ def _formula(task: Task, mode: AutoresetMode, pitch: int) -> Formula:
             restart = restart | (episode.over > 0)
             for name in ("reward", "terminated", "truncated"):
                 setattr(report, name, torch.where(restart, 0.0, getattr(report, name)))
-        going = [episode.age + 1, episode.score + outcome.reward, ended, *outcome.state]
-        first = [0.0, 0.0, 0.0, *fresh]
+        score = compensated.add(episode.score, episode.score_error, outcome.reward)
+        going = [episode.age + 1, *score, ended, *outcome.state]
+        first = [0.0, 0.0, 0.0, 0.0, *fresh]
         rows = [torch.where(restart, a, b) for a, b in zip(first, going, strict=True)]
         report.observation = task.observe(outcome.state)
         report.following = task.observe(kept.unpack(rows).state)

@@ -1,7 +1,7 @@
 """What training needs to know about an environment, wherever it runs."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -61,6 +61,8 @@ class Task(abc.ABC):
     bounds: np.ndarray  # [observations, 2], infinite where unknown
     space: dict[str, Any] | None = None  # see `spaces`; None for a flat vector
     statistics: tuple[str, ...] = ()
+    parameters: Mapping[str, Any] = {}  # all of them, given or not; a range is a (low, high)
+    notes: tuple[str, ...] = ()  # lines for the user, on how the environment was adapted
     hosted = False  # whether Python must step it, and report through the inbox
     inbox = Layout()
 
@@ -75,6 +77,10 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def simulator(self, count: int, seed: int) -> Simulator:
         """`count` environments to step from Python."""
+
+    def source_digest(self) -> str:
+        """A digest of the user's code, by which resuming notices an edit."""
+        return ""
 
     def observe(self, state: Sequence[Value]) -> Sequence[Value]:
         """What the agent sees."""

@@ -16,6 +16,7 @@ from ..rules.layout import Fields
 from ..rules.random import Random, Stream
 from .env import Env
 from .simulator import CompiledSimulator
+from .source_digest import source_digest
 from .task import MOST_STEPS, Outcome, Simulator, Task
 from .user_errors import reported
 
@@ -68,6 +69,7 @@ class TracedTask(Task):
                 setattr(self.env, key, value)
             else:
                 raise ConfigError(f"{name} parameter {key} must be a number, not {value!r}")
+        self.parameters = self.env.parameters() | self.ranges
         with reported(name):
             self._read_declarations(max_steps)
             if repr(self._probe()) != repr(self._probe()):
@@ -151,6 +153,9 @@ class TracedTask(Task):
     def measure(self, state: Sequence[Value]) -> Sequence[Value]:
         env, own = self.split(state)
         return [_value(value, f"statistic {name}") for name, value in env.statistics(own).items()]
+
+    def source_digest(self) -> str:
+        return source_digest(type(self.env))
 
     def simulator(self, count: int, seed: int) -> Simulator:
         return CompiledSimulator(self, count, seed)

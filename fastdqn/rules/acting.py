@@ -10,7 +10,7 @@ from .. import encoding
 from ..envs.shaping import Shaping
 from ..envs.task import Task
 from ..kernels.tracing.symbol import Value
-from . import choosing
+from . import choosing, compensated
 from .choosing import best
 from .layout import Fields, Layout, changed
 from .random import Random, Stream
@@ -21,6 +21,9 @@ NEW_EPISODE, EXPLORED, GREEDY = 0.0, 1.0, 2.0
 EVENTS = Layout("ended", "succeeded")
 NO_ACTION = -1.0
 
+_ERRORS = {"score_error": None, "shaped_score_error": None}
+"""The second halves of the `compensated` sums of rewards."""
+
 
 def _select(condition: Value, chosen: Sequence[Value], other: Sequence[Value]) -> list[Value]:
     return [torch.where(condition, a, b) for a, b in zip(chosen, other, strict=True)]
@@ -28,6 +31,13 @@ def _select(condition: Value, chosen: Sequence[Value], other: Sequence[Value]) -
 
 def _faulty(values: Sequence[Value]) -> Value:
     return ~(sum(value * 0.0 for value in values) == 0)  # NaN if any is infinite or NaN
+
+
+def _added(fields: Fields, name: str, term: Value) -> dict[str, Value]:
+    """The two fields of the compensated sum `name`, with `term` added."""
+    names = name, f"{name}_error"
+    sums = compensated.add(*(getattr(fields, each) for each in names), term)
+    return dict(zip(names, sums, strict=True))
 
 
 def _peaks(peaks: Sequence[Value], values: Sequence[Value]) -> list[Value]:
@@ -58,13 +68,14 @@ class Acting:
             age=None,
             score=None,
             shaped_score=None,
+            **_ERRORS,
         )
 
     @property
     def totals(self) -> Layout:
         """Sums over an environment's finished episodes, and the count of non-finite steps."""
         names = ("episodes", "score", "shaped_score", "length", "successes", "faults")
-        return Layout(*names, peaks=len(self.task.statistics))
+        return Layout(*names, peaks=len(self.task.statistics), **_ERRORS)
 
     @property
     def record(self) -> Layout:
@@ -79,7 +90,7 @@ class Acting:
     @property
     def player(self) -> Layout:
         """An environment that plays one episode for evaluation."""
-        results = dict.fromkeys(("score", "age", "success", "faults"))
+        results = dict.fromkeys(("score", "score_error", "age", "success", "faults"))
         return Layout(features=self.features, playing=None, **results, state=self.task.state_size)
 
     def _record_fields(self) -> dict[str, int | None]:
@@ -101,6 +112,7 @@ class Acting:
             age=0.0,
             score=0.0,
             shaped_score=0.0,
+            **dict.fromkeys(_ERRORS, 0.0),
         )
 
     def start(self, clock: Fields, settings: Fields, index: Value, inbox: Fields) -> Fields:
@@ -152,8 +164,8 @@ class Acting:
             state=outcome.state,
             peaks=_peaks(actor.peaks, task.measure(outcome.state)),
             age=actor.age + 1,
-            score=actor.score + outcome.reward,
-            shaped_score=actor.shaped_score + shaped,
+            **_added(actor, "score", outcome.reward),
+            **_added(actor, "shaped_score", shaped),
         )
         ended = outcome.terminated | outcome.truncated
         events = Fields(ended=ended, succeeded=ended & outcome.success)
@@ -204,7 +216,7 @@ class Acting:
         after = Fields(
             features=self._encode(settings, self.task.observe(outcome.state)),
             playing=(~ended).float(),
-            score=player.score + outcome.reward,
+            **_added(player, "score", outcome.reward),
             age=player.age + 1,
             success=(ended & outcome.success).float(),
             faults=player.faults + _faulty([*outcome.state, outcome.reward]),
@@ -221,8 +233,8 @@ def _count(totals: Fields, episode: Fields, events: Fields, faulty: Value) -> Fi
     earlier = [torch.where(totals.episodes > 0, peak, -math.inf) for peak in totals.peaks]
     return Fields(
         episodes=add(totals.episodes, 1.0),
-        score=add(totals.score, episode.score),
-        shaped_score=add(totals.shaped_score, episode.shaped_score),
+        **_added(totals, "score", torch.where(events.ended, episode.score, 0.0)),
+        **_added(totals, "shaped_score", torch.where(events.ended, episode.shaped_score, 0.0)),
         length=add(totals.length, episode.age),
         successes=totals.successes + events.succeeded,
         faults=totals.faults + faulty,
