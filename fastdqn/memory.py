@@ -1,15 +1,15 @@
 """Refuses a run that will not fit, before anything is allocated."""
 
 import contextlib
-import math
 from pathlib import Path
 
 import psutil
 import torch
 
+from .backends.base import Footprint
+from .backends.choice import candidates, cause_of
 from .errors import ConfigError
-from .kernels.cpu.job import split_batch
-from .kernels.state import shapes
+from .kernels.state import state_bytes
 from .plan import Plan
 
 MOST_RECORDS = 2**31 - 1
@@ -23,17 +23,31 @@ def size_text(size: float) -> str:
     return f"{size / unit:,.1f} {name}"
 
 
-def needed(plan: Plan) -> int:
-    """The bytes for one agent: its state, and the CPU loop's scratch memory that grows with it."""
-    state = sum(map(math.prod, shapes(plan.program, plan.sizes).values()))
-    _, shards = split_batch(plan.sizes.batch_size, plan.model)
-    return 4 * (state + (shards + 1) * plan.model.size + 3 * plan.sizes.batch_size)
+def _footprint(plan: Plan, device: torch.device | None) -> Footprint:
+    """That of the first backend which can state one on `device`, with the state counted in."""
+    c, state = plan.config, state_bytes(plan.program, plan.sizes)
+    place = c.device if device is None else str(device)
+    for choice in candidates(c.backend, place, 1, table=c.tabular, hosted=plan.task.hosted):
+        with contextlib.suppress(Exception):  # building it will fail too, and say why
+            each, shared = choice.module.footprint(plan.program, plan.sizes, choice.device)
+            return Footprint(state + each, shared)
+    return Footprint(state)
+
+
+def needed(plan: Plan, device: torch.device | None = None, agents: int = 1) -> int:
+    """The bytes for `agents` in one loop on `device`, or else where the config puts them."""
+    each, shared = _footprint(plan, device)
+    return agents * each + shared
 
 
 def available(device: torch.device) -> int:
-    """The bytes that are free on `device`."""
+    """The bytes that are free on `device`, or that torch holds there for reuse."""
     if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
+        try:
+            cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+            return torch.cuda.mem_get_info(device)[0] + cached
+        except RuntimeError as error:
+            raise ConfigError(f"{device} cannot be used ({cause_of(error)})") from error
     free = psutil.virtual_memory().available
     for path in _CONTAINER_LIMITS:
         with contextlib.suppress(OSError, ValueError):
@@ -43,17 +57,19 @@ def available(device: torch.device) -> int:
 
 def room_for(plan: Plan, device: torch.device) -> int:
     """How many agents fit on `device` together, with some left for compiling and evaluating."""
-    return int(USABLE_SHARE * available(device)) // needed(plan)
+    each, shared = _footprint(plan, device)
+    return max(0, int(USABLE_SHARE * available(device)) - shared) // each
 
 
 def check(plan: Plan, device: torch.device, free: int | None = None) -> None:
     """Raise unless one agent fits in `free` bytes, or else in all that `device` has free."""
-    size, free = needed(plan), available(device) if free is None else free
+    size, free = needed(plan, device), available(device) if free is None else free
     if size > free:
         replay = plan.sizes.capacity * plan.program.record_size * 4
         raise ConfigError(
             f"this run needs {size_text(size)} on {device} ({size_text(replay)} for the replay), "
-            f"but {size_text(free)} is free; lower --buffer-size, --num-envs or --hidden"
+            f"but {size_text(free)} is free; lower --buffer-size, --num-envs, --batch-size or "
+            f"--hidden{'' if device.type == 'cpu' else ', or use --device cpu'}"
         )
     if plan.sizes.capacity > MOST_RECORDS:
         raise ConfigError(f"--buffer-size may be at most {MOST_RECORDS:,}")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from .backends.choice import Choice
+from .backends.choice import Choice, usable
 from .errors import ConfigError
 
 
@@ -35,9 +35,9 @@ class Rank(NamedTuple):
         return seeds[self.number :: self.size]
 
     def placed(self, choices: Sequence[Choice], asked: str) -> list[Choice]:
-        """`choices` on this rank's own GPU, unless the user `asked` for one by its number."""
-        kind = choices[0].device.type
-        if kind == "cpu" or ":" in asked or not self.local:
-            return list(choices)
-        device = torch.device(kind, self.local % torch.accelerator.device_count())
-        return [choice._replace(device=device) for choice in choices]
+        """The usable `choices` on this rank's own GPU, unless `asked` gives a GPU's number."""
+        first = choices[0].device
+        if first.type != "cpu" and ":" not in asked and self.local:
+            own = torch.device(first.type, self.local % max(1, torch.accelerator.device_count()))
+            choices = [c._replace(device=own) if c.device == first else c for c in choices]
+        return usable(choices)

@@ -78,13 +78,22 @@ def shapes(program: Program, sizes: Sizes) -> dict[str, tuple[int, ...]]:
     }
 
 
+def state_bytes(program: Program, sizes: Sizes) -> int:
+    """The size of one agent's state."""
+    return sum(math.prod(s) * _dtype(name).itemsize for name, s in shapes(program, sizes).items())
+
+
+def _dtype(name: str) -> torch.dtype:
+    return torch.int64 if name == "clock" else torch.float32
+
+
 def zeros(
     shape: tuple[int, ...], dtype: torch.dtype = torch.float32, device: torch.device | None = None
 ) -> torch.Tensor:
     """Aligned zeros. On a CPU they come from numpy, which asks for huge pages and fills lazily."""
     size = math.prod(shape) * dtype.itemsize
     if not size or (device is not None and device.type != "cpu"):
-        return torch.zeros(shape, dtype=dtype, device=device)
+        return torch.zeros(shape, dtype=dtype, device=device or "cpu")
     memory = np.zeros(size + ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % ALIGNMENT
     return torch.from_numpy(memory[start : start + size]).view(dtype).view(shape)
@@ -94,7 +103,7 @@ def allocate(program: Program, sizes: Sizes, agents: int, device: torch.device) 
     """A state of zeros."""
     return State(
         **{
-            name: zeros((agents, *shape), torch.int64 if name == "clock" else torch.float32, device)
+            name: zeros((agents, *shape), _dtype(name), device)
             for name, shape in shapes(program, sizes).items()
         }
     )

@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
-from . import TILE, VECTOR, count_of, tree
+from . import TILE, VECTOR, count_of, round_up, tree
 from .layers import Model
 from .program import ITERATION, Program, Rules
 from .state import Sizes, State, by_lane, by_tile
+from .tracing.formula import Formula
 from .tracing.source import to_torch
 
 Tensor = torch.Tensor
@@ -48,13 +49,49 @@ def backward(model: Model, flat: Tensor, rows: Sequence[Tensor], slopes: Tensor)
     for number, layer in reversed(list(enumerate(model.layers))):
         if model.table:
             block = flat.new_zeros(layer.inputs + 1, layer.outputs)
-            block.index_put_((_cells(model, rows[0]),), slopes.T, accumulate=True)
+            # Each of these adds in a fixed order on its own device, and by atomics on the other.
+            if block.is_cpu:
+                block.index_add_(0, _cells(model, rows[0]), slopes.T)
+            else:
+                block.index_put_((_cells(model, rows[0]),), slopes.T, accumulate=True)
         else:
             block = torch.cat([rows[number] @ slopes.T, slopes.sum(1)[None]])
         blocks.append(torch.nn.functional.pad(block, (0, layer.pitch - layer.outputs)).flatten())
         if number:
             slopes = torch.where(rows[number] > 0, layer.split(flat)[0] @ slopes, 0.0)
     return torch.cat([*blocks[::-1], flat.new_zeros(model.size - model.layers[-1].end)])
+
+
+def _lane_bytes(rule: Formula) -> int:
+    """What a rule holds for each lane: every value that it computes lives until it returns."""
+    return sum(n.dtype.itemsize for n in rule.nodes if n.op != "input" and not n.uniform)
+
+
+def temporary_bytes(program: Program, sizes: Sizes) -> int:
+    """A bound on the memory that an eager phase of `Iteration` holds at once, beside the state."""
+    model, rules, atoms = program.model, program.rules, program.atoms
+    rule = dict(zip(Rules._fields, map(_lane_bytes, rules), strict=True))
+    widths = (model.features, *model.widths[1:])
+    layers, widest, outputs = 4 * sum(widths), 4 * max(widths), 4 * widths[-1]
+    step, results = (
+        4 * rules.advance.outputs[2].size,
+        4 * sum(g.size for g in rules.advance.outputs),
+    )
+    descent = 16 * VECTOR if program.prioritized else 0  # int64 indices, and two levels' children
+    values = max(layers + widest, 2 * outputs + atoms * rule["average"])
+    storing = results + (sizes.window + 2) * step + 2 * rule["extend"] + descent
+    acting = max(
+        rule["start"], values, rule["choose"] + outputs, rule["advance"] + results, storing
+    )
+
+    targets = rule["backup"] + atoms * (rule["pair"] + rule["spread"]) + 4 * outputs
+    pairs = atoms**2 * (rule["compare"] + 4 * rules.compare.outputs[0].size)
+    drawing = rule["descend"] + descent if program.prioritized else rule["draw"]
+    kept = step + layers + 2 * outputs + 32
+    learning = kept + max(drawing, values + outputs, targets + pairs, 3 * widest + widest // 4)
+    optimizing = model.size * (rule["optimize"] + 4 * 5)
+    envs, batch = round_up(sizes.num_envs, TILE), round_up(sizes.batch_size, TILE)
+    return max(envs * (acting + 32), batch * learning + 12 * model.size, batch * kept + optimizing)
 
 
 class Iteration:

@@ -1,6 +1,7 @@
 """What only a card can show. With TRITON_INTERPRET=1, a few of the cases rehearse on the CPU."""
 
 import os
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,9 +9,10 @@ import torch
 
 import fastdqn
 from fastdqn import episodes
+from fastdqn.backends import uncompiled
 from fastdqn.backends.choice import candidates
 
-from .cases import BASE, NETWORK_CASES
+from .cases import BASE, CASES, NETWORK_CASES
 from .support import Rig, assert_same_state, train
 
 REHEARSAL = os.environ.get("TRITON_INTERPRET") == "1"
@@ -65,18 +67,46 @@ def test_evaluation_agrees_with_torch():
     assert np.mean(fused.lengths == eager.lengths) > 0.99
 
 
+def assert_learns_alike(rig, settings, iterations):
+    """`rig` agrees with eager torch on the CPU, in its state and in how far its weights moved."""
+    reference = Rig(backend="torch", device="cpu", **settings)
+    before = reference.state.parameters[0].clone()
+    assert_same_state(rig.run(iterations), reference.run(iterations), **CLOSE)
+    # A few updates may move the weights by less than the tolerance of the whole state.
+    found, expected = (one.state.parameters[0].cpu() - before for one in (rig, reference))
+    assert (found - expected).norm() < 0.02 * expected.norm()
+
+
 @pytest.mark.parametrize("name", ["rainbow"] if REHEARSAL else list(NETWORK_CASES)[::-1])
 def test_triton_and_torch_agree_over_whole_iterations(name, monkeypatch):
+    from fastdqn.kernels.gpu import launch, spec
+
     # TF32 would tip some near ties, and the two runs would then part.
-    monkeypatch.setattr("fastdqn.kernels.gpu.spec.QUICK", "tf32x3")
-    places = ({"backend": "triton", "device": DEVICE}, {"backend": "torch", "device": "cpu"})
-    iterations = min(ITERATIONS, 12)
-    assert_same_state(*(Rig(**p, **NETWORK_CASES[name]).run(iterations) for p in places), **CLOSE)
+    monkeypatch.setattr(spec, "QUICK", spec.EXACT)
+    precisions, run = set(), launch.Launch.__call__
+
+    def watched(self):
+        precisions.update(a.precision for a in self.arguments if isinstance(a, spec.Spec))
+        run(self)
+
+    monkeypatch.setattr(launch.Launch, "__call__", watched)
+    fused = Rig(backend="triton", device=DEVICE, **NETWORK_CASES[name])
+    assert precisions == {spec.EXACT}
+    assert_learns_alike(fused, NETWORK_CASES[name], min(ITERATIONS, 12))
 
 
-def test_torch_graphs_agree_with_eager_torch():
-    graphed, eager = (Rig(backend="torch", device=d, **BASE).run(20) for d in (DEVICE, "cpu"))
-    assert_same_state(graphed, eager, **CLOSE)
+@pytest.mark.skipif(REHEARSAL, reason="a CPU has no graphs; test_torch_graph.py stands in")
+@pytest.mark.parametrize("name", ["default", "table"])
+@pytest.mark.parametrize("compiler", ["working", "missing"])
+def test_torch_graphs_agree_with_eager_torch_and_repeat_their_bits(name, compiler, monkeypatch):
+    if compiler == "missing":
+        monkeypatch.setattr(torch, "compile", mock.Mock(side_effect=RuntimeError("no compiler")))
+    fallback = mock.Mock(wraps=uncompiled.build)
+    monkeypatch.setattr(uncompiled, "build", fallback)
+    graphed, again = (Rig(backend="torch", device="cuda", **CASES[name]) for _ in range(2))
+    assert fallback.called == (compiler == "missing") and graphed.loop._graphs
+    assert_learns_alike(graphed, CASES[name], 20)
+    assert_same_state(graphed, again.run(20))
 
 
 @pytest.mark.skipif(REHEARSAL or torch.cuda.device_count() < 2, reason="needs two cards")

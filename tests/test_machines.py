@@ -5,6 +5,7 @@ import os
 import platform
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -91,6 +92,40 @@ def test_the_governor_gives_up_threads_that_compete_for_cores():
         used.append(governor.threads)
         governor.record(governor.threads, share=min(1, 2 / governor.threads))
     assert used[20:].count(2) > 0.95 * len(used[20:])
+
+
+@pytest.mark.parametrize("tick", [1e-7, 0.01, 1 / 64])
+@pytest.mark.parametrize(("cores", "expected"), [(8, 8), (0.4, 1)])
+def test_a_coarse_thread_clock_costs_no_threads(tick, cores, expected, monkeypatch):
+    """The clocks are simulated. Each thread adds speed, and has a core if there are enough."""
+    wall = on_a_core = 0.0
+
+    def thread_time():
+        nonlocal on_a_core
+        on_a_core += 3e-7
+        return on_a_core // tick * tick
+
+    def run(job, _desk):
+        nonlocal wall, on_a_core
+        seconds = job["iterations"] * 1e-3 / min(job["threads"], cores)
+        wall, on_a_core = wall + seconds, on_a_core + seconds * min(1, cores / job["threads"])
+        return job["iterations"]
+
+    def request(_phase, updates, _until, threads):
+        job.update(iterations=len(updates), threads=threads)
+        used.append(threads)
+        return crew._work({"thread": 0})
+
+    clocks = SimpleNamespace(thread_time=thread_time, perf_counter=lambda: wall)
+    monkeypatch.setattr(team, "time", clocks)
+    monkeypatch.setattr(team, "clock_error", team.clock_error.__wrapped__)
+    monkeypatch.setattr(team, "compiled_loop", lambda: run)
+    job, used = {"num_envs": 64, "batch_size": 64}, []
+    crew = team.Team(job, [None] * 8, None)
+    crew.request = request
+    for _ in range(600):
+        crew.slice(0, np.zeros(4096, int), 0)
+    assert used[100:].count(expected) > 0.9 * len(used[100:])
 
 
 def test_auto_moves_on_when_a_compiler_fails_and_a_named_backend_does_not(monkeypatch, capsys):

@@ -88,6 +88,14 @@ def test_every_switch_and_a_wide_network_fit(compile_for, architecture):
     assert {"revise", "refresh", "measure"} <= {kernel.name for kernel in kernels}
 
 
+def test_only_a_formulas_own_multiply_adds_are_contracted(compile_for):
+    """`round(x * 10)` and `frac` need the rounded product, and CartPole has sums of products."""
+    act = next(kernel for kernel in compile_for(90, env="CartPole-v1") if kernel.name == "act")
+    # The assembler may contract any product or sum that names no rounding mode.
+    assert not re.search(r"\b(mul|add|sub)(\.ftz)?\.f32", act.asm["ptx"])
+    assert "mul.rn.f32" in act.asm["ptx"]
+
+
 def test_numeric_settings_compile_nothing(compile_for):
     changes = {"learning_rate": 0.1, "gamma": 0.5, "n_step": 1, "batch_size": 129, "seed": 9}
     changes |= {"buffer_size": 1, "num_envs": 4001, "polyak": 0.3, "eval_episodes": 1}

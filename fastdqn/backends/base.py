@@ -42,8 +42,18 @@ class Match(NamedTuple):
     parameters: torch.Tensor
 
 
+class Footprint(NamedTuple):
+    """The bytes that a loop takes beside the state: for each of its agents, and once for all."""
+
+    each: int = 0
+    shared: int = 0
+
+
 class Backend(Protocol):
     """A module that can train and play."""
+
+    def footprint(self, program: Program, sizes: Sizes, device: torch.device) -> Footprint:
+        """The memory that `build` and its loop will take on `device`."""
 
     def build(self, program: Program, sizes: Sizes, state: State, threads: int) -> Loop:
         """Compile a loop. `state` holds a new run, and is left as it was or zeroed."""

@@ -1,7 +1,9 @@
 """Which backend runs a job, and on what."""
 
+import gc
 import importlib
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar, cast
 
@@ -9,25 +11,41 @@ import joblib
 import torch
 
 from ..errors import ConfigError, FastDQNError
+from ..interrupts import Interrupted
 from .base import Backend
 
 MOST_DEFAULT_THREADS = 16
+CPU = torch.device("cpu")
 
 Outcome = TypeVar("Outcome")
 
 
 class Choice(NamedTuple):
-    """A backend on a device, and why it was chosen."""
+    """A backend on a device, and why it was chosen, with all that failed before it."""
 
     name: str
     device: torch.device
     threads: int
     reason: str
+    uncompiled: bool = False  # `torch` on a GPU, with eager phases in its graphs
 
     @property
     def module(self) -> Backend:
         """The backend itself, imported on first use."""
-        return cast(Backend, importlib.import_module(f"{__package__}.{self.name}"))
+        name = "uncompiled" if self.uncompiled else self.name
+        return cast(Backend, importlib.import_module(f"{__package__}.{name}"))
+
+    @property
+    def label(self) -> str:
+        """The name, as messages give it."""
+        return f"uncompiled {self.name}" if self.uncompiled else self.name
+
+
+def cause_of(error: BaseException) -> str:
+    """One line on what went wrong, from under the wrappings that compilers add."""
+    while inner := getattr(error, "inner_exception", None) or error.__cause__:
+        error = inner
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
 def cores() -> int:
@@ -41,7 +59,7 @@ def _device(name: str) -> torch.device:
     except RuntimeError:
         raise ConfigError(f"unknown device {name!r}; use cpu, cuda or cuda:N") from None
     if device.type == "cpu":
-        return torch.device("cpu")
+        return CPU
     found = torch.accelerator.current_accelerator(check_available=True)
     count = torch.accelerator.device_count() if found and found.type == device.type else 0
     if (device.index or 0) >= count:
@@ -49,47 +67,94 @@ def _device(name: str) -> torch.device:
     return torch.device(device.type, device.index or 0)
 
 
+def _found() -> tuple[torch.device, str]:
+    """The first GPU; or the CPU, and what torch warned of, which is how a broken driver shows."""
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        if torch.cuda.is_available():
+            return torch.device("cuda", 0), ""
+    return CPU, "".join(f"; {cause_of(cast(Warning, warning.message))}" for warning in said)
+
+
 def candidates(
     backend: str, device: str, threads: int | None, *, table: bool = False, hosted: bool = False
 ) -> list[Choice]:
-    """The backends to try, best first. A Q-table or a hosted task is no work for a GPU."""
+    """The backends to try, best first. A Q-table or a hosted task is no work for a GPU.
+
+    Those on a GPU are followed by those on the CPU, unless `device` names the GPU.
+    """
     needs_cpu = "a Q-table" if table else "a Gymnasium environment" if hosted else ""
     if backend == "triton" and needs_cpu:
         raise ConfigError(f"--backend triton cannot run {needs_cpu}; use numba or torch")
+    trouble = ""
     if device != "auto":
         place, reason = _device(device), f"--device {device}"
     elif backend == "numba" or (needs_cpu and backend == "auto"):
-        place, reason = _device("cpu"), f"best for {needs_cpu}"
-    elif torch.cuda.is_available():
-        place, reason = _device("cuda"), "found a GPU"
+        place, reason = CPU, f"best for {needs_cpu}"
     else:
-        place, reason = _device("cpu"), "no GPU found"
+        place, trouble = _found()
+        reason = "no GPU found" if place == CPU else "found a GPU"
 
     nvidia = place.type == "cuda" and torch.version.cuda is not None
-    if backend == "numba" and place.type != "cpu":
+    if backend == "numba" and place != CPU:
         raise ConfigError(f"--backend numba runs on the CPU, not on {place}")
     if backend == "triton" and not nvidia and os.environ.get("TRITON_INTERPRET") != "1":
         raise ConfigError("--backend triton needs an NVIDIA GPU (or TRITON_INTERPRET=1 on a CPU)")
-    fused = ["numba"] if place.type == "cpu" else ["triton"] if nvidia and not needs_cpu else []
-    names, reason = ([*fused, "torch"], reason) if backend == "auto" else ([backend], "as asked")
-    # torch's threads gain little on operations this small, and stall badly on a busy machine.
-    usual = {"numba": MOST_DEFAULT_THREADS}
-    return [Choice(n, place, min(threads or usual.get(n, 1), cores()), reason) for n in names]
+    spare = [CPU] if device == "auto" and place != CPU and backend != "triton" else []
+    reason, choices = (reason if backend == "auto" else "as asked") + trouble, []
+    for where in (place, *spare):
+        fused = ["numba"] if where == CPU else ["triton"] if nvidia and not needs_cpu else []
+        for name in [*fused, "torch"] if backend == "auto" else [backend]:
+            # torch's threads gain little on operations this small, and stall on a busy machine.
+            usual = MOST_DEFAULT_THREADS if name == "numba" else 1
+            choices.append(Choice(name, where, min(threads or usual, cores()), reason))
+            if name == "torch" and where.type == "cuda":
+                choices.append(choices[-1]._replace(uncompiled=True))
+    return choices
+
+
+def _probe(device: torch.device) -> None:
+    """Raise unless the driver answers and torch has kernels for this GPU."""
+    torch.cuda.mem_get_info(device)
+    torch.ones(1, device=device).sum().item()
+
+
+def _after(problem: str, choices: Sequence[Choice]) -> list[Choice]:
+    return [choice._replace(reason=f"{choice.reason}; {problem}") for choice in choices]
+
+
+def usable(choices: Sequence[Choice]) -> list[Choice]:
+    """`choices` without those on a GPU that does not work at all, if that leaves any."""
+    device, spare = choices[0].device, [choice for choice in choices if choice.device == CPU]
+    try:
+        if spare and device != CPU:
+            _probe(device)
+    except Exception as error:
+        return _after(f"{device} cannot be used ({cause_of(error)})", spare)
+    return list(choices)
 
 
 def first_that_works(
     choices: Sequence[Choice], attempt: Callable[[Choice], Outcome], say: Callable[[str], None]
 ) -> Outcome:
-    """What `attempt` gives with the first backend that can run here."""
-    choice, *others = choices
-    try:
-        return attempt(choice)
-    except FastDQNError:
-        raise
-    except Exception as error:
-        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-        problem = f"the {choice.name} backend cannot run here ({cause})"
-        if not others:
-            raise ConfigError(problem) from error
-    say(f"{problem}; using {others[0].name} instead, which is slower")
-    return first_that_works(others, attempt, say)
+    """What `attempt` gives with the first backend that can run here, its device being current.
+
+    `say` is told of each failure, and the choice that `attempt` gets has them in its `reason`.
+    """
+    problems: list[str] = []
+    while True:
+        choice, *others = choices
+        try:
+            with torch.accelerator.device_index(choice.device.index):
+                return attempt(choice)
+        except (FastDQNError, Interrupted):
+            raise
+        except Exception as error:
+            where = "here" if choice.device == CPU else f"on {choice.device}"
+            problems.append(f"the {choice.label} backend cannot run {where} ({cause_of(error)})")
+            if not others:
+                raise ConfigError("; ".join(problems)) from error
+        gc.collect()  # frees what the attempt had allocated
+        choices = _after(problems[-1], others)
+        move = "" if others[0].device == choice.device else " on the CPU"
+        say(f"{problems[-1]}; using {others[0].label}{move} instead, which is slower")

@@ -65,11 +65,21 @@ class Graphs:
 
 
 class LaunchingLoop:
-    """Warms up on `state`, which compiles the phases, and leaves it zeroed."""
+    """Warms up on `state`, which compiles the phases, and leaves it zeroed.
 
-    def __init__(self, phases: Phases, sizes: Sizes, state: State, graphs: bool) -> None:
+    With `graphs`, each holds about `launches` phases, and at least one iteration.
+    """
+
+    def __init__(
+        self,
+        phases: Phases,
+        sizes: Sizes,
+        state: State,
+        graphs: bool,
+        launches: int = LAUNCHES_IN_A_GRAPH,
+    ) -> None:
         self._phases, self._state, self._device = phases, state, state.clock.device
-        self._slice, self._num_envs = 1, sizes.num_envs
+        self._slice, self._num_envs, self._launches = 1, sizes.num_envs, launches
         self._replays: dict[tuple[int, int], Callable[[], None]] = {}
 
         def rehearse() -> None:
@@ -109,7 +119,7 @@ class LaunchingLoop:
 
     def _blocks(self, updates: int) -> tuple[int, int]:
         """The counts of iterations that have a graph."""
-        return max(1, LAUNCHES_IN_A_GRAPH // (1 + updates)), 1
+        return max(1, self._launches // (1 + updates)), 1
 
     def prepare(self, counts: set[int]) -> None:
         with selected(self._device):

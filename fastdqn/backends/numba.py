@@ -1,17 +1,23 @@
-"""The `numba` backend: the fused CPU loop of `kernels.cpu`."""
+"""The `numba` backend: the fused CPU loop of `kernels.cpu`. Only compiling imports LLVM."""
+
+import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
 from ..kernels import TILE, count_of
-from ..kernels.cpu import assemble, job
+from ..kernels.cpu import job
 from ..kernels.program import Game, Program
 from ..kernels.state import Sizes, State, zeros
-from .base import NEVER, Loop, Match
+from .base import NEVER, Footprint, Loop, Match
+
+if TYPE_CHECKING:
+    from ..kernels.cpu.assemble import Assembly
 
 
 class _Loop:
-    def __init__(self, assembly: assemble.Assembly) -> None:
+    def __init__(self, assembly: "Assembly") -> None:
         self._assembly, self._team = assembly, assembly.team
 
     def prepare(self, counts: set[int]) -> None:
@@ -30,14 +36,24 @@ class _Loop:
         self._team.close()
 
 
+def footprint(program: Program, sizes: Sizes, device: torch.device) -> Footprint:
+    """Each agent has scratch memory of its own."""
+    shapes = job.scratch_shapes(program, sizes.batch_size)
+    return Footprint(each=4 * sum(map(math.prod, shapes.values())))
+
+
 def build(program: Program, sizes: Sizes, state: State, threads: int) -> Loop:
     """The loop for one agent. On a CPU, several agents are faster on a thread each."""
+    from ..kernels.cpu import assemble
+
     (agent,) = (state[i] for i in range(len(state.clock)))
     return _Loop(assemble.for_training(program, sizes, agent, threads))
 
 
 def play(game: Game, match: Match, episodes: int, threads: int) -> torch.Tensor:
     """Play each tile of episodes to its end in one go."""
+    from ..kernels.cpu import assemble
+
     players = zeros((count_of(episodes, TILE), game.start.outputs[0].size, TILE))
     threads = min(threads, len(players))
     assembly = assemble.for_playing(game, match._asdict() | {"actors": players}, episodes, threads)

@@ -3,18 +3,27 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 
 from ..kernels import TILE
 from ..kernels.program import Game, Program
 from ..kernels.state import Sizes, State, by_lane, by_tile
-from ..kernels.tensors import Iteration, forward, lane_numbers, stacked
+from ..kernels.tensors import Iteration, forward, lane_numbers, stacked, temporary_bytes
+from ..kernels.torch_defaults import pinned
 from ..kernels.tracing.source import to_torch
-from .base import Loop, Match
-from .launching import LaunchingLoop, Phases
+from .base import Footprint, Loop, Match
+from .launching import LAUNCHES_IN_A_GRAPH, LaunchingLoop, Phases
 
 STEPS_BETWEEN_CHECKS = 16
+
+INDUCTOR_OPTIONS: dict[str, Any] = {
+    "deterministic": True,  # no timing decides the order of a sum
+    "emulate_precision_casts": True,  # no product is contracted into a multiply-add
+    "eager_numerics.division_rounding": True,
+}
+"""What makes compiled phases repeat their bits, and round the dynamics as eager ones do."""
 
 
 @contextlib.contextmanager
@@ -27,34 +36,51 @@ def _threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def compile_phase(phase: Callable[[State], None], **options: object) -> Callable[[State], None]:
+def compile_phase(
+    phase: Callable[[State], None], backend: str | Callable[..., object] = "inductor"
+) -> Callable[[State], None]:
     """`phase` as one unbroken graph."""
-    compiled = torch.compile(phase, fullgraph=True, dynamic=False, **options)  # type: ignore[call-overload]
+    from torch._inductor import list_options
+
+    options = {name: INDUCTOR_OPTIONS[name] for name in list_options() if name in INDUCTOR_OPTIONS}
+    compiled = torch.compile(phase, fullgraph=True, dynamic=False, backend=backend, options=options)
     # Every program shares these functions' code, so each counts as a recompilation.
     return torch._dynamo.config.patch(recompile_limit=256)(compiled)
 
 
+@pinned()
 def phases(program: Program, sizes: Sizes, state: State, threads: int, compiled: bool) -> Phases:
     """The phases for every agent of `state`, one agent after the other."""
     iteration = Iteration(program, sizes, state.clock.device)
     agents = [state[i] for i in range(len(state.clock))]
 
     def for_all(phase: Callable[[State], None]) -> None:
-        with _threads(threads):
+        with pinned(), _threads(threads):
             for agent in agents:
                 phase(agent)
 
-    hot = [compile_phase(p) if compiled else p for p in (iteration.act, iteration.update)]
-    each = (iteration.start, *hot, iteration.choose, iteration.advance)
+    act = compile_phase(iteration.act) if compiled else iteration.act
+    # Inductor would sum a table's gradient by atomics, in no fixed order.
+    fused = compiled and not program.model.table
+    update = compile_phase(iteration.update) if fused else iteration.update
+    each = (iteration.start, act, update, iteration.choose, iteration.advance)
     return Phases(*(functools.partial(for_all, phase) for phase in each))
+
+
+def footprint(program: Program, sizes: Sizes, device: torch.device) -> Footprint:
+    """Agents take turns, so they share their temporaries. Compiled phases have fewer."""
+    return Footprint(shared=temporary_bytes(program, sizes))
 
 
 def build(program: Program, sizes: Sizes, state: State, threads: int, eager: bool = False) -> Loop:
     """The loop for all agents."""
     compiled = state.clock.is_cuda and not eager
-    return LaunchingLoop(phases(program, sizes, state, threads, compiled), sizes, state, compiled)
+    each = phases(program, sizes, state, threads, compiled)
+    launches = 1 if program.model.table else LAUNCHES_IN_A_GRAPH  # eager updates are long
+    return LaunchingLoop(each, sizes, state, graphs=compiled, launches=launches)
 
 
+@pinned()
 def play(game: Game, match: Match, episodes: int, threads: int) -> torch.Tensor:
     """Step all episodes together until the last has ended."""
     clock, settings, weights = match

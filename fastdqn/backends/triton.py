@@ -8,12 +8,12 @@ import torch
 import triton
 
 from ..kernels import cache, gpu
-from ..kernels.gpu.launch import Launch, Schedule, Specs, playing
+from ..kernels.gpu.launch import Launch, Schedule, Scratch, Specs, playing
 from ..kernels.gpu.spec import Card
 from ..kernels.program import Game, Program
 from ..kernels.state import Sizes, State
 from . import verification
-from .base import Loop, Match
+from .base import Footprint, Loop, Match
 from .launching import LaunchingLoop, Phases, selected
 
 
@@ -42,6 +42,12 @@ def _verify(program: Program, specs: Specs, state: State) -> None:
             f"its {fault.decode()} differ from torch's on {specs.card.name}; "
             f"delete {cache.folder() / name} to try again"
         )
+
+
+def footprint(program: Program, sizes: Sizes, device: torch.device) -> Footprint:
+    """Each agent's scratch memory, and room for the check at the first use."""
+    scratch = Scratch.of(Specs.of(program, sizes, Card.of(device)), sizes)
+    return Footprint(scratch.bytes, verification.needed_bytes(program))
 
 
 def build(program: Program, sizes: Sizes, state: State, threads: int) -> Loop:

@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator
 import torch
 
 from ..kernels.program import Program
-from ..kernels.state import Sizes, State, allocate, by_lane
-from ..kernels.tensors import Iteration
+from ..kernels.state import Sizes, State, allocate, by_lane, state_bytes
+from ..kernels.tensors import Iteration, temporary_bytes
+from ..kernels.torch_defaults import pinned
 from ..rules.schedules import CLOCK, settings_layout
 from .launching import Phases
 
@@ -90,6 +91,12 @@ def _attempt(program: Program, start: State, build: Build) -> str:
     return ""
 
 
+def needed_bytes(program: Program) -> int:
+    """What a check takes beside the phases that it checks: two states, a copy, and torch's work."""
+    return 3 * state_bytes(program, SIZES) + temporary_bytes(program, SIZES)
+
+
+@pinned()
 def disagreement(program: Program, like: State, build: Build) -> str:
     """What the phases from `build` get wrong, or nothing. `like` holds a new run, and is kept."""
     for seed in range(ATTEMPTS):

@@ -13,6 +13,7 @@ from ..config import Config
 from ..envs.simulator import CompiledSimulator, TensorSimulator
 from ..envs.task import MOST_STEPS, Task
 from ..errors import ConfigError, unknown
+from ..kernels.torch_defaults import pinned
 from ..rules.layout import Fields
 from . import common
 
@@ -58,13 +59,16 @@ class _Arrays:
 class _Tensors:
     """Steps on a torch device."""
 
+    @pinned()
     def __init__(self, task: Task, count: int, mode: AutoresetMode, device: torch.device) -> None:
         self.simulator = TensorSimulator(task, count, mode, device)
         self._task, self._count, self._device = task, count, device
 
+    @pinned()
     def start(self, seed: int) -> Fields:
         return self.simulator.start(seed)
 
+    @pinned()
     def advance(self, actions: Any) -> Fields:
         actions = torch.as_tensor(actions, device=self._device)
         _check_form(self._task, self._count, actions, not actions.is_floating_point())

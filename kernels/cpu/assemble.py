@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import TILE, VECTOR, count_of, round_up, tree
+from .. import TILE, VECTOR, count_of, tree
 from ..layers import Model
 from ..llvm import jit, network, records, table
 from ..llvm.elementwise import compile_formula
 from ..program import Game, Program
 from ..state import Sizes, State, zeros
 from ..tracing.formula import Formula, Group, trace
-from .job import BLOCK, DESK, JOB, MOST_TASKS, SPACING, split_batch
+from .job import BLOCK, DESK, JOB, MOST_TASKS, SPACING, scratch_shapes, split_batch
 from .memory import FLOAT, ROW, Record
 from .team import Team
 
@@ -93,7 +93,6 @@ def for_training(program: Program, sizes: Sizes, state: State, threads: int) -> 
     """The job that trains one agent, in place in `state`."""
     model, rules = program.model, program.rules
     span, shards = split_batch(sizes.batch_size, model)
-    samples = round_up(sizes.batch_size, TILE)
     starts = tree.level_starts(sizes.capacity)
     step_rows = rules.extend.outputs[0].size
     fields = {
@@ -112,15 +111,8 @@ def for_training(program: Program, sizes: Sizes, state: State, threads: int) -> 
         "needs_online_next": program.needs_online_next,
         "needs_target_now": program.needs_target_now,
         "clipped": program.clipped,
-        "zeros": zeros((program.actions, TILE)),
-        "gradient": zeros((model.size,)),
-        "shard_sums": zeros((shards, model.size)),
-        "squares": zeros((count_of(model.size, BLOCK), SPACING // FLOAT)),
-        "scales": zeros((VECTOR,)),
-        "slots": zeros((samples,), torch.int32),
-        "importance": zeros((samples,)),
-        "priorities": zeros((samples,)),
-        "level_starts": torch.tensor(starts),
+        **{name: zeros(shape) for name, shape in scratch_shapes(program, sizes.batch_size).items()},
+        "level_starts": torch.tensor(starts, device="cpu"),
     }
     desk_rows = {
         **_model_rows(model),

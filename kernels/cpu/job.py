@@ -5,9 +5,9 @@ Records are passed by reference, which keeps calls cheap and compilation short.
 
 import numpy as np
 
-from .. import TILE, count_of
+from .. import TILE, VECTOR, count_of, round_up
 from ..layers import Model
-from ..program import Rules
+from ..program import Program, Rules
 
 MOST_TASKS = 256
 """A phase is split into at most this many tasks."""
@@ -34,6 +34,19 @@ def split_batch(batch_size: int, model: Model) -> tuple[int, int]:
     if batch_size <= TILE and not model.table and model.size * batch_size >= SHARED_WORK:
         span = TILE // 2 if batch_size > TILE // 2 else TILE // 4
     return span, min(count_of(batch_size, span), MOST_SHARDS)
+
+
+def scratch_shapes(program: Program, batch_size: int) -> dict[str, tuple[int, ...]]:
+    """The scratch memory that one agent's threads share. Each element takes four bytes."""
+    size, samples = program.model.size, round_up(batch_size, TILE)
+    return {
+        "zeros": (program.actions, TILE),
+        "gradient": (size,),
+        "shard_sums": (split_batch(batch_size, program.model)[1], size),
+        "squares": (count_of(size, BLOCK), SPACING // 4),
+        "scales": (VECTOR,),
+        **dict.fromkeys(("slots", "importance", "priorities"), (samples,)),
+    }
 
 
 def _fields(names: str, kind: type | np.dtype = np.int64) -> list[tuple[str, type | np.dtype]]:

@@ -20,6 +20,20 @@ from .memory import Record, entry_point
 SHORTEST_TIMED = 0.002
 """In less time than this, waking a thread outweighs any sign of competition for its core."""
 
+COARSE_TICK = 1 / 64
+"""Windows counts a thread's time in steps of this many seconds, and some sandboxes in 0.01."""
+
+
+@functools.cache
+def clock_error() -> float:
+    """The seconds by which `time.thread_time` may fall short, whatever resolution it states."""
+    readings = set()
+    for _ in range(200):
+        readings.add(time.thread_time())
+        if len(readings) > 3:
+            return 0.0
+    return COARSE_TICK
+
 
 @functools.cache
 def compiled_loop() -> Any:
@@ -80,7 +94,8 @@ class Team:
         count = self.request(phase, updates[:count], until_episodes, governor.threads)
         taken = time.perf_counter() - began
         self._rate = work[count - 1] / taken
-        governor.record(self._rate, min(self._on_a_core) / taken if taken > SHORTEST_TIMED else 1)
+        share = (min(self._on_a_core) + clock_error()) / taken if taken > SHORTEST_TIMED else 1
+        governor.record(self._rate, share)
         return count
 
     def close(self) -> None:

@@ -19,7 +19,7 @@ OPTIONS = {
     "num_warps": 4,
     "num_stages": 1,  # a load that is fetched early might pass a barrier
     "maxnreg": 255,  # left to itself, the assembler spills a little to fit one more block
-    "enable_fp_fusion": True,
+    "enable_fp_fusion": False,  # only a formula's own `fma` may skip the rounding of a product
 }
 
 ACTORS, LEARNERS = 3, 2
@@ -85,34 +85,58 @@ class Specs(NamedTuple):
         return min(count_of(count, lanes), each * self.card.processors, affordable)
 
 
+class Scratch(NamedTuple):
+    """The blocks that one agent's kernels run in, and the scratch memory that they take."""
+
+    actors: int
+    shards: int
+    stretches: int
+    buffers: dict[str, tuple[int, torch.dtype]]  # the length and type of fields of `Memory`
+
+    @classmethod
+    def of(cls, specs: Specs, sizes: Sizes) -> "Scratch":
+        """What this build needs at these sizes."""
+        _, actor, learner = specs
+        envs, batch = sizes.num_envs, sizes.batch_size
+        desks = actor.desk * actor.lanes, learner.desk * learner.lanes
+        actors = specs.blocks(envs, actor.lanes, desks[0], ACTORS)
+        shards = specs.blocks(batch, learner.lanes, desks[1] + learner.size, LEARNERS)
+        stretches = count_of(learner.size, learner.stretch)
+        buffers = {
+            "desks": (max(actors * desks[0], shards * desks[1]), torch.float32),
+            "shards": (shards * learner.size, torch.float32),
+            "gradient": (learner.size, torch.float32),
+            "squares": (stretches, torch.float32),
+            "clock_before": (learner.counters, torch.int64),
+            "slots": (max(envs, batch), torch.int32),
+            "priorities": (batch, torch.float32),
+            "importance": (batch, torch.float32),
+            "largest_importance": (1, torch.float32),
+            "tally": (2, torch.int64),
+        }
+        return cls(actors, shards, stretches, buffers)
+
+    @property
+    def bytes(self) -> int:
+        """The size of the buffers."""
+        return sum(size * dtype.itemsize for size, dtype in self.buffers.values())
+
+
 class Schedule:
     """The launches of each phase, for all the agents of `state`."""
 
     def __init__(self, specs: Specs, sizes: Sizes, state: State) -> None:
         _, actor, learner = specs
         envs, batch, agents = sizes.num_envs, sizes.batch_size, len(state.clock)
-        desks = actor.desk * actor.lanes, learner.desk * learner.lanes
-        actors = specs.blocks(envs, actor.lanes, desks[0], ACTORS)
-        shards = specs.blocks(batch, learner.lanes, desks[1] + learner.size, LEARNERS)
-        stretches = count_of(learner.size, learner.stretch)
+        actors, shards, stretches, buffers = Scratch.of(specs, sizes)
         self._agents, self._starts = agents, tree.level_starts(sizes.capacity)
         levels = len(self._starts) - 1
-
-        def scratch(size: int, dtype: torch.dtype = torch.float32) -> Tensor:
-            return state.clock.new_zeros((agents, size), dtype=dtype)
-
         self.memory = m = Memory(
             **{name: tensor for name, tensor in state.tensors().items() if name in Memory._fields},
-            desks=scratch(max(actors * desks[0], shards * desks[1])),
-            shards=scratch(shards * learner.size),
-            gradient=scratch(learner.size),
-            squares=scratch(stretches),
-            clock_before=scratch(learner.counters, torch.int64),
-            slots=scratch(max(envs, batch), torch.int32),
-            priorities=scratch(batch),
-            importance=scratch(batch),
-            largest_importance=scratch(1),
-            tally=scratch(2, torch.int64),
+            **{
+                name: state.clock.new_zeros((agents, size), dtype=dtype)
+                for name, (size, dtype) in buffers.items()
+            },
             level_starts=state.clock.new_tensor(self._starts),
         )
 

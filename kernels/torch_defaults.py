@@ -1,0 +1,55 @@
+"""Keeps a program's own torch defaults away from our tensors.
+
+`pinned()` goes around work that makes or computes tensors, and never around a user's callback or
+Gymnasium environment, which must see the defaults that their program set.
+"""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+import torch
+
+# The dtype and the precision of products belong to the process, so the first thread to come sets
+# them and the last to leave restores them. The device and autocast belong to each thread.
+_lock, _restore, _holders = threading.Lock(), contextlib.ExitStack(), 0
+
+
+def _pin_process() -> None:
+    if (dtype := torch.get_default_dtype()) != torch.float32:
+        _restore.callback(torch.set_default_dtype, dtype)
+        torch.set_default_dtype(torch.float32)
+    products = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
+    if all(product.fp32_precision in ("none", "ieee") for product in products):
+        return
+    for product in products:
+        _restore.callback(setattr, product, "fp32_precision", product.fp32_precision)
+    # torch has an older switch too, which must agree. Reading it fails if it was not the one used.
+    with contextlib.suppress(RuntimeError):
+        _restore.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("highest")
+    for product in products:
+        product.fp32_precision = "ieee"
+
+
+@contextlib.contextmanager
+def pinned() -> Iterator[None]:
+    """A block or decorator in which tensors default to the CPU and float32, products included."""
+    global _holders
+    with _lock:
+        if not _holders:
+            _pin_process()
+        _holders += 1
+    try:
+        with contextlib.ExitStack() as stack:
+            if torch._C._len_torch_function_stack():  # where a default device is kept
+                stack.enter_context(torch.device("cpu"))
+            for kind in ("cpu", "cuda"):
+                if torch.is_autocast_enabled(kind):
+                    stack.enter_context(torch.autocast(kind, enabled=False))
+            yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if not _holders:
+                _restore.close()
