@@ -18,7 +18,7 @@ BASE = {
 _CHANGES = {
     "default": {},
     "one-env": {"num_envs": 1, "total_steps": 40, "buffer_size": 9, "env": "Flyer-v0", "n_step": 1},
-    "plain": {"env": "CartPole-v1", "double": False, "advantage": 0.0, "loss": "squared"},
+    "plain": {"env": "CartPole-v1", "double": False, "advantage": 0.0, "loss": "huber"},
     "deep": {"env": "Acrobot-v1", "hidden": (16, 5, 70), "num_envs": 130, "batch_size": 150,
              "total_steps": 5200, "optimizer": "rmsprop"},
     "linear": {"hidden": (), "optimizer": "sgd", "updates_per_step": 0.4},

@@ -19,6 +19,8 @@ KINDS = {
     "plain": {"env": "MountainCar-v0", "hidden": (24, 5, 70)},
     "linear": {"env": "Flyer-v0", "hidden": ()},
     "dueling-quantiles": {"env": "Flyer-v0", "dueling": True, "quantiles": 5, "hidden": (16,)},
+    "munchausen": {"env": "MountainCar-v0", "munchausen": True, "temperature": 0.2},
+    "cold-munchausen": {"env": "MountainCar-v0", "munchausen": True},
     "table": {"env": "MountainCar-v0", "bins": (7, 5), **TABLE},
     "discrete": {"env": Offset},
     "discrete-table": {"env": Offset, **TABLE},

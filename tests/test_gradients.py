@@ -12,7 +12,7 @@ from .support import Rig
 
 PLAIN = BASE | {"advantage": 0.0, "double": False, "huber_delta": 0.3, "polyak": 0.25}
 PLAIN |= {"final_learning_rate": 1.0, "dueling": False, "prioritized": False, "max_grad_norm": 0.0}
-PLAIN |= {"optimizer": "sgd", "learning_rate": 0.5}
+PLAIN |= {"loss": "huber", "optimizer": "sgd", "learning_rate": 0.5}
 
 
 def layers_of(rig, row):

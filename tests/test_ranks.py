@@ -134,3 +134,9 @@ def test_a_senseless_rank_is_refused(number, monkeypatch):
     be_rank(monkeypatch, number)
     with pytest.raises(fastdqn.ConfigError, match="RANK below WORLD_SIZE"):
         train(**GROUP, run_dir="shared")
+
+
+def test_ranks_that_share_one_seed_train_it_once():
+    printed = two_launchers("fastdqn.train", *flags(QUICK), "--run-dir", "shared")
+    assert sorted("finished" in text for text in printed) == [False, True]
+    assert_same_run("shared", train(**QUICK).run_dir)

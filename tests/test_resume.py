@@ -95,7 +95,7 @@ def started(*args):
 
 
 def assert_resumes_as_if_never_stopped():
-    with storage.opened(Path("run/checkpoints/state.safetensors"), "state") as (_, info):
+    with storage.opened(Path("run/checkpoints/state.safetensors"), "state") as (_, info, _):
         total = (info["counters"]["iteration"] + 50) * 64
     train(resume="run", total_steps=total)
     train(config="run", run_dir="straight", checkpoint_every=0)
@@ -206,5 +206,8 @@ def test_runs_stored_by_releases_open_and_resume(run):
         np.testing.assert_allclose(found, values, rtol=1e-4, atol=1e-4)
     result = train(resume="run", total_steps=expected["resumed_steps"])
     found = fastdqn.load("run", "last").q_values(expected["observations"])
-    np.testing.assert_allclose(found, expected["resumed_q_values"], rtol=1e-3, atol=1e-4)
+    learned = np.array(expected["resumed_q_values"])  # with the gaps that format 1 left widened
+    gaps = learned.max(1, keepdims=True) - learned
+    true = learned + config_file.read("run").advantage * gaps
+    np.testing.assert_allclose(found, true, rtol=1e-3, atol=1e-4)
     assert result.episodes == expected["resumed_episodes"]
