@@ -3,7 +3,9 @@
 import contextlib
 import importlib
 import inspect
+import os
 import sys
+import sysconfig
 import types
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,6 +33,33 @@ def reference_to(thing: Any) -> str:
     if path and module and module.__name__ != "__main__" and getattr(module, name, None) is thing:
         return absolute(f"{path}:{name}") if not module.__package__ else f"{module.__name__}:{name}"
     return f"<{name}>"
+
+
+_LIBRARY_FOLDERS = (f"{PACKAGE}{os.sep}", sysconfig.get_path("stdlib") + os.sep)
+
+
+def is_library_file(path: str) -> bool:
+    """Whether code from `path` is Python's, an installed package's or fastdqn's."""
+    installed = f"{os.sep}site-packages{os.sep}" in path or f"{os.sep}dist-packages{os.sep}" in path
+    return installed or path.startswith((*_LIBRARY_FOLDERS, "<frozen", "frozen", "built-in"))
+
+
+def is_users_module(module: types.ModuleType | None) -> bool:
+    """Whether a module is the user's own. A notebook's, which has no file, is."""
+    if module is None or module.__name__ == "__main__":
+        return True
+    if file := vars(module).get("__file__"):
+        return not is_library_file(file)
+    package = sys.modules.get(module.__name__.partition(".")[0], module)
+    if package is not module:
+        return is_users_module(package)
+    folders = vars(module).get("__path__", ())
+    return module.__name__ not in sys.stdlib_module_names and not any(map(is_library_file, folders))
+
+
+def is_users_class(cls: type) -> bool:
+    """Whether a class is the user's own."""
+    return is_users_module(sys.modules.get(cls.__module__))
 
 
 _neighbours: set[str] = set()
