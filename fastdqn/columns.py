@@ -4,12 +4,13 @@ Models take the *flat* observation instead, where each such value is one-hot.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from .spaces import Description
+from .spaces import Description, flat_size, leaves
+from .spaces import joined as joined
 
 
 class Column(NamedTuple):
@@ -32,16 +33,7 @@ class Part(NamedTuple):
     columns: list[Column]
 
 
-def joined(*names: object) -> str:
-    """A dotted name."""
-    return ".".join(str(name) for name in names if name != "")
-
-
-def _parts(space: Description, name: str) -> Iterator[Part]:
-    if "dict" in space or "tuple" in space:
-        for key, inner in space["dict"] if "dict" in space else enumerate(space["tuple"]):
-            yield from _parts(inner, joined(name, key))
-        return
+def _part(name: str, space: Description) -> Part:
     if "shape" in space:
         shape, choices = tuple(space["shape"]), [range(0)] * math.prod(space["shape"])
     else:
@@ -49,12 +41,14 @@ def _parts(space: Description, name: str) -> Iterator[Part]:
         shape = counts.shape
         choices = [range(a, a + n) for a, n in zip(starts, counts.ravel(), strict=True)]
     names = [joined(name, place if shape else "") for place in range(len(choices))]
-    yield Part(name, shape, list(map(Column, names, choices)))
+    return Part(name, shape, list(map(Column, names, choices)))
 
 
 def parts(space: Description | None, size: int) -> list[Part]:
     """The arrays of an observation that flattens to `size` values, in Gymnasium's order."""
-    return list(_parts(space or {"shape": [size]}, ""))
+    return [
+        _part(name, leaf) for name, leaf in leaves(space or {"shape": [size]}) if flat_size(leaf)
+    ]
 
 
 def columns(space: Description | None, size: int, names: Sequence[str] = ()) -> list[Column]:

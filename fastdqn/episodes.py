@@ -13,6 +13,7 @@ import torch
 
 from .backends.base import Match
 from .backends.choice import Choice
+from .envs.hosted import HostedTask
 from .envs.task import Simulator, Step, Task
 from .errors import TrainingError
 from .kernels.layers import Model
@@ -58,9 +59,11 @@ class Episodes(NamedTuple):
 
 def batches(task: Task, episodes: int, seed: int) -> Iterator[tuple[int, int]]:
     """The (count, seed) of each group of episodes that is played together."""
-    size = HOSTED_BATCH if task.hosted else FUSED_BATCH
-    for first in range(0, episodes, size):
-        yield min(size, episodes - first), derive_seed(seed, first)
+    if isinstance(task, HostedTask):
+        yield from task.batches(episodes, derive_seed(seed, 0), HOSTED_BATCH)
+        return
+    for first in range(0, episodes, FUSED_BATCH):
+        yield min(FUSED_BATCH, episodes - first), derive_seed(seed, first)
 
 
 class Moment(NamedTuple):

@@ -34,6 +34,15 @@ class Sample(NamedTuple):
     ended: np.ndarray
 
 
+def _play(task: Task, actions: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
+    """Observations before and after, rewards, terminations and truncations, as `[steps, envs]`."""
+    with contextlib.closing(task.simulator(actions.shape[1], seed)) as simulator:
+        first = simulator.reset()
+        taken = [simulator.step(row) for row in actions]
+    after, rewards, terminated, truncated, _, following = map(np.stack, zip(*taken, strict=True))
+    return np.concatenate([first[None], following[:-1]]), after, rewards, terminated, truncated
+
+
 @functools.lru_cache(maxsize=8)
 def sample(task: Task, shaping: Shaping | None = None) -> Sample:
     """Hold random actions for random times, which reaches further than fresh ones each step."""
@@ -42,11 +51,10 @@ def sample(task: Task, shaping: Shaping | None = None) -> Sample:
     holds = rng.integers(1, LONGEST_HOLD + 1, count)
     actions = rng.integers(task.actions, size=(steps, count))
     actions = np.take_along_axis(actions, np.arange(steps)[:, None] // holds, 0)
-    with contextlib.closing(task.simulator(count, seed=2**63 - 1)) as simulator:
-        first = simulator.reset()
-        taken = [simulator.step(row) for row in actions]
-    after, rewards, terminated, truncated, _, following = map(np.stack, zip(*taken, strict=True))
-    before, ended = np.concatenate([first[None], following[:-1]]), terminated | truncated
+    groups = np.hsplit(actions, count if task.hosted else 1)  # some can be open only one at a time
+    played = [_play(task, group, 2**63 - 1 - number) for number, group in enumerate(groups)]
+    before, after, rewards, terminated, truncated = map(np.hstack, zip(*played, strict=True))
+    ended = terminated | truncated
     if shaping:
         now = np.arange(steps)[:, None]
         starts = np.maximum.accumulate(np.where(np.roll(ended, 1, 0), now, 0))

@@ -1,6 +1,7 @@
-"""Gymnasium observation spaces as JSON, so that a stored policy can flatten raw observations."""
+"""Gymnasium observation spaces as JSON, and the flattening of raw observations by them."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,21 @@ from .errors import ConfigError
 
 Description = dict[str, Any]
 
+Writer = Callable[[Any, np.ndarray], None]
+"""Flattens a raw observation into a row of zeros."""
+
+
+class ObservationError(ConfigError):
+    """An observation does not fit its space."""
+
+
+def joined(*names: object) -> str:
+    """A dotted name."""
+    return ".".join(str(name) for name in names if name != "")
+
 
 def describe(space: spaces.Space[Any]) -> Description:
-    """As much of `space` as flattening needs."""
+    """As much of `space` as flattening needs. A part that is no fixed array is marked left out."""
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         return {"shape": list(space.shape)}
     if isinstance(space, spaces.Discrete):
@@ -23,7 +36,178 @@ def describe(space: spaces.Space[Any]) -> Description:
         return {"tuple": [describe(part) for part in space.spaces]}
     if isinstance(space, spaces.Dict):
         return {"dict": [[key, describe(part)] for key, part in space.spaces.items()]}
-    raise ConfigError(f"{type(space).__name__} observations cannot be flattened into a vector")
+    return {"left_out": type(space).__name__}
+
+
+def _children(description: Description) -> list[Any] | None:
+    """The (key, part) pairs of a `Dict` or a `Tuple`."""
+    return (
+        list(enumerate(description["tuple"])) if "tuple" in description else description.get("dict")
+    )
+
+
+def leaves(description: Description, name: str = "") -> Iterator[tuple[str, Description]]:
+    """The dotted name and description of each part that has no parts, in Gymnasium's order."""
+    if (children := _children(description)) is None:
+        yield name, description
+    for key, part in children or ():
+        yield from leaves(part, joined(name, key))
+
+
+def flat_size(description: Description) -> int:
+    """How many values an observation flattens to."""
+    return sum(
+        math.prod(leaf["shape"])
+        if "shape" in leaf
+        else int(np.sum(leaf.get("nvec", leaf.get("n", 0))))
+        for _, leaf in leaves(description)
+    )
+
+
+def flat_bounds(space: spaces.Space[Any]) -> np.ndarray:
+    """The (low, high) of each flat value, as `[size, 2]`."""
+    if isinstance(space, spaces.Box):
+        return np.stack([space.low.ravel(), space.high.ravel()], 1).astype(float)
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces
+        return np.concatenate([np.zeros((0, 2)), *map(flat_bounds, parts)])
+    return np.tile([0.0, 1.0], (flat_size(describe(space)), 1))
+
+
+def as_array(value: Any) -> np.ndarray:
+    """A number, a list, an array or a tensor as float64."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu().double().numpy()
+    return np.asarray(value, np.float64)
+
+
+def _numbers(value: Any, size: int, name: str, space: str) -> np.ndarray:
+    """`size` numbers in a row. Any shape will do, but nothing is broadcast."""
+    try:
+        array = as_array(value)
+    except (TypeError, ValueError) as error:
+        raise ObservationError(f"{name} is {value!r:.200}, which does not fit {space}") from error
+    if array.size != size:
+        raise ObservationError(
+            f"{name} has shape {array.shape}, but its space, {space}, has {size} values"
+        )
+    return array.ravel()
+
+
+def _box_writer(description: Description, name: str, offset: int) -> Writer:
+    size, space = flat_size(description), f"a Box of shape {tuple(description['shape'])}"
+    place = slice(offset, offset + size)
+
+    def write(value: Any, row: np.ndarray) -> None:
+        if type(value) is np.ndarray and value.size == size:
+            row[place] = value if value.ndim == 1 else value.ravel()
+        else:
+            row[place] = _numbers(value, size, name, space)
+
+    return write
+
+
+def _one_hot_writer(description: Description, name: str, offset: int) -> Writer:
+    given, start = description.get("nvec", description.get("n")), description["start"]
+    kind = "Discrete" if "n" in description else "MultiDiscrete"
+    space = f"{kind}({given}, start={start})" if np.any(start) else f"{kind}({given})"
+    places = []  # for each number, the flat place of each value that it may take
+    for count, first in zip(np.ravel(given).tolist(), np.ravel(start).tolist(), strict=True):
+        places.append({first + choice: offset + choice for choice in range(count)})
+        offset += count
+    single = places[0] if len(places) == 1 else {}
+
+    def write(value: Any, row: np.ndarray) -> None:
+        if isinstance(value, int | np.integer) and (place := single.get(value)) is not None:
+            row[place] = 1
+            return
+        numbers = _numbers(value, len(places), name, space).tolist()
+        for number, choices in zip(numbers, places, strict=True):
+            if (place := choices.get(number)) is None:
+                raise ObservationError(f"{name} is {value}, which is not in its space, {space}")
+            row[place] = 1
+
+    return write
+
+
+def writer(description: Description, name: str = "observation", offset: int = 0) -> Writer:
+    """Flattens as Gymnasium does, but keeps the true values, whatever type the space declares."""
+    if (children := _children(description)) is None:
+        leaf_writer = _box_writer if "shape" in description else _one_hot_writer
+        return leaf_writer(description, name, offset)
+    writers = []
+    for key, part in children:
+        if size := flat_size(part):
+            writers.append((key, writer(part, joined(name, key), offset)))
+            offset += size
+
+    def write(value: Any, row: np.ndarray) -> None:
+        for key, write_part in writers:
+            try:
+                part = value[key]
+            except (LookupError, TypeError) as error:
+                missing = f"{name} has no part {key!r}, which its space has: got {value!r:.200}"
+                raise ObservationError(missing) from error
+            write_part(part, row)
+
+    return write
+
+
+def flattener(description: Description) -> Callable[[Any], np.ndarray]:
+    """A function from one raw observation to float32 `[size]`, or from a batch to `[batch, size]`."""
+    write, size = writer(description), flat_size(description)
+
+    def flatten(observation: Any) -> np.ndarray:
+        if is_batch(description, observation):
+            rows = [flatten(one) for one in each(description, observation)]
+            return np.array(rows) if rows else np.zeros((0, size), np.float32)
+        write(observation, row := np.zeros(size, np.float32))
+        return row
+
+    return flatten
+
+
+def as_vectors(observation: Any) -> np.ndarray:
+    """The `flattener` for observations that are vectors already. A number is a vector of one."""
+    array = as_array(observation) if hasattr(observation, "detach") else observation
+    array = np.asarray(array, np.float32)
+    return array if array.ndim else array[None]
+
+
+def is_batch(description: Description, observation: Any) -> bool:
+    """Whether these are several observations: in a list, or as a vector environment gives them."""
+    if (children := _children(description)) is None:
+        axes = (
+            len(description["shape"]) if "shape" in description else np.ndim(description["start"])
+        )
+        try:
+            return (
+                observation.ndim if hasattr(observation, "ndim") else np.ndim(observation)
+            ) > axes
+        except ValueError:  # ragged, so it holds more than this part
+            return True
+    if not isinstance(observation, Mapping | Iterable) or isinstance(observation, str):
+        return False  # flattening says what is wrong
+    key, part = next(child for child in children if flat_size(child[1]))
+    if isinstance(observation, Mapping):
+        return key in observation and is_batch(part, observation[key])
+    if "dict" in description or not isinstance(observation, tuple | list | np.ndarray):
+        return True
+    if len(observation) != len(children):
+        return True
+    listed = not isinstance(observation, tuple) and isinstance(observation[key], tuple)
+    return (listed and "tuple" not in part) or is_batch(part, observation[key])
+
+
+def each(description: Description, batch: Any) -> Iterable[Any]:
+    """The single observations in a batch."""
+    children = _children(description) or []
+    by_place = "tuple" in description and type(batch) is tuple and len(batch) == len(children)
+    if not by_place and not ("dict" in description and isinstance(batch, Mapping)):
+        return batch
+    parts = {key: each(part, batch[key]) for key, part in children if flat_size(part)}
+    rows = (dict(zip(parts, row, strict=True)) for row in zip(*parts.values(), strict=True))
+    return (tuple(map(row.get, range(len(batch)))) for row in rows) if by_place else rows
 
 
 def rebuild(description: Description) -> spaces.Space[Any]:
@@ -35,27 +219,3 @@ def rebuild(description: Description) -> spaces.Space[Any]:
     if "dict" in description:
         return spaces.Dict([(key, rebuild(part)) for key, part in description["dict"]])
     return (spaces.Discrete if "n" in description else spaces.MultiDiscrete)(**description)
-
-
-def is_batch(description: Description, observation: Any) -> bool:
-    """Whether these are several observations: in a list, or as a vector environment gives them."""
-    if "tuple" in description:
-        parts = description["tuple"]
-        whole = isinstance(observation, tuple) and len(observation) == len(parts)
-        return not whole or is_batch(parts[0], observation[0])
-    if "dict" in description:
-        key, part = description["dict"][0]
-        return not isinstance(observation, Mapping) or is_batch(part, observation[key])
-    axes = len(description["shape"]) if "shape" in description else np.ndim(description["start"])
-    return np.ndim(observation) > axes
-
-
-def each(description: Description, batch: Any) -> Iterable[Any]:
-    """The single observations in a batch."""
-    if "tuple" in description and type(batch) is tuple and len(batch) == len(description["tuple"]):
-        return zip(*map(each, description["tuple"], batch), strict=True)
-    if "dict" in description and isinstance(batch, Mapping):
-        keys, parts = zip(*description["dict"], strict=True)
-        rows = each({"tuple": parts}, tuple(batch[key] for key in keys))
-        return (dict(zip(keys, row, strict=True)) for row in rows)
-    return batch

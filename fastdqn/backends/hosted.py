@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from ..envs.gymnasium_simulator import GymnasiumSimulator
 from ..envs.task import Simulator, Task
 from ..kernels import TILE
 from ..kernels.program import EPISODES
@@ -21,6 +22,8 @@ class HostedLoop:
     def __init__(
         self, loop: Loop, task: Task, simulator: Simulator, state: State, count: int
     ) -> None:
+        assert isinstance(simulator, GymnasiumSimulator)
+        simulator.use_for_training()
         self._loop, self._simulator, self._state, self._count = loop, simulator, state, count
         self._places = task.inbox.places
         self._rows = np.zeros((task.inbox.size, len(state.inbox) * TILE), np.float32)
@@ -36,6 +39,10 @@ class HostedLoop:
         pass
 
     def start(self) -> None:
+        with self._simulator.running():
+            self._start()
+
+    def _start(self) -> None:
         self._post(["following"], [self._simulator.reset()])
         self._loop.start()
 
@@ -43,6 +50,12 @@ class HostedLoop:
         self._loop.choose()
 
     def run(self, updates: np.ndarray, until_episodes: int = NEVER, chosen: bool = False) -> int:
+        with self._simulator.running() as episodes_lost:
+            if episodes_lost:
+                self._start()
+            return self._run(updates, until_episodes)
+
+    def _run(self, updates: np.ndarray, until_episodes: int) -> int:
         deadline, done = time.perf_counter() + SLICE_SECONDS, 0
         episodes = int(self._state.clock[EPISODES])
         while done < len(updates) and episodes < until_episodes and time.perf_counter() < deadline:
@@ -54,5 +67,7 @@ class HostedLoop:
         return done
 
     def close(self) -> None:
-        self._simulator.close()
-        self._loop.close()
+        try:
+            self._simulator.close()
+        finally:
+            self._loop.close()

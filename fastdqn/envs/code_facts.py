@@ -164,7 +164,9 @@ def body_of(code: types.CodeType) -> str:
     """A function's syntax tree; or its bytecode, if its source is missing or has moved on."""
     source = _source(code.co_filename)
     nodes = source.functions.get((code.co_firstlineno, code.co_name), [])
-    return _text(nodes) if len(nodes) == 1 and _outline(code) in source.outlines else _bytecode(code)
+    return (
+        _text(nodes) if len(nodes) == 1 and _outline(code) in source.outlines else _bytecode(code)
+    )
 
 
 def initializer(filename: str, class_name: str, name: str) -> str:

@@ -1,57 +1,231 @@
 """A Gymnasium environment as a task: Python steps it, and reports through the inbox."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from .. import spaces
-from ..errors import ConfigError, TrainingError
+from ..errors import ConfigError
 from ..kernels.tracing.symbol import Value
+from ..kinds import parse_parameters
 from ..rules.layout import Fields, Layout
 from ..rules.random import Random
-from .task import Outcome, Simulator, Step, Task
-from .user_errors import describe, reported
+from . import generators, interface, normalizers
+from .attributes import layers
+from .gymnasium_simulator import GymnasiumSimulator, SoleSimulator, close_all, nth_seed
+from .source_digest import source_digest
+from .task import Outcome, Task
+from .user_errors import reported
 
-Factory = Callable[[], gymnasium.Env[Any, Any]]
+Factory = Callable[..., gymnasium.Env[Any, Any]]
+
+PROBE_STEPS = 20
+_FOR_MAKE = ("render_mode", "id", "max_episode_steps", "disable_env_checker")
+
+
+def _defaults(maker: Any, spec_kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """The keyword arguments that `maker` gets anyway, where `--env-params` could give them."""
+    try:
+        signature = list(inspect.signature(maker).parameters.values())
+    except (TypeError, ValueError):  # compiled code
+        signature = []
+    found = {p.name: p.default for p in signature if p.kind != p.POSITIONAL_ONLY} | {**spec_kwargs}
+    return {
+        name: value
+        for name, value in found.items()
+        if (value is None or type(value) in (bool, int, float, str)) and name not in _FOR_MAKE
+        if parse_parameters([f"{name}={value}"]) == {name: value}
+    }
 
 
 class HostedTask(Task):
-    """Its state is the flattened observation."""
+    """Its state is the flattened observation.
+
+    `factory` is an id for `gymnasium.make`, or makes one environment from the keywords `given`.
+    """
 
     hosted = True
+    one_at_a_time = False
+    """Whether two copies must never be open at once."""
 
-    def __init__(self, name: str, make: Factory, max_steps: int | None) -> None:
-        self.name, self.make = name, make
-        with reported(f"cannot make {name}"):
-            env = make()
-            if not isinstance(env, gymnasium.Env):
-                raise ConfigError(
-                    f"{name} gave a {type(env).__name__}, which is not one gymnasium.Env; "
-                    "a simulator for the fast path is a subclass of fastdqn.Env"
-                )
-            actions, observations, spec = env.action_space, env.observation_space, env.spec
-            env.close()
-        if not isinstance(actions, gymnasium.spaces.Discrete):
-            kind = "continuous" if isinstance(actions, gymnasium.spaces.Box) else "compound"
-            raise ConfigError(f"{name} has {kind} actions, {actions}; DQN needs Discrete ones")
-        self.actions, self.first_action = int(actions.n), int(actions.start)
-        description = spaces.describe(observations)
-        flat = gymnasium.spaces.flatten_space(observations)
-        assert isinstance(flat, gymnasium.spaces.Box)
-        self.space = None if len(description.get("shape", ())) == 1 else description
-        self.bounds = np.stack([flat.low, flat.high], 1).astype(float)
-        self.bounds[abs(self.bounds) > 1e30] *= np.inf
-        self.observations = self.state_size = size = len(self.bounds)
+    def __init__(
+        self,
+        name: str,
+        factory: Factory | str,
+        max_steps: int | None,
+        given: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.name, self._origin, given = name, factory, given or {}
+        if isinstance(factory, str):
+            options = {"max_episode_steps": max_steps, "disable_env_checker": True}
+            factory = functools.partial(gymnasium.make, factory, **options)
+        self._factory = functools.partial(factory, **given)
+        self.open_simulators: list[SoleSimulator] = []
+        """Those that must close their environment before another is made."""
+        with (
+            reported(f"cannot make {name}"),
+            generators.PrivateStates(generators.GLOBAL_SOURCES, 0),
+        ):
+            self._examine(max_steps, given)
+        flags = ("reward", "terminated", "truncated", "success")
+        self.inbox = Layout(*flags, observation=self.observations, following=self.observations)
+
+    def _examine(self, max_steps: int | None, given: Mapping[str, Any]) -> None:
+        """Learn all about the environment from one copy."""
+        self.touched_sources: list[generators.Source] = []
+        """The shared generators that it was seen to draw from."""
+        env = self._factory()
+        try:
+            interface.check(self.name, env)
+            self._lacking_options = interface.lacking_options(env)
+            self._adapt(env)
+            self._read_spec(env, max_steps, given)
+            self._shared = generators.module_generators(env)
+            own = generators.own_generators(env, with_spaces=False)
+            self._probe(env)
+            self._read_spaces(normalizers.without(env, self._removals.always))
+        finally:
+            close_all([env], quietly=True)
+        if own:  # one that a second copy has too was handed to both
+            with contextlib.closing(self._factory()) as second:
+                again = {id(one) for one in generators.own_generators(second, with_spaces=False)}
+            handed = [one for one in own if id(one) in again - set(map(id, self._shared))]
+            self._shared += handed
+            self.shared_sources += (sources := list(map(generators.source_of, handed)))
+            self.touched_sources += sources
+
+    def _read_spec(self, env: Any, max_steps: int | None, given: Mapping[str, Any]) -> None:
+        spec, maker, kwargs = env.spec, self._origin, {}
+        custom = [one for one in layers(env)[1:] if not normalizers.is_stock(one)]
+        self._code: list[Any] = [maker, type(env.unwrapped), *map(type, custom)]
+        if isinstance(maker, str) and spec:
+            registered = gymnasium.registry.get(spec.id, spec)
+            maker, kwargs = registered.entry_point, registered.kwargs
+            if isinstance(maker, str):
+                maker = gymnasium.envs.registration.load_env_creator(maker)
+            self._code += [maker, [(w.name, w.kwargs) for w in registered.additional_wrappers]]
+        chosen = {name: value for name, value in given.items() if name != "render_mode"}
+        self.parameters = _defaults(maker, kwargs) | chosen
+        self._code.append({k: v for k, v in kwargs.items() if k not in self.parameters})
+
         usual, threshold = (spec.max_episode_steps, spec.reward_threshold) if spec else (None, None)
         overridden = max_steps is not None and usual == max_steps  # `make` was told so
         if overridden and spec and spec.id in gymnasium.registry:
             usual = gymnasium.spec(spec.id).max_episode_steps
         self.set_limits(max_steps, usual, threshold)
         self.has_success = self.threshold is not None
-        flags = ("reward", "terminated", "truncated", "success")
-        self.inbox = Layout(*flags, observation=size, following=size)
+
+    def _probe(self, env: Any) -> None:
+        """Step it a little, to find the wrappers that learn and the generators that it shares."""
+        self.shared_sources = [*generators.GLOBAL_SOURCES, *map(generators.source_of, self._shared)]
+        """All the generators that copies may share with each other and with the caller."""
+
+        def reset(env: gymnasium.Env[Any, Any]) -> None:
+            generators.seed_all(self.shared_sources, 0)
+            self.seeded_reset(env, 0)
+
+        self._removals, stack, actions = normalizers.Removals(), layers(env), env.action_space
+        with generators.PrivateStates(self.shared_sources, 0):
+            try:
+                self._removals = normalizers.find(self.name, env, reset)
+            except normalizers.UnremovableError:
+                raise
+            except Exception:  # a simulator reports it, unless our test values were the cause
+                self._removals = normalizers.Removals(frozenset(normalizers.known(stack)))
+            with (
+                generators.watching(self.shared_sources, self.touched_sources),
+                contextlib.suppress(Exception),
+            ):
+                self.seeded_reset(env, 0)
+                for step in range(PROBE_STEPS):
+                    if any(env.step(int(actions.start + step % actions.n))[2:4]):
+                        env.reset()
+        for depths, remark in zip(
+            self._removals,
+            (
+                "left out {}: fastdqn scales observations and rewards itself, so the policy takes "
+                "raw observations and scores are in the raw reward",
+                "scores leave out {}, whose rewards depend on earlier episodes; training keeps it",
+            ),
+            strict=True,
+        ):
+            if names := [type(stack[depth]).__name__ for depth in sorted(depths)]:
+                self.notes += (remark.format(", ".join(names)),)
+
+    def _read_spaces(self, env: Any) -> None:
+        self.actions, self.first_action = int(env.action_space.n), int(env.action_space.start)
+        self.description = description = spaces.describe(env.observation_space)
+        left_out = [
+            (n, leaf["left_out"]) for n, leaf in spaces.leaves(description) if "left_out" in leaf
+        ]
+        if not spaces.flat_size(description):
+            kinds = " and ".join(sorted({kind for _, kind in left_out})) or "empty"
+            raise ConfigError(
+                f"{self.name}: {kinds} observations cannot be flattened into a vector"
+            )
+        if left_out:
+            parts = ", ".join(f"observation.{name} ({kind})" for name, kind in left_out)
+            self.notes += (f"left out {parts}: a network reads only arrays of a fixed size",)
+        self.space = None if len(description.get("shape", ())) == 1 else description
+        self.bounds = spaces.flat_bounds(env.observation_space)
+        self.bounds[abs(self.bounds) > 1e30] *= np.inf
+        self.observations = self.state_size = len(self.bounds)
+
+    def _adapt(self, env: gymnasium.Env[Any, Any]) -> None:
+        for depth in self._lacking_options:
+            interface.ignore_options(layers(env)[depth])
+
+    def make(self, *, training: bool = False, **options: Any) -> gymnasium.Env[Any, Any]:
+        """A new environment, without the wrappers that fastdqn leaves out."""
+        for simulator in list(self.open_simulators):
+            simulator.suspend()
+        self._adapt(env := self._factory(**options))
+        always, when_scoring = self._removals
+        return normalizers.without(env, always if training else always | when_scoring)
+
+    def seeded_reset(self, env: gymnasium.Env[Any, Any], seed: int) -> Any:
+        """What `env.reset` returns, with every generator of its own seeded from `seed`."""
+        shared = set(map(id, self._shared))
+        own = [one for one in generators.own_generators(env) if id(one) not in shared]
+        generators.seed_env(env, seed, own)
+        return env.reset(seed=seed)
+
+    def reserve(self, num_envs: int) -> None:
+        """Get ready to train `num_envs` copies: raise now if a second one cannot be made."""
+        self.one_at_a_time = num_envs == 1
+        if num_envs > 1 and self._trouble_with_two:
+            raise self._trouble_with_two
+
+    @functools.cached_property
+    def _trouble_with_two(self) -> ConfigError | None:
+        try:
+            with (
+                reported(f"cannot close {self.name}"),
+                contextlib.closing(self.simulator(2, 0)) as two,
+            ):
+                two.open()
+        except ConfigError as error:
+            return error
+        return None
+
+    def most_at_once(self, wanted: int) -> int:
+        """How many copies to play side by side: `wanted`, or 1 if a second may not be open."""
+        return 1 if wanted == 1 or self.one_at_a_time or self._trouble_with_two else wanted
+
+    def batches(self, episodes: int, seed: int, size: int) -> Iterator[tuple[int, int]]:
+        """The (count, seed) of each simulator for these episodes, which no `size` changes."""
+        size = self.most_at_once(min(size, episodes))
+        for first in range(0, episodes, size):
+            yield min(size, episodes - first), nth_seed(seed, first)
+
+    def source_digest(self) -> str:
+        fixed = self.description, self.bounds, self.actions, self.first_action, self.max_steps
+        return source_digest(*self._code, sorted(self.parameters.items()), fixed)
 
     def reset(self, rng: Random, inbox: Fields) -> Sequence[Value]:
         return inbox.following
@@ -60,81 +234,5 @@ class HostedTask(Task):
         flags = inbox.terminated > 0, inbox.truncated > 0, inbox.success > 0
         return Outcome(inbox.observation, inbox.reward, *flags)
 
-    def simulator(self, count: int, seed: int) -> Simulator:
-        return GymnasiumSimulator(self, count, seed)
-
-
-class GymnasiumSimulator:
-    """Steps single environments in turn, so no vector autoreset convention comes into it."""
-
-    def __init__(self, task: HostedTask, count: int, seed: int) -> None:
-        self._task, self._seed = task, seed
-        with reported(f"cannot make {task.name}"):
-            self.envs = [task.make() for _ in range(count)]
-        if len({id(env.unwrapped) for env in self.envs}) < count:
-            raise ConfigError(f"{task.name} must make a new environment each time it is called")
-        self._space = self.envs[0].observation_space
-        self._ages, self._scores = [0] * count, [0.0] * count
-
-    def _flat(self, observation: Any) -> Any:
-        if self._task.space is None:
-            return observation
-        return gymnasium.spaces.flatten(self._space, observation)
-
-    def _failure(self, index: int, what: str) -> TrainingError:
-        return TrainingError(f"{self._task.name} (environment {index}) {what}")
-
-    def _check(self, what: str, values: np.ndarray) -> None:
-        if not np.isfinite(values).all():
-            index = int(np.argwhere(~np.isfinite(values))[0, 0])
-            raise self._failure(index, f"returned a non-finite {what}: {values[index]}")
-
-    def reset(self) -> np.ndarray:
-        seeds = np.random.SeedSequence(self._seed).generate_state(len(self.envs), np.uint64)
-        observations = np.empty((len(self.envs), self._task.observations), np.float32)
-        for index, env in enumerate(self.envs):
-            self._ages[index], self._scores[index] = 0, 0.0
-            try:
-                first = np.asarray(self._flat(env.reset(seed=int(seeds[index]))[0]), np.float32)
-            except Exception as error:
-                raise self._failure(index, f"failed in reset: {describe(error)}") from error
-            if first.shape != observations[index].shape:
-                sizes = f"shape {first.shape}, but its space has {self._task.observations} values"
-                raise self._failure(index, f"returned an observation of {sizes}")
-            observations[index] = first
-        self._check("observation", observations)
-        return observations
-
-    def step(self, actions: np.ndarray) -> Step:
-        """An environment whose action is negative rests, and reports zeros."""
-        task, count = self._task, len(self.envs)
-        own, following = np.zeros((2, count, task.observations), np.float32)
-        rewards, flags = np.zeros(count, np.float32), np.zeros((3, count), bool)
-        try:
-            for index, action in enumerate(actions.tolist()):
-                if action < 0:
-                    continue
-                env = self.envs[index]
-                seen, reward, terminated, truncated, info = env.step(
-                    int(action) + task.first_action
-                )
-                own[index] = following[index] = self._flat(seen)  # a copy: the array may be reused
-                rewards[index] = reward
-                self._ages[index] += 1
-                self._scores[index] += float(reward)
-                truncated = truncated or self._ages[index] == task.max_steps
-                if terminated or truncated:
-                    task.has_success |= "is_success" in info
-                    success = info.get("is_success", task.meets_threshold(self._scores[index]))
-                    flags[:, index] = terminated, truncated, success
-                    following[index] = self._flat(env.reset()[0])
-                    self._ages[index], self._scores[index] = 0, 0.0
-        except Exception as error:
-            raise self._failure(index, f"failed: {describe(error)}") from error
-        for what, values in (("observation", own), ("observation", following), ("reward", rewards)):
-            self._check(what, values)
-        return Step(own, rewards, flags[0], flags[1], flags[2], following)
-
-    def close(self) -> None:
-        for env in self.envs:
-            env.close()
+    def simulator(self, count: int, seed: int) -> GymnasiumSimulator:
+        return SoleSimulator(self, seed) if count == 1 else GymnasiumSimulator(self, count, seed)

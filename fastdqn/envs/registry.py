@@ -87,12 +87,9 @@ def make_task(env: Any, parameters: Sequence[str] = (), max_steps: int | None = 
         return _traced(name, found, values, max_steps)
     if any(isinstance(value, tuple) for value in values.values()):
         raise ConfigError(f"{name} is a Gymnasium environment, so its parameters take no range")
-    if isinstance(found, str):
-        options = {"max_episode_steps": max_steps, "disable_env_checker": True, **values}
-        return HostedTask(name, functools.partial(gymnasium.make, found, **options), max_steps)
-    if not callable(found):
+    if not isinstance(found, str) and not callable(found):
         raise ConfigError(
             f"env must be an id, a fastdqn.Env, or a class or function that makes a Gymnasium "
             f"environment, not a {type(found).__name__} object"
         )
-    return HostedTask(name, functools.partial(found, **values), max_steps)
+    return HostedTask(name, found, max_steps, values)

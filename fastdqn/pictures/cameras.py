@@ -10,7 +10,8 @@ import gymnasium
 import numpy as np
 import torch
 
-from ..envs.hosted import GymnasiumSimulator, HostedTask
+from ..envs.gymnasium_simulator import GymnasiumSimulator
+from ..envs.hosted import HostedTask
 from ..envs.task import Task
 from ..envs.traced import TracedTask
 from ..envs.user_errors import reported
@@ -91,13 +92,13 @@ def watchable(task: Task) -> Task:
         if options and "rgb_array" not in env.metadata.get("render_modes", ()):
             raise ConfigError(f"cannot film {task.name}: it has no render mode 'rgb_array'")
 
-    def make() -> gymnasium.Env[Any, Any]:
-        env = task.make(**options)
+    def make(*, training: bool = False) -> gymnasium.Env[Any, Any]:
+        env = task.make(training=training, **options)
         limit = task.max_steps  # so that the wrapper sees every end
         return _Watched(gymnasium.wrappers.TimeLimit(env, limit) if limit else env)
 
     watched = copy.copy(task)
-    watched.make = make
+    watched.make = make  # type: ignore[method-assign, assignment]
     return watched
 
 
