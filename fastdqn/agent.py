@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import config_file, episodes, snapshot, stopping, storage
+from . import config_file, episodes, identity, snapshot, stopping, storage, verdict
 from .backends.choice import Choice
 from .console import Console
 from .episodes import Episodes, Purpose, derive_seed
 from .errors import TrainingError
 from .interrupts import Interrupts
 from .kernels.state import State
+from .kinds import parameter_texts, parse_parameters
 from .metrics import Metrics
 from .plan import Plan
 from .policy import Policy
@@ -27,6 +28,16 @@ CHECKPOINT_SHARE = 0.02
 
 FINAL_EPISODES = 4
 """The final scores use this many times `eval_episodes`."""
+
+SELECTION_SHARE, MOST_SELECTION_EPISODES = 0.02, 2**20
+"""Short episodes are played for this share of the run's steps before a policy is chosen. With
+fewer, one that courts a rare disaster would win whenever that did not come."""
+
+MOST_DOUBLINGS = 3
+"""How often the final score's episodes are doubled while its verdict is open."""
+
+LONGEST_LOG_INTERVAL = 2**23
+"""In iterations. The counts between two logs are float32, which is exact up to twice this."""
 
 
 class Evaluation(NamedTuple):
@@ -45,8 +56,13 @@ class Surroundings:
     choice: Choice
     console: Console
     interrupts: Interrupts
-    on_evaluation: Callable[[Evaluation], bool | None] | None
+    on_evaluation: Callable[[Evaluation], object] | None
     stopwatch: Stopwatch = dataclasses.field(default_factory=Stopwatch)
+
+    @property
+    def choice_text(self) -> str:
+        """The backend, its device, and why it was chosen."""
+        return f"{self.choice.name} on {self.choice.device} ({self.choice.reason})"
 
 
 class Agent:
@@ -60,6 +76,8 @@ class Agent:
         else:
             self.plan.initialize(state, seed)
             self.scales, self.books = self.plan.scales, snapshot.Books()
+        self._identity = identity.identity_of(self.plan, seed)
+        self._log_every = min(self.config.log_every, LONGEST_LOG_INTERVAL * self.config.num_envs)
         self.counters = snapshot.counters(state)
         self.status: str | None = None
         self.error: TrainingError | None = None
@@ -73,6 +91,10 @@ class Agent:
         folder.write_config(text := config_file.dumps(own))
         self.metrics = Metrics(self.plan, state, folder, self.books)
         self.metrics.events.code(self.env_steps, "hyperparameters", text)
+        self.metrics.events.code(self.env_steps, "backend", around.choice_text)
+        if self.config.start_from and not self.iteration:
+            folder.save_policy("start", self.plan.starting_policy_at_step_zero())
+        self._start = folder.load_policy("start") if self.config.start_from else None
         if self.iteration:  # the last summary no longer describes the run
             self._summarize(self._best(), None)
 
@@ -101,7 +123,7 @@ class Agent:
     def next_stop(self) -> int:
         """The iteration at which this agent next needs attention."""
         c = self.config
-        intervals = (c.log_every, c.eval_every, c.checkpoint_every, c.video_every)
+        intervals = (self._log_every, c.eval_every, c.checkpoint_every, c.video_every)
         return min(
             self.plan.iterations, *(self._next(every, self.iteration) for every in intervals)
         )
@@ -142,7 +164,7 @@ class Agent:
             )
         timely = c.checkpoint_every is None and self.around.stopwatch() >= self._save_at
         saving = not over and (timely or due(c.checkpoint_every))
-        if over or saving or due(c.log_every) or due(c.eval_every):
+        if over or saving or due(self._log_every) or due(c.eval_every):
             self._log()
         elif c.episode_table and self.counters["episodes"] > episodes_before:
             self._write(self.metrics.episodes(self.iteration, self.counters["episodes"]))
@@ -150,6 +172,8 @@ class Agent:
             self._film()
         if due(c.eval_every) and not over and self.counters["updates"]:
             self._evaluate()
+        elif self._start and not self.iteration and not self.books.evaluations:
+            self._evaluate()  # so that it is the best until a better one is found
         self.status = self.status or ("finished" if over else None)
         self.books.attended_iteration = self.iteration
         if saving and not self.status:
@@ -175,8 +199,8 @@ class Agent:
             yield
         self.books.eval_seconds += time.perf_counter() - began
 
-    def _play(self, policy: Policy, purpose: Purpose, count: int) -> Episodes:
-        around, seed = self.around, derive_seed(self.seed, purpose)
+    def _play(self, policy: Policy, purpose: Purpose, count: int, *batch: int) -> Episodes:
+        around, seed = self.around, derive_seed(self.seed, purpose, *batch)
         with self._off_the_clock():
             return episodes.play(
                 policy, self.plan.task, count, seed, around.choice, around.interrupts.check
@@ -203,13 +227,16 @@ class Agent:
         self.metrics.events.scalars(self.env_steps, {f"eval/{k}": v for k, v in values.items()})
         self.around.console.say(self.progress())
 
-        if self.around.on_evaluation and self.around.on_evaluation(result):
+        answer = self.around.on_evaluation(result) if self.around.on_evaluation else None
+        if answer is True or answer is np.True_:
             self.status = stopping.BY_THE_CALLER
         elif met := stopping.rules_met(c, books.evaluations):
             self.status = met[0]
 
     def _best(self) -> Policy:
         books = self.books
+        if self._start and not books.best_steps:
+            return self._start
         if books.best_weights is None:
             return self._policy(*self._good)
         return self._policy(books.best_weights, books.best_steps)
@@ -221,27 +248,50 @@ class Agent:
         self.folder.add_to_history(last, self.config.keep_checkpoints)
         if state and self.config.save_state:
             self.books.log_sizes = self.folder.log_sizes()
-            snapshot.save(self.folder.state, self.plan, self.state, self.scales, self.books)
+            snapshot.save(
+                self.folder.state, self.plan, self.state, self.scales, self.books, self._identity
+            )
         now = self.around.stopwatch()
         self._save_at = now + max(CHECKPOINT_SECONDS, (now - began) / CHECKPOINT_SHARE)
 
     def finish(self) -> None:
-        """Choose between the best and the last policy, score it afresh, and save everything."""
+        """Choose among the last, best and starting policy, score it afresh, and save everything."""
         scored = self.books.evaluations
         if not scored or scored[-1]["env_steps"] < self.env_steps:
             status = self.status
             self._evaluate()
             self.status = status
         count = FINAL_EPISODES * self.config.eval_episodes
-        policy = self._policy(*self._good)
-        if (best := self._best()).info.env_steps != policy.info.env_steps:
-            policy = max(
-                policy, best, key=lambda p: self._play(p, Purpose.SELECTION, count).returns.mean()
-            )
-        played = self._play(policy, Purpose.REPORT, count)
+        found = (self._policy(*self._good), self._best(), self._start)
+        policy = self._select(
+            [*{each.info.env_steps: each for each in found if each}.values()], count
+        )
+        played = self._final_score(policy, count)
         with self.around.stopwatch.paused():
             self._checkpoint(policy)
             self.summary = self._summarize(policy, played)
+
+    def _select(self, policies: list[Policy], count: int) -> Policy:
+        """The first of `policies` with the highest mean return over `count` episodes or more."""
+        if len(policies) == 1:
+            return policies[0]
+        played = [self._play(policy, Purpose.SELECTION, count) for policy in policies]
+        longest = max(each.lengths.mean() for each in played)
+        affordable = min(int(SELECTION_SHARE * self.env_steps / longest), MOST_SELECTION_EPISODES)
+        if affordable > 2 * count:
+            played = [self._play(policy, Purpose.SELECTION, affordable) for policy in policies]
+        return policies[np.argmax([each.returns.mean() for each in played])]
+
+    def _final_score(self, policy: Policy, count: int) -> Episodes:
+        """Play `count` episodes, and more while they leave open whether the task is solved."""
+        played, threshold = self._play(policy, Purpose.REPORT, count), self.plan.task.threshold
+        for batch in range(1, MOST_DOUBLINGS + 1):
+            if threshold is None or verdict.is_clear(played.returns, threshold):
+                break
+            count = len(played.returns)
+            count = verdict.FEWEST_TO_SOLVE - count if count < verdict.FEWEST_TO_SOLVE else count
+            played = Episodes.joined([played, self._play(policy, Purpose.REPORT, count, batch)])
+        return played
 
     def abandon(self, error: TrainingError | None, state_is_sound: bool) -> None:
         """End early, after an error or else a signal, and keep all that is still good."""
@@ -262,11 +312,14 @@ class Agent:
         task, books, choice = self.plan.task, self.books, self.around.choice
         score = float(played.returns.mean()) if played else None
         successes = float(played.successes.mean()) if played and task.has_success else None
+        low, high = (played and verdict.interval(played.returns)) or (None, None)
         summary = {
             "env": self.config.env,
+            "env_params": parse_parameters(parameter_texts(task.parameters)),
             "seed": self.seed,
             "backend": choice.name,
             "device": str(choice.device),
+            "backend_reason": choice.reason,
             "run_dir": str(self.folder.path),
             "status": self.status or "running",
             "error": self.error and str(self.error),
@@ -275,10 +328,12 @@ class Agent:
             "first_success_episode": self.counters["first_success"] or None,
             "statistics": books.peaks,
             "eval_return": score,
+            "eval_return_low": low,
+            "eval_return_high": high,
             "eval_episodes": len(played.returns) if played else 0,
             "eval_success_rate": successes,
             "threshold": task.threshold,
-            "solved": None if score is None or task.threshold is None else score >= task.threshold,
+            "solved": verdict.solved(played.returns, task.threshold) if played else None,
             "policy_env_steps": policy.info.env_steps,
             "train_seconds": books.train_seconds,
             "compile_seconds": books.compile_seconds,

@@ -3,36 +3,55 @@
 from pathlib import Path
 from typing import Any
 
-from . import config_file, defaults, presets
+from . import config_file, defaults
 from .config import Config
 from .defaults import Settings
-from .envs import BUILT_IN, consent
+from .envs import BUILT_IN, consent, recorded, short_name
 from .envs.registry import make_task, name_of
 from .envs.task import Task
 from .errors import ConfigError
 from .kinds import flag
-
-FREE_ON_RESUME = (
-    *("total_steps", "total_episodes", "stop_at_return", "patience", "backend", "device"),
-    *("threads", "log_every", "eval_every", "checkpoint_every", "keep_checkpoints"),
-    *("video_every", "quiet", "resume"),
-)
 
 
 def _task(given: Settings) -> Task:
     return make_task(defaults.env_of(given), given.get("env_params", ()), given.get("max_steps"))
 
 
+def _check_consent(stored: Settings, given: Settings) -> None:
+    for name in ("env", "shaping"):
+        if name in stored and name not in given:
+            consent.from_a_file(stored[name], flag(name))
+
+
+def _read(path: Path, given: Settings) -> Settings:
+    config = config_file.read(path)
+    if config_file.is_stored(path, config):
+        if path.is_dir() or not config.given():
+            config = config_file.read_run(path if path.is_dir() else path.parent)
+        _check_consent(config.given(), given)
+    return config.given()
+
+
 def _over_a_file(given: Settings, path: str) -> Settings:
     """A flag acts as if it had been added to the command that made the file's run."""
-    filed = config_file.read(path).given()
-    if presets.GENERAL.keys() - config_file.NOT_SAVED <= filed.keys():  # as a run saves it
-        moved = "env" in given and filed.get("env") not in BUILT_IN
+    filed = _read(Path(path), given)
+    before, env_defaults = name_of(defaults.env_of(filed)), filed.pop("env_defaults", ())
+    env_params = filed.get("env_params", ())
+    if filed.keys() >= config_file.ALWAYS_SAVED:
+        moved = "env" in given and before not in BUILT_IN
         filed = defaults.chosen_in(filed, _task(given if moved else filed))
     stale = [other for name in given for other in defaults.OVERRULED.get(name, ())]
-    if "env" in given and name_of(given["env"]) != (before := name_of(defaults.env_of(filed))):
+    if "env" in given and name_of(given["env"]) != before:
         stale += ["env_params", "max_steps"] if before in BUILT_IN else []
-    return {name: value for name, value in filed.items() if name not in stale} | given
+    merged = {name: value for name, value in filed.items() if name not in stale} | given
+
+    env = defaults.env_of(merged)
+    if env_defaults and short_name(name_of(env)) == short_name(before):
+        # Only those that would now come out otherwise, so that the rest can follow a flag.
+        needed = recorded.restored(env, env_params, env_defaults, None)[0][len(env_params) :]
+        texts = recorded.by_name([*needed, *merged.get("env_params", ())])
+        merged["env_params"] = tuple(texts.values())
+    return merged
 
 
 def _over_a_run(given: Settings) -> Settings:
@@ -41,14 +60,13 @@ def _over_a_run(given: Settings) -> Settings:
         raise ConfigError(f"cannot resume {folder}: it is not a run folder")
     if Path(given.pop("run_dir", folder)).resolve() != folder.resolve():
         raise ConfigError("--resume continues in the run's own folder, so leave out --run-dir")
-    saved = config_file.read(folder).given()
-    for name in ("env", "shaping"):  # code may have moved; a built-in stays what it was
-        if name in saved and name not in given:
-            consent.from_a_file(saved[name], flag(name))
-        elif name in saved and (":" in saved[name] or saved[name].startswith("<")):
+    saved = config_file.read_run(folder).given()
+    _check_consent(saved, given)
+    for name in {"env", "shaping"} & saved.keys() & given.keys():
+        if ":" in saved[name] or saved[name].startswith("<"):  # code may have moved
             saved[name] = given[name]
     for name, value in given.items():
-        if name not in FREE_ON_RESUME and value != saved.get(name):
+        if name not in config_file.FREE_ON_RESUME and value != saved.get(name):
             advice = "--start-from begins a new run from this one's policy"
             if name in ("seed", "num_seeds"):
                 advice = "train other seeds in a new folder, with --config and --seed"
@@ -97,7 +115,8 @@ def _check(c: Any) -> None:
 def resolve(config: Config) -> tuple[Config, Task]:
     """The complete config, with the environment as its name, and that environment's task."""
     given = gather(config)
-    task = _task(given)
-    resolved = Config(**defaults.complete(given, task), env=name_of(defaults.env_of(given)))
+    env, task = defaults.env_of(given), _task(given)
+    given["env_defaults"] = recorded.defaults_of(task, env, given.get("env_params", ()))
+    resolved = Config(**defaults.complete(given, task), env=name_of(env))
     _check(resolved)
     return resolved, task

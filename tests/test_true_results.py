@@ -46,6 +46,18 @@ def test_a_rare_large_penalty_counts_in_full():
     np.testing.assert_allclose(policy.q_values([[0.2], [0.8]]), [[0, -1.02]] * 2, atol=0.25)
 
 
+class LongShot(Gamble):
+    def step(self, state, action, rng):
+        return state, action * torch.where(rng.uniform() < 1e-4, -3e4, 1.0), True
+
+
+def test_a_policy_is_not_chosen_because_a_few_episodes_missed_its_penalty():
+    reckless = linear_policy("elsewhere", [[0, 0]], [0, 0.01])
+    reckless.save("reckless")
+    result = train(env=LongShot, start_from="reckless", hidden=(), save_state=False, eval_every=0)
+    assert result.evaluations[0]["eval_return"] == 1 and result.eval_return == 0
+
+
 def test_the_huber_loss_comes_with_the_settings_that_need_it():
     settings = [{}, {"huber_delta": 2}, {"quantiles": 4}, {"quantiles": 0}]
     losses = [resolve(fastdqn.Config(**given))[0].loss for given in settings]

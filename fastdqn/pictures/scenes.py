@@ -13,7 +13,7 @@ from .. import config_file, episodes, snapshot
 from ..backends.choice import Choice
 from ..cohort import Cohort
 from ..console import Console
-from ..envs import consent
+from ..envs import consent, recorded
 from ..envs.task import Task
 from ..envs.traced import TracedTask
 from ..errors import ConfigError
@@ -80,11 +80,12 @@ def plan_of(run: Path, env: Any) -> Plan:
     """The plan that a run was trained by. `env` stands in for the code that its config names."""
     if not (run / "config.toml").is_file():
         raise ConfigError(f"--show training needs a run folder, and {run} is not one")
-    config: Any = config_file.read(run)
+    config: Any = config_file.read_run(run)
     if config.shaping:
         consent.from_a_file(config.shaping, "--shaping, in a run of your own")
     env = consent.from_a_file(config.env, "--env") if env is None else env
-    config, task = resolve(dataclasses.replace(config, env=env))
+    texts, _ = recorded.restored(env, config.env_params, config.env_defaults or (), None)
+    config, task = resolve(dataclasses.replace(config, env=env, env_params=texts))
     return Plan(config, cameras.watchable(task))
 
 
