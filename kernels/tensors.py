@@ -79,7 +79,7 @@ def temporary_bytes(program: Program, sizes: Sizes) -> int:
     )
     descent = 16 * VECTOR if program.prioritized else 0  # int64 indices, and two levels' children
     values = max(layers + widest, 2 * outputs + atoms * rule["average"])
-    storing = results + (sizes.window + 2) * step + 2 * rule["extend"] + descent
+    storing = 2 * results + (sizes.window + 2) * step + 2 * rule["extend"] + descent
     acting = max(
         rule["start"], values, rule["choose"] + outputs, rule["advance"] + results, storing
     )

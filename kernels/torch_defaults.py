@@ -9,6 +9,8 @@ import threading
 from collections.abc import Iterator
 
 import torch
+from torch import overrides
+from torch.utils._device import DeviceContext
 
 # The dtype and the precision of products belong to the process, so the first thread to come sets
 # them and the last to leave restores them. The device and autocast belong to each thread.
@@ -19,7 +21,7 @@ def _pin_process() -> None:
     if (dtype := torch.get_default_dtype()) != torch.float32:
         _restore.callback(torch.set_default_dtype, dtype)
         torch.set_default_dtype(torch.float32)
-    products = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
+    products = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     if all(product.fp32_precision in ("none", "ieee") for product in products):
         return
     for product in products:
@@ -32,6 +34,13 @@ def _pin_process() -> None:
         product.fp32_precision = "ieee"
 
 
+def _replace_modes(modes: list[overrides.TorchFunctionMode]) -> None:
+    for _ in overrides._get_current_function_mode_stack():
+        overrides._pop_mode()
+    for mode in modes:
+        overrides._push_mode(mode)
+
+
 @contextlib.contextmanager
 def pinned() -> Iterator[None]:
     """A block or decorator in which tensors default to the CPU and float32, products included."""
@@ -42,8 +51,11 @@ def pinned() -> Iterator[None]:
         _holders += 1
     try:
         with contextlib.ExitStack() as stack:
-            if torch._C._len_torch_function_stack():  # where a default device is kept
-                stack.enter_context(torch.device("cpu"))
+            # A default device is a mode. `torch.device("cpu")` would only add another, and
+            # `torch.compile` cannot trace our phases under any.
+            if modes := overrides._get_current_function_mode_stack():
+                stack.callback(_replace_modes, modes)
+                _replace_modes([mode for mode in modes if not isinstance(mode, DeviceContext)])
             for kind in ("cpu", "cuda"):
                 if torch.is_autocast_enabled(kind):
                     stack.enter_context(torch.autocast(kind, enabled=False))

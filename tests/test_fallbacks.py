@@ -9,12 +9,13 @@ import torch
 from torch._dynamo.exc import BackendCompilerFailed
 
 import fastdqn
-from fastdqn import memory
+from fastdqn import cohort, memory
 from fastdqn.backends import choice
 from fastdqn.backends.choice import candidates, first_that_works
+from fastdqn.kernels.state import allocate
 from fastdqn.ranks import Rank
 
-from .support import SMALL, python
+from .support import SMALL, python, train
 
 BRIEF = SMALL | {"total_steps": 64 * 30}
 CHAIN = [
@@ -124,6 +125,21 @@ def test_a_gpu_that_does_not_work_leaves_the_job_to_the_cpu(
     assert (
         f"cuda:0 cannot be used (RuntimeError: CUDA error: no {broken})" in capsys.readouterr().out
     )
+
+
+@pytest.mark.parametrize("seeds", [1, 3])
+def test_a_gpu_that_fails_every_backend_leaves_the_job_to_numba(current, seeds, monkeypatch):
+    def on_the_cpu_only(program, sizes, agents, device):
+        if device.type == "cuda":
+            raise RuntimeError("CUDA error: launch failure")
+        return allocate(program, sizes, agents, device)
+
+    monkeypatch.setattr(choice, "_probe", lambda _: None)
+    monkeypatch.setattr(memory, "available", lambda _: 2**34)
+    monkeypatch.setattr(cohort, "allocate", on_the_cpu_only)
+    runs = train(num_seeds=seeds, **BRIEF).runs.values()
+    assert [(run.backend, run.device) for run in runs] == [("numba", "cpu")] * seeds
+    assert all(run.backend_reason.count("launch failure") == 3 for run in runs)
 
 
 def test_a_named_gpu_that_does_not_work_is_refused(current, monkeypatch):
