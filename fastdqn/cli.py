@@ -1,18 +1,21 @@
 """What all commands share: parsing flags, and ending with a message in place of a traceback."""
 
 import atexit
+import dataclasses
 import decimal
 import gc
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Annotated, Any, NoReturn, TypeVar
 
 import tyro
 
 from . import printing
 from .errors import ConfigError, FastDQNError
+from .kernels import COMPILER_THREAD
 
 Options = TypeVar("Options")
 
@@ -35,6 +38,26 @@ _PARSERS = tyro.constructors.ConstructorRegistry()
 _PARSERS.primitive_rule(lambda info: _WHOLE_NUMBER if info.type is int else None)
 
 
+def _as_flags(options: Any) -> Any:
+    """The dataclass as tyro should see it."""
+    # The values are checked after parsing, since tyro would print the error in a box.
+    members = {"__post_init__": lambda _: None, "__doc__": options.__doc__}
+    flags: Any = type(options.__name__, (options,), members)
+    flags.__annotations__ = {}
+    for field in dataclasses.fields(options):
+        if field.default is None:  # which a user cannot type, and which is not what happens
+            marker: Any = tyro.conf.arg(help_behavior_hint="")
+            marker = tyro.conf.Suppress if field.name == "env_defaults" else marker
+            flags.__annotations__[field.name] = Annotated[field.type, marker]
+    return flags
+
+
+def _end_on_signal(number: int) -> NoReturn:
+    if any(thread.name == COMPILER_THREAD for thread in threading.enumerate()):
+        os._exit(128 + number)  # the usual exit would free memory under it
+    sys.exit(128 + number)
+
+
 def run(
     name: str,
     options: type[Options],
@@ -49,10 +72,8 @@ def run(
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind and clean up
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # or Gymnasium's pygame seeks a display
         os.environ.setdefault(driver, "dummy")
-    # The values are checked after parsing, since tyro would print the error in a box.
-    unchecked = {"__post_init__": lambda _: None, "__doc__": options.__doc__}
     try:
-        flags = type(options.__name__, (options,), unchecked)
+        flags = _as_flags(options)
         style = (tyro.conf.DisallowNone,)
         parsed: Options = tyro.cli(
             flags, prog=f"fastdqn {name}", args=args, config=style, registry=_PARSERS
@@ -65,4 +86,8 @@ def run(
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, ConfigError) else 1)
     except KeyboardInterrupt:
-        sys.exit(130)
+        _end_on_signal(signal.SIGINT)
+    except SystemExit as ended:
+        if ended.code == 128 + signal.SIGTERM:
+            _end_on_signal(signal.SIGTERM)
+        raise

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from . import episodes
+from . import episodes, waiting
 from .agent import Agent, Evaluation, Surroundings
 from .backends.base import NEVER, Loop
 from .backends.choice import Choice, first_that_works
@@ -26,7 +26,7 @@ from .run_folder import RunFolder
 
 LONGEST_CHUNK = 4096
 
-OnEvaluation = Callable[[Evaluation], bool | None]
+OnEvaluation = Callable[[Evaluation], object]
 
 _COMPILING = threading.Lock()  # so that threads find each other's code, and do not make it twice
 
@@ -52,7 +52,8 @@ class Cohort:
     ) -> "Cohort":
         """A cohort, made while the user is told what they are waiting for."""
         console.say("compiling (slow only the first time)")
-        cohort = cls(plan, choices, size, console)
+        with waiting.explained(console.say, "still compiling"):
+            cohort = cls(plan, choices, size, console)
         console.say(f"ready in {cohort.compile_seconds:.1f} s")
         return cohort
 

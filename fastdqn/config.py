@@ -15,6 +15,7 @@ from .kinds import (
     Quantiles,
     Rate,
     Real,
+    Seeds,
     Share,
     Size,
     Steps,
@@ -25,7 +26,7 @@ from .kinds import (
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-    """Train a DQN. A setting that is left out (None) comes from the environment's preset.
+    """Train a DQN. A setting that is left out comes from the environment's preset.
 
     Steps are environment steps, summed over all environments.
     """
@@ -39,6 +40,8 @@ class Config:
     """A TOML file of settings, such as a run's config.toml. Flags override it."""
     env_params: Parameters | None = None
     """The environment's parameters: name=value, or name=low:high to draw one for each episode."""
+    env_defaults: Parameters | None = None
+    """The environment's other parameters, as a run records them. It is not a flag."""
     max_steps: Count | None = None
     """The time limit of an episode, in place of the environment's own."""
     shaping: Code | None = None
@@ -50,7 +53,7 @@ class Config:
     """Environments stepped together (4096; 16 for Gymnasium's). The preset's budgets follow it."""
     seed: Whole | None = None
     """The seed of everything random (0)."""
-    num_seeds: Count | None = None
+    num_seeds: Seeds | None = None
     """Train this many agents, with seeds counting up from --seed."""
     total_steps: Count | None = None
     """The budget in steps."""
@@ -76,7 +79,7 @@ class Config:
     reward_scale: Size | None = None
     """The learner's rewards are multiplied by this; 0 measures a fitting one."""
     start_from: str | None = None
-    """Start from the weights of this run or checkpoint. Its scales replace the two above."""
+    """Fine-tune the policy of this run or checkpoint. Its scales replace the two above."""
 
     gamma: Share | None = None
     """The discount."""
@@ -99,9 +102,9 @@ class Config:
     sarsa: bool | None = None
     """Back up the action that was taken next, not the best one."""
     loss: Literal["huber", "squared"] | None = None
-    """The loss on the TD error."""
+    """The loss on the TD error (squared). huber discounts rare, large rewards."""
     huber_delta: Positive | None = None
-    """The error, in scaled rewards, from which the Huber loss is linear."""
+    """The error, in scaled rewards, from which the loss is linear; it implies --loss huber."""
 
     buffer_size: Count | None = None
     """Transitions in the replay, rounded up to a multiple of --num-envs."""
@@ -166,7 +169,7 @@ class Config:
     eval_every: Whole | None = None
     """Steps between greedy evaluations; 0 evaluates only at the end."""
     eval_episodes: Count | None = None
-    """Episodes in each of those; the final score takes four times as many."""
+    """Episodes in each of those; the final score takes at least four times as many."""
     checkpoint_every: Whole | None = None
     """Steps between checkpoints; 0 saves only at the end (by default, about every 30 seconds)."""
     keep_checkpoints: Whole | None = None

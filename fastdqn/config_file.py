@@ -6,10 +6,23 @@ from typing import Any
 
 import tomli_w
 
+from . import presets
 from .config import Config
 from .errors import ConfigError
 
 NOT_SAVED = ("config", "run_dir", "resume", "quiet")
+ALWAYS_SAVED = {"env", *presets.GENERAL} - {*NOT_SAVED}
+
+OF_THE_MACHINE = ("backend", "device", "threads")
+"""Settings on which processes that work together may differ."""
+
+FREE_ON_RESUME = (
+    *("total_steps", "total_episodes", "stop_at_return", "patience", *OF_THE_MACHINE),
+    *("log_every", "eval_every", "checkpoint_every", "keep_checkpoints", "video_every"),
+    *("quiet", "resume"),
+)
+
+_BESIDE_A_STORED_CONFIG = ("checkpoints", "summary.json", "sweep.json", "seed-*", "events.out.*")
 
 
 def table(path: str | Path, advice: str = "") -> dict[str, Any]:
@@ -32,6 +45,22 @@ def read(path: str | Path) -> Config:
         return Config.of(settings)
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from error
+
+
+def read_run(folder: Path) -> Config:
+    """The complete settings of a run or a group."""
+    config = read(folder)
+    if missing := sorted(ALWAYS_SAVED - config.given().keys()):
+        more = f" and {len(missing) - 1} more settings" if missing[1:] else ""
+        raise ConfigError(f"{folder / 'config.toml'} is damaged: it lacks {missing[0]}{more}")
+    return config
+
+
+def is_stored(path: Path, config: Config) -> bool:
+    """Whether fastdqn wrote the `config` at `path`, for a run or a sweep, and not a user."""
+    beside = (found for name in _BESIDE_A_STORED_CONFIG for found in path.parent.glob(name))
+    in_place = path.is_dir() or (path.name in ("config.toml", "best.toml") and any(beside))
+    return in_place or ALWAYS_SAVED - {"seed", "num_seeds", *OF_THE_MACHINE} <= set(config.given())
 
 
 def dumps(config: Config) -> str:

@@ -47,6 +47,8 @@ class Console:
         """Say what the run will do. A group has `at_once` seeds in memory."""
         c = plan.config
         self.say(f"{c.env}: {counted(c.num_envs, 'environment')}, {plan.blank_policy().describe()}")
+        for note in plan.task.notes:
+            self.say(note)
 
         where = f"backend {choice.name} on {choice.device} ({choice.reason})"
         if at_once:
@@ -77,8 +79,11 @@ class Console:
             self.say(f"{s['successes']:,} successes, first in episode {first:,}")
         if s["eval_return"] is not None:
             verdict = {True: "solved", False: "not solved"}.get(s["solved"])
+            low, high = s["eval_return_low"], s["eval_return_high"]
+            if s["solved"] is False and high >= s["threshold"]:
+                verdict = "too close to call"
             against = f": {verdict} (threshold {s['threshold']:g})" if verdict else ""
-            starts = f"{s['eval_episodes']:,} fresh starts"
+            starts = f"{s['eval_episodes']:,} fresh starts (95% interval {low:.5g} to {high:.5g})"
             self.say(f"greedy return {s['eval_return']:.5g} on {starts}{against}")
         advice = "; continue it with --resume" if resumable and s["status"] == "interrupted" else ""
         self.say(f"saved in {s['run_dir']}{advice}")

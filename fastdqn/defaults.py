@@ -46,7 +46,13 @@ def _recipe(given: Settings, task: Task) -> Settings:
     else:
         recipe |= presets.BY_ENV.get(task.name, {})
     for switch, settings in presets.BY_SWITCH.items():
-        recipe |= settings if given.get(switch, recipe[switch]) else {}
+        recipe |= settings if given.get(switch, recipe[switch] is True) else {}
+    if "start_from" in given:
+        least: Any = given.get("epsilon_end", recipe["epsilon_end"])
+        recipe["epsilon_start"] = min(
+            recipe["epsilon_start"], max(presets.FINE_TUNING_EPSILON, least)
+        )
+        recipe["learning_rate"] *= presets.FINE_TUNING_RATE
 
     # Fewer environments keep the steps and the updates. More of them keep the iterations, since
     # episodes need as many as before to end.
@@ -81,8 +87,9 @@ def complete(given: Settings, task: Task) -> Settings:
 def chosen_in(saved: Settings, task: Task) -> Settings:
     """A complete config less its defaults: the fewest settings that give the same again."""
     own, whole = dict(saved), complete(saved, task)
-    budget = ("total_steps", "total_episodes")  # either one alone changes the other's default
-    for names in (budget, *zip(saved), budget):
+    # Either one of these pairs, alone, changes the other's default.
+    budget, loss = ("total_steps", "total_episodes"), ("loss", "huber_delta")
+    for names in (budget, loss, *zip(saved), budget):
         fewer = {key: value for key, value in own.items() if key not in names}
         same_env = env_of(fewer) == env_of(saved)
         if same_env and complete(fewer, task) == whole:

@@ -1,31 +1,14 @@
 """Scores a policy."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from . import outputs
+from . import outputs, verdict
 from .episodes import LONGEST_EPISODE, Episodes
 from .policy import Policy
 from .trajectories import record
 from .trial import Trial
-
-
-def _student(freedom: int) -> float:
-    """The 97.5% point of Student's t: its series in 1 / `freedom` is good to 0.01% from 5 on."""
-    first = {1: 12.7062, 2: 4.3027, 3: 3.1824, 4: 2.7764}
-    series = (1.959964, 2.372271, 2.822499, 2.555850, 1.589534)
-    return first.get(freedom) or sum(term / freedom**power for power, term in enumerate(series))
-
-
-def _interval(returns: np.ndarray) -> tuple[float, float] | None:
-    if len(returns) < 2:
-        return None
-    reach = _student(len(returns) - 1) * returns.std(ddof=1) / math.sqrt(len(returns))
-    return float(returns.mean() - reach), float(returns.mean() + reach)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,8 +51,11 @@ class Score:
         if self.success_rate is not None:
             share = f"{100 * self.success_rate:.5g}%"
             rows["successes"] = f"{self.played.successes.sum():,} ({share})"
-        if self.solved is not None:
-            rows["solved"] = f"{'yes' if self.solved else 'no'} (threshold {self.threshold:g})"
+        if self.threshold is not None:
+            answer = "yes" if self.solved else "no"
+            if not verdict.is_clear(self.played.returns, self.threshold):
+                answer = "it takes more --episodes to tell"
+            rows["solved"] = f"{answer} (threshold {self.threshold:g})"
         if self.cut_off:
             rows["cut off"] = f"{self.cut_off:,} at {LONGEST_EPISODE:,} steps; see --max-steps"
         return "\n".join([f"{where}, {who}", *(f"{name:13}{text}" for name, text in rows.items())])
@@ -89,14 +75,14 @@ def score(trial: Trial, trajectories: outputs.PathLike | None = None) -> Score:
         policy_env_steps=policy.info.env_steps if policy else None,
         episodes=len(returns),
         mean_return=float(returns.mean()),
-        interval=_interval(returns),
+        interval=verdict.interval(returns),
         std_return=float(returns.std()),
         worst_return=float(returns.min()),
         best_return=float(returns.max()),
         mean_length=float(lengths.mean()),
         success_rate=float(successes.mean()) if task.has_success else None,
         threshold=None if task.threshold is None else float(task.threshold),
-        solved=None if task.threshold is None else bool(returns.mean() >= task.threshold),
+        solved=verdict.solved(returns, task.threshold),
         cut_off=0 if task.max_steps else int((lengths == LONGEST_EPISODE).sum()),
         played=trial.played,
     )

@@ -1,8 +1,11 @@
 """TensorBoard event files, written as the run goes and with no background thread."""
 
+import textwrap
 import time
+import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
@@ -10,6 +13,18 @@ from tensorboard.compat.proto.tensor_pb2 import TensorProto
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 PATTERN = "events.out.tfevents.*"
+
+
+def logged_settings(run: Path) -> dict[str, Any]:
+    """The settings that a run last trained with, from its event files; empty if they are gone."""
+    from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+    for path in sorted(run.glob(PATTERN), reverse=True):
+        for event in LegacyEventFileLoader(str(path.absolute())).Load():
+            for value in event.summary.value:
+                if value.tag == "hyperparameters":
+                    return tomllib.loads(textwrap.dedent(value.tensor.string_val[0].decode()))
+    return {}
 
 
 class EventFile:

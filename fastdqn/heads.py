@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+LOWEST_LOG_POLICY = -1.0
+"""Munchausen's bonus, the log-policy times the temperature, is clipped here, in scaled rewards."""
+
 
 def action_values(outputs: Sequence[Any], dueling: bool) -> list[Any]:
     """One atom's value of each action. A dueling head (Wang et al. 2016) ends in the state's."""

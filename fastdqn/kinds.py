@@ -30,6 +30,7 @@ Share = Annotated[float, Within(0, 1, "from 0 to 1")]
 Rate = Annotated[float, Within(_TINY, 1, "above 0 and at most 1")]
 Decay = Annotated[float, Within(0, 1 - 1e-7, "from 0 to below 1")]
 Steps = Annotated[int, Within(1, 1024, "a whole number from 1 to 1024")]
+Seeds = Annotated[int, Within(1, 100_000, "a whole number from 1 to 100,000")]
 Quantiles = Annotated[int, Within(0, 1024, "a whole number from 0 to 1024")]
 if typing.TYPE_CHECKING:
     Code = Any
@@ -50,7 +51,7 @@ def checked_value(name: str, kind: Any, value: Any) -> Any:
     if kind == Code:
         return os.fspath(value) if isinstance(value, os.PathLike) else value
     if kind == Parameters:
-        return _parameter_texts(name, value)
+        return parameter_texts(value, name)
     if origin is tuple:
         values = value if isinstance(value, list | tuple) else [value]
         return tuple(checked_value(name, args[0], item) for item in values)
@@ -73,7 +74,8 @@ def checked_value(name: str, kind: Any, value: Any) -> Any:
     raise ConfigError(f"{flag(name)} must be {wanted}, not {value!r}")
 
 
-def _parameter_texts(name: str, value: Any) -> tuple[str, ...]:
+def parameter_texts(value: Any, name: str = "env_params") -> tuple[str, ...]:
+    """A mapping, or texts, as the `name=value` texts of the setting `name`."""
     if isinstance(value, Mapping):
         value = [
             f"{key}={':'.join(map(str, item)) if isinstance(item, list | tuple) else item}"

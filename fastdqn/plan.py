@@ -122,6 +122,13 @@ class Plan:
             )
         return policy
 
+    def starting_policy_at_step_zero(self) -> Policy:
+        """The starting policy as one of this run's, with its values read as they were learned."""
+        assert self.starting_policy
+        start, own = self.starting_policy, self.blank_policy().info
+        learned = {n: getattr(start.info, n) for n in ("reward_scale", "advantage", "temperature")}
+        return Policy(start.trained, start.center, start.scale, dataclasses.replace(own, **learned))
+
     @functools.cached_property
     def scales(self) -> scaling.Scales:
         """How observations and rewards are scaled."""
@@ -207,6 +214,9 @@ class Plan:
             atoms=self.learning.atoms,
             dueling=c.dueling,
             reward_scale=scales.reward_scale,
+            env_defaults=c.env_defaults or (),
+            advantage=c.advantage,
+            temperature=c.temperature if c.munchausen else 0.0,
         )
         split = (layer.split(weights) for layer in self.model.layers)
         return Policy([(w.copy(), b.copy()) for w, b in split], scales.center, scales.scale, info)

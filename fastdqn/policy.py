@@ -31,6 +31,9 @@ class PolicyInfo:
     atoms: int
     dueling: bool
     reward_scale: float
+    env_defaults: Sequence[str] = ()  # the parameters that `env_params` did not set
+    advantage: float = 0.0  # the weight of the bonus that the learner added to its targets
+    temperature: float = 0.0  # Munchausen's, in scaled rewards; 0 for advantage learning
 
 
 class Policy:
@@ -38,7 +41,8 @@ class Policy:
 
     `trained` holds the layers as they were learned. `layers` is the same model with one output
     for each action, in the environment's own reward: a ReLU network, or a table with zero biases.
-    Both take `(observation - center) * scale`.
+    Both take `(observation - center) * scale`. Their outputs rank the actions, but include the
+    bonus by which the learner widened the gaps between them; `q_values` takes it off.
     """
 
     def __init__(
@@ -81,21 +85,34 @@ class Policy:
             x = np.maximum(x.dot(weights) + biases, 0)
         return x.dot(layers[-1][0]) + layers[-1][1]
 
+    def _bonus(self, learned: np.ndarray) -> np.ndarray:
+        """What advantage learning or Munchausen added to each of these `[..., actions]` values."""
+        info, log_policy = self.info, learned - learned.max(-1, keepdims=True)
+        if info.temperature:
+            temperature = np.float32(info.temperature / info.reward_scale)
+            odds = np.exp(log_policy / temperature)
+            log_policy -= temperature * np.log(odds.sum(-1, keepdims=True))
+            log_policy = log_policy.clip(np.float32(heads.LOWEST_LOG_POLICY / info.reward_scale))
+        return np.float32(info.advantage) * log_policy
+
     def flat_q_values(self, flat: np.ndarray) -> np.ndarray:
         """`q_values` for observations that are already flattened."""
-        return self._outputs(flat, self.layers)
+        learned = self._outputs(flat, self.layers)
+        return learned - self._bonus(learned) if self.info.advantage else learned
 
     def q_values(self, observation: Any) -> np.ndarray:
         """Each action's value: `[actions]` for one observation, `[batch, actions]` for a batch."""
-        return self._outputs(self._flat(observation), self.layers)
+        return self.flat_q_values(self._flat(observation))
 
     def act(self, observation: Any) -> Any:
         """The greedy action: a numpy integer for one observation, an array for a batch."""
-        return self.q_values(observation).argmax(-1) + self.info.first_action
+        learned = self._outputs(self._flat(observation), self.layers)
+        return learned.argmax(-1) + self.info.first_action
 
     def quantiles(self, observation: Any) -> np.ndarray:
         """QR-DQN's quantiles of each action's return, `[..., actions, quantiles]`."""
-        return self._by_atom(self._outputs(self._flat(observation), self.trained)).swapaxes(-1, -2)
+        learned = self._by_atom(self._outputs(self._flat(observation), self.trained))
+        return (learned - self._bonus(learned.mean(-2, keepdims=True))).swapaxes(-1, -2)
 
     def describe(self) -> str:
         """The model's shape, in words. Policies with the same words can swap their weights."""
@@ -137,7 +154,7 @@ def locate(run: str | os.PathLike[str], checkpoint: str | int = "best") -> Path:
 
 def load(run: str | os.PathLike[str], checkpoint: str | int = "best") -> Policy:
     """The policy that a run reports, or its "last" one, or the one saved at a step."""
-    with storage.opened(locate(run, checkpoint), "policy") as (file, info):
+    with storage.opened(locate(run, checkpoint), "policy") as (file, info, _):
         depth = sum(name.startswith("weights.") for name in file.keys())  # noqa: SIM118
         trained = [
             (file.get_tensor(f"weights.{number}"), file.get_tensor(f"biases.{number}"))

@@ -33,7 +33,7 @@ GENERAL: Preset = {
     "temperature": 0.003,
     "quantiles": 0,
     "sarsa": False,
-    "loss": "huber",
+    "loss": "squared",  # the Huber loss is not least at the mean, so it ignores rare, large rewards
     "huber_delta": 1.0,
     "prioritized": False,
     "priority_exponent": 0.6,
@@ -146,7 +146,6 @@ _TEXTBOOK: Preset = {
     "n_step": 1,
     "double": False,
     "advantage": 0.0,
-    "loss": "squared",
     "final_learning_rate": 1.0,
     "dueling": False,
     "max_hold": 1,
@@ -241,7 +240,11 @@ TABLES_BY_ENV: dict[str, Preset] = {
 
 BY_SWITCH: dict[str, Preset] = {
     "munchausen": {"advantage": 0.9},
-    "quantiles": {"huber_delta": 0.02},
+    "quantiles": {"loss": "huber", "huber_delta": 0.02},
+    "huber_delta": {"loss": "huber"},
     "sarsa": {"cut_returns": False, "munchausen": False, "advantage": 0.0},
 }
-"""What a switch brings with it, unless it is given too."""
+"""What giving a setting brings with it, unless that is given too."""
+
+FINE_TUNING_EPSILON, FINE_TUNING_RATE = 0.1, 0.2
+"""With `start_from`: the first epsilon, and the share of the preset's learning rate."""

@@ -12,13 +12,16 @@ import filelock
 from . import events, storage
 from .envs import short_name
 from .errors import ConfigError
-from .policy import Policy
+from .policy import Policy, load
 
-LOCK = ".lock"
+STATE = Path("checkpoints", f"state{storage.SUFFIX}")
+
+LOCK, TURN = ".lock", ".turn"
+"""One is held by the process that writes; ranks that share one run wait for the other."""
 
 
 def _refuse_if_used(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(item.name != LOCK for item in path.iterdir())):
+    if path.exists() and (not path.is_dir() or {*os.listdir(path)} - {LOCK, TURN}):
         advice = ", or train --resume it" if (path / "config.toml").is_file() else ""
         raise ConfigError(
             f"{path} already exists and is not empty; choose another --run-dir{advice}"
@@ -55,7 +58,7 @@ class RunFolder:
     def __init__(self, path: Path, new: bool) -> None:
         self.path = path
         self.checkpoints = path / "checkpoints"
-        self.state = self.checkpoints / f"state{storage.SUFFIX}"
+        self.state = path / STATE
         self.episodes = path / "episodes.csv"
         path.mkdir(parents=True, exist_ok=True)
         self._lock = filelock.FileLock(path / LOCK, blocking=False, thread_local=False)
@@ -78,6 +81,11 @@ class RunFolder:
     def save_policy(self, name: str, policy: Policy) -> None:
         """Write the checkpoint `name`."""
         policy.save(self.checkpoints / f"{name}{storage.SUFFIX}")
+
+    def load_policy(self, name: str) -> Policy | None:
+        """The checkpoint `name`, if there is one."""
+        path = self.checkpoints / f"{name}{storage.SUFFIX}"
+        return load(path) if path.exists() else None
 
     def _history(self) -> dict[int, Path]:
         paths = self.checkpoints.glob(f"step-*{storage.SUFFIX}")

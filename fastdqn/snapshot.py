@@ -7,18 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import envs, rules, storage
+from . import identity, migration, storage
 from .errors import ConfigError
-from .kernels import cache, tracing
 from .kernels.state import State
 from .plan import Plan
 from .rules.schedules import CLOCK, COUNTERS
+from .run_folder import STATE
 from .scaling import Scales
 
 ROWS_AT_ONCE = 2**18
-
-_TRACER = cache.digest(*(Path(*package.__path__) for package in (tracing, rules, envs)))
-"""Another release may trace the same simulator differently, so its digests are not compared."""
 
 
 @dataclasses.dataclass
@@ -43,12 +40,14 @@ def counters(state: State) -> dict[str, int]:
     return dict(zip(COUNTERS, state.clock.tolist(), strict=False))
 
 
-def _dynamics(plan: Plan) -> dict[str, str]:
-    """A digest of the traced simulator and shaping, under that of the code that traced them."""
-    return {_TRACER: cache.digest(plan.program.rules.advance)}
-
-
-def save(path: Path, plan: Plan, state: State, scales: Scales, books: Books) -> None:
+def save(
+    path: Path,
+    plan: Plan,
+    state: State,
+    scales: Scales,
+    books: Books,
+    trained_on: identity.Identity,
+) -> None:
     """Write one agent's state. The clock's fixed part and the settings follow from the config."""
     counted = counters(state)
     tensors = {k: v for k, v in state.tensors().items() if k not in ("clock", "settings")}
@@ -59,30 +58,41 @@ def save(path: Path, plan: Plan, state: State, scales: Scales, books: Books) -> 
     if (weights := noted.pop("best_weights")) is not None:
         arrays["best_weights"] = weights
     info = {"counters": counted, "reward_scale": scales.reward_scale, "books": noted}
-    storage.save(path, "state", arrays, info | {"dynamics": _dynamics(plan)})
+    storage.save(path, "state", arrays, info | {"identity": trained_on})
 
 
-def iteration_in(path: Path, plan: Plan) -> int:
-    """The iteration at which a state was saved, or 0. Refuses one that `plan` cannot go on from."""
+def check_identity(run: Path, plan: Plan, seed: int) -> None:
+    """Refuse a run folder that was trained with other settings or dynamics than these."""
+    saved = None
+    if (run / STATE).exists():
+        with storage.opened(run / STATE, "state", verify=False) as (_, info, _):
+            saved = info.get("identity")
+    identity.check(saved or identity.from_other_files(run), plan, seed)
+
+
+def iteration_in(path: Path, plan: Plan, seed: int) -> int:
+    """The iteration at which a state was saved, or 0.
+
+    Refuses a state that is damaged, or that this seed of `plan` cannot go on from.
+    """
     if not path.exists():
         return 0
-    with storage.opened(path, "state") as (_, info):
+    with storage.opened(path, "state") as (_, info, _):
         iteration = int(info["counters"]["iteration"])
-        before = dict(info.get("dynamics", {}))
-    if any(before.get(tracer, now) != now for tracer, now in _dynamics(plan).items()):
-        raise ConfigError(
-            "the simulator or the shaping has changed since this run was saved, so its replay and "
-            "scores no longer hold; undo the change, or begin a new run with --start-from"
-        )
+    check_identity(path.parents[1], plan, seed)
     if iteration > plan.iterations:
         steps = iteration * plan.sizes.num_envs
         raise ConfigError(f"this run has taken {steps:,} steps already; raise --total-steps")
     return iteration
 
 
-def _read_into(tensor: torch.Tensor, file: Any, name: str) -> None:
-    stored = file.get_slice(name)
-    shape = tuple(stored.get_shape())
+def _read_into(tensor: torch.Tensor, file: Any, name: str, version: int) -> None:
+    if name == "replay":  # too large to hold twice
+        stored = file.get_slice(name)
+        shape = tuple(stored.get_shape())
+    else:
+        stored = migration.state_array(version, name, file.get_tensor(name))
+        shape = stored.shape
     tensor = tensor[: shape[0]] if name == "replay" else tensor
     if shape != tuple(tensor.shape):
         raise ValueError(f"{name} has shape {shape}, but this config needs {tuple(tensor.shape)}")
@@ -92,11 +102,11 @@ def _read_into(tensor: torch.Tensor, file: Any, name: str) -> None:
 
 
 def load(path: Path, plan: Plan, state: State, seed: int) -> tuple[Scales, Books]:
-    """Read a state into one agent's tensors."""
-    with storage.opened(path, "state") as (file, info):
+    """Read a state into one agent's tensors. `iteration_in` has checked it."""
+    with storage.opened(path, "state", verify=False) as (file, info, version):
         for name, tensor in state.tensors().items():
             if name not in ("clock", "settings"):
-                _read_into(tensor, file, name)
+                _read_into(tensor, file, name, version)
         for name in COUNTERS:
             state.clock[CLOCK.places[name]] = info["counters"][name]
         scales = Scales(file.get_tensor("center"), file.get_tensor("scale"), info["reward_scale"])

@@ -1,7 +1,7 @@
 """Files that are written whole or not at all, and the checkpoint format.
 
-A checkpoint is a safetensors file. Its metadata has `format`, `version`, and `info` as JSON.
-Nothing in it is code.
+A checkpoint is a safetensors file. Its metadata has `format`, `version`, `info` as JSON, and a
+`checksum` of the info and the arrays. Nothing in it is code.
 """
 
 import contextlib
@@ -9,6 +9,7 @@ import csv
 import io
 import json
 import os
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,9 +18,10 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from . import migration
 from .errors import ConfigError
 
-VERSION = 1
+VERSION = 2
 SUFFIX = ".safetensors"
 
 
@@ -63,10 +65,19 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, An
     write_text(path, text.getvalue())
 
 
+def _checksum(info: str, arrays: Iterable[tuple[str, np.ndarray]]) -> str:
+    crc = zlib.crc32(info.encode())
+    for name, array in arrays:
+        crc = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), crc)
+        crc = zlib.crc32(array.reshape(-1).data, crc)
+    return f"{crc:08x}"
+
+
 def save(path: Path, kind: str, arrays: Mapping[str, np.ndarray], info: Mapping[str, Any]) -> None:
     """Replace a checkpoint of this `kind` atomically."""
     metadata = {"format": f"fastdqn-{kind}", "version": str(VERSION), "info": json.dumps(info)}
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    metadata["checksum"] = _checksum(metadata["info"], sorted(contiguous.items()))
     with replacing(path) as partial:
         partial.touch()
         mode = partial.stat().st_mode  # safetensors would leave the file to its owner alone
@@ -78,26 +89,36 @@ def save(path: Path, kind: str, arrays: Mapping[str, np.ndarray], info: Mapping[
 
 
 class Opened(NamedTuple):
-    """A checkpoint being read: safetensors' handle, and its `info`."""
+    """A checkpoint being read: safetensors' handle, its `info`, and its format version."""
 
     file: Any
     info: dict[str, Any]
+    version: int
 
 
 @contextlib.contextmanager
-def opened(path: Path, kind: str) -> Iterator[Opened]:
-    """Read a checkpoint. Anything missing or misshapen in it becomes a `ConfigError`."""
+def opened(path: Path, kind: str, verify: bool = True) -> Iterator[Opened]:
+    """Read a checkpoint. Anything missing or misshapen in it becomes a `ConfigError`.
+
+    With `verify`, so does a changed byte; finding one takes a pass over the whole file.
+    """
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             if metadata.get("format") != f"fastdqn-{kind}":
                 raise ConfigError(f"{path} is not a fastdqn {kind}")
-            if int(metadata["version"]) > VERSION:
+            if (version := int(metadata["version"])) > VERSION:
                 raise ConfigError(
                     f"{path} has format version {metadata['version']}, and this fastdqn reads up "
                     f"to {VERSION}; upgrade fastdqn"
                 )
-            yield Opened(file, json.loads(metadata["info"]))
+            arrays = ((name, file.get_tensor(name)) for name in sorted(file.keys()))
+            info = json.loads(metadata["info"])
+            if verify and version == 1:
+                migration.check_format_1(file, info)
+            elif verify and metadata["checksum"] != _checksum(metadata["info"], arrays):
+                raise ValueError("its checksum does not match")
+            yield Opened(file, info, version)
     except ConfigError:
         raise
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, IndexError) as error:

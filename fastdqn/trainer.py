@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from . import memory, run_folder, snapshot
+from . import memory, run_folder, snapshot, waiting
 from .backends.choice import Choice, candidates
 from .cohort import Cohort, OnEvaluation
 from .config import Config
@@ -17,7 +17,9 @@ from .plan import Plan
 from .policy import Policy, load
 from .ranks import Rank
 from .resolve import resolve
+from .seeds.folder import check_joinable, locked, summary_in
 from .seeds.group import UNNAMED, Group
+from .stopping import has_ended
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +70,12 @@ class Trainer:
     def __init__(
         self, config: Config | None = None, on_evaluation: OnEvaluation | None = None
     ) -> None:
-        self.plan = plan = Plan(*resolve(config or Config()))
+        config = config or Config()
+        with waiting.explained(Console(bool(config.quiet)).say):
+            self._prepare(config, on_evaluation)
+
+    def _prepare(self, config: Config, on_evaluation: OnEvaluation | None) -> None:
+        self.plan = plan = Plan(*resolve(config))
         self.config: Config = plan.config
         """The config with every default filled in."""
         self._on_evaluation, self._rank = on_evaluation, Rank.of_this_process()
@@ -82,6 +89,9 @@ class Trainer:
         self._group = None
         if c.num_seeds > 1:
             self._group = Group(plan, self.choices, rank, rank.size > 1, on_evaluation)
+        elif rank.size > 1 and (c.resume or c.run_dir):
+            if not c.resume:
+                check_joinable(Path(c.run_dir), c)
         elif c.resume:
             self._check_resumable(Path(c.resume))
         else:
@@ -92,7 +102,7 @@ class Trainer:
     def _check_resumable(self, path: Path) -> None:
         folder = run_folder.RunFolder(path, new=False)
         folder.close()
-        snapshot.iteration_in(folder.state, self.plan)
+        snapshot.iteration_in(folder.state, self.plan, self.plan.config.seed)
         # A run that was killed before its first checkpoint starts again.
         had_ended = not self.config.save_state or (path / "summary.json").exists()
         if had_ended and not folder.state.exists():
@@ -104,16 +114,27 @@ class Trainer:
         if self._group:
             summary = self._group.run(console)
             return Result(Path(summary["run_dir"]), summary)
-        if self._rank.size > 1:
-            console.say("one seed is not split among ranks; --num-seeds gives each rank its own")
+        if self._rank.size == 1 or not (c.resume or c.run_dir):
+            return self._train_one_seed(console, new=not c.resume)
+        console.say("one seed is not split among ranks; --num-seeds gives each rank its own")
+        path = Path(c.resume or c.run_dir)
+        with locked(path, run_folder.TURN):  # the first rank trains, and the rest find it done
+            if not c.resume:
+                check_joinable(path, c)
+            if (found := summary_in(path, c)) and has_ended(c, found):
+                return Result(path, found)
+            if (path / "config.toml").exists():
+                self._check_resumable(path)
+            return self._train_one_seed(console, new=False)
+
+    def _train_one_seed(self, console: Console, new: bool) -> Result:
+        c = self.plan.config
         console.announce(self.plan, self.choices[0])
         cohort = Cohort.announced(self.plan, self.choices, 1, console)
         path = Path(c.resume or c.run_dir or run_folder.fresh_path(c.env))
         interrupts = Interrupts()
         with interrupts.held():
-            (agent,) = cohort.train(
-                {c.seed: path}, interrupts, self._on_evaluation, new=not c.resume
-            )
+            (agent,) = cohort.train({c.seed: path}, interrupts, self._on_evaluation, new=new)
             if agent.error:
                 raise agent.error
             console.conclude(agent.summary, resumable=c.save_state)

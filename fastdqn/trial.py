@@ -8,10 +8,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from . import episodes
+from . import episodes, waiting
 from .backends.choice import candidates, first_that_works
 from .config import Config
-from .envs import BUILT_IN, consent, short_name
+from .envs import BUILT_IN, consent, recorded, short_name
 from .envs.env import Env
 from .envs.hosted import HostedTask
 from .envs.registry import make_task, name_of
@@ -25,6 +25,10 @@ from .policy import Policy, load
 from .presets import DEFAULT_ENV
 
 FUSED_EPISODES, HOSTED_EPISODES = 1000, 100
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr)  # so that --json stays JSON
 
 
 class _Stock(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -92,7 +96,8 @@ class Trial:
         stored = run if run is None or isinstance(run, Policy) else load(run, checkpoint)
         self.policy = None if random else stored
         self.env_params: Sequence[str] = given.env_params
-        self.env, self.task = given.env, self._task(stored, given)
+        with waiting.explained(_say):
+            self.env, self.task = given.env, self._task(stored, given)
         elsewhere = stored is None or short_name(self.task.name) != short_name(stored.info.env)
         self.changed = bool(elsewhere or given.env_params or max_steps or gymnasium)
         """Whether the environment may differ from the one that the policy learned in."""
@@ -112,15 +117,27 @@ class Trial:
     def _task(self, stored: Policy | None, given: Any) -> Task:
         """The stored policy's environment as it was in training, but for what is given."""
         env, max_steps = given.env, given.max_steps
-        if stored and (env is None or short_name(name_of(env)) == short_name(stored.info.env)):
-            env = consent.from_a_file(stored.info.env, "--env") if env is None else env
-            texts = (*stored.info.env_params, *given.env_params)
-            self.env_params = tuple({text.partition("=")[0]: text for text in texts}.values())
-            max_steps = max_steps or stored.info.max_steps
-        return make_task(DEFAULT_ENV if env is None else env, self.env_params, max_steps)
+        if not stored or (
+            env is not None and short_name(name_of(env)) != short_name(stored.info.env)
+        ):
+            return make_task(DEFAULT_ENV if env is None else env, self.env_params, max_steps)
+        info, max_steps = stored.info, max_steps or stored.info.max_steps
+        env = consent.from_a_file(info.env, "--env") if env is None else env
+        texts = recorded.by_name(info.env_params)
+        if recorded.is_object(env) and not info.env.startswith("<"):  # its own values are meant
+            texts = {name: text for name, text in texts.items() if name not in vars(env)}
+        before, task = recorded.restored(env, [*texts.values()], info.env_defaults, max_steps)
+        texts = recorded.by_name([*before, *given.env_params])
+        if given.env_params:
+            task = make_task(env, [*texts.values()], max_steps)
+        if recorded.is_object(env):  # so that the score says what it is of
+            texts |= recorded.differing(task, [*info.env_params, *info.env_defaults])
+        self.env_params = tuple(texts.values())
+        return task
 
     @functools.cached_property
     def played(self) -> Episodes:
         """How each episode went."""
         play = functools.partial(episodes.play, self.policy, self.task, self.episodes, self.seed)
-        return first_that_works(self.choices, play, functools.partial(print, file=sys.stderr))
+        with waiting.explained(_say, "still compiling or playing"):
+            return first_that_works(self.choices, play, _say)

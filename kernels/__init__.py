@@ -6,6 +6,9 @@ TILE = 64
 VECTOR = 16
 """Floats in one logical vector. Matrix rows are padded to it; the priority tree branches by it."""
 
+COMPILER_THREAD = "fastdqn-compiler"
+"""The name of a thread that is inside LLVM. It cannot be stopped."""
+
 
 def count_of(size: int, unit: int) -> int:
     """How many pieces of `unit` cover `size`."""

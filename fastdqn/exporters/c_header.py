@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .. import __version__, columns
+from .. import __version__, columns, heads
 from ..envs import short_name
 from ..policy import Policy
 
@@ -61,6 +61,28 @@ CELL = string.Template("""\
 static inline long ${name}_cell(float x, long cells) {
     return x >= (float)cells ? cells - 1 : x > 0.0f ? (long)x : 0;
 }""")
+
+
+SOFT_GAP = string.Template("""\
+/* temperature * log(sum(exp((q - best) / temperature))), by series, so that it needs no library. */
+static inline float ${name}_soft_gap(const float *q, float best, float temperature) {
+    float total = 0.0f, logarithm = 0.0f;
+    for (int i = 0; i < ${NAME}_ACTIONS; ++i) {
+        float x = (q[i] - best) / temperature / 64.0f, change = 0.0f;
+        if (x < -0.5f) continue;
+        for (int n = 8; n > 0; --n) change = (1.0f + change) * x / (float)n;
+        for (int n = 0; n < 6; ++n) change *= 2.0f + change;
+        total += 1.0f + change;
+    }
+    for (; total > 1.5f; total *= 0.5f) logarithm += 0.69314718f;
+    float ratio = (total - 1.0f) / (total + 1.0f), power = 2.0f * ratio;
+    for (int n = 1; n < 12; n += 2, power *= ratio * ratio) logarithm += power / (float)n;
+    return temperature * logarithm;
+}""")
+
+
+def _literal(value: float) -> str:
+    return f"{np.float32(value).astype(str)}f"
 
 
 def _plain(text: str) -> str:
@@ -125,6 +147,27 @@ def _table(policy: Policy, name: str) -> tuple[list[str], list[str]]:
     return definitions, [*body, _loop(actions, f"q[i] = {name}_table[row * {actions} + i]")]
 
 
+def _without_bonus(policy: Policy, name: str) -> tuple[list[str], list[str]]:
+    """The same for what `Policy.flat_q_values` takes off the model's outputs."""
+    info, actions = policy.info, int(policy.info.actions)
+    if not info.advantage:
+        return [], []
+    definitions, log_policy = [], "(q[i] - best)"
+    body = ["float best = q[0];", _loop(actions, "best = q[i] > best ? q[i] : best")]
+    if info.temperature:
+        temperature, lowest = (
+            _literal(value / info.reward_scale)
+            for value in (info.temperature, heads.LOWEST_LOG_POLICY)
+        )
+        definitions.append(SOFT_GAP.substitute(name=name, NAME=name.upper()))
+        body.append(f"best += {name}_soft_gap(q, best, {temperature});")
+        log_policy = f"({log_policy} < {lowest} ? {lowest} : {log_policy})"
+    return definitions, [
+        *body,
+        _loop(actions, f"q[i] -= {_literal(info.advantage)} * {log_policy}"),
+    ]
+
+
 def _legend(policy: Policy) -> Iterator[str]:
     first = 0
     for part in columns.parts(policy.info.space, len(policy.center)):
@@ -137,7 +180,8 @@ def _legend(policy: Policy) -> Iterator[str]:
 def encode(policy: Policy, name: str) -> bytes:
     """The header, which is both C99 and C++."""
     info = policy.info
-    definitions, body = (_table if info.grid else _network)(policy, name)
+    model, bonus = (_table if info.grid else _network)(policy, name), _without_bonus(policy, name)
+    definitions, body = model[0] + bonus[0], model[1] + bonus[1]
     return HEADER.substitute(
         name=name,
         NAME=name.upper(),

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import __version__, columns
+from .. import __version__, columns, heads
 from ..envs import short_name
 from ..errors import missing_extra
 from ..policy import Policy
@@ -59,13 +59,23 @@ def _table(graph: _Graph, x: str, policy: Policy) -> str:
     strides = [math.prod(grid[axis + 1 :]) for axis in range(len(grid))]
     offsets = graph("Mul", graph("Cast", cells, to=INT64), strides)
     rows = graph("ReduceSum", offsets, [1], keepdims=0)
-    return graph("Gather", policy.layers[0][0], rows, axis=0, output="q_values")
+    return graph("Gather", policy.layers[0][0], rows, axis=0)
 
 
 def _network(graph: _Graph, x: str, policy: Policy) -> str:
     for layer in policy.layers[:-1]:
         x = graph("Relu", graph("Gemm", x, *layer))
-    return graph("Gemm", x, *policy.layers[-1], output="q_values")
+    return graph("Gemm", x, *policy.layers[-1])
+
+
+def _without_bonus(graph: _Graph, learned: str, policy: Policy) -> str:
+    """As `Policy.flat_q_values` does."""
+    info, log_policy = policy.info, graph("Sub", learned, graph("ReduceMax", learned, axes=[1]))
+    if info.temperature:
+        temperature = info.temperature / info.reward_scale
+        logs = graph("Mul", graph("LogSoftmax", graph("Div", log_policy, temperature)), temperature)
+        log_policy = graph("Max", logs, heads.LOWEST_LOG_POLICY / info.reward_scale)
+    return graph("Sub", learned, graph("Mul", log_policy, float(info.advantage)), output="q_values")
 
 
 def encode(policy: Policy, name: str) -> bytes:
@@ -78,6 +88,7 @@ def encode(policy: Policy, name: str) -> bytes:
         flats.append(_flattened(graph, label, part))
     x = graph("Mul", graph("Sub", graph("Concat", *flats, axis=1), policy.center), policy.scale)
     q = (_table if info.grid else _network)(graph, x, policy)
+    _without_bonus(graph, q, policy)
     graph("Add", graph("ArgMax", q, axis=1, keepdims=0), info.first_action, output="action")
     results = [
         helper.make_tensor_value_info("action", INT64, ["batch"]),

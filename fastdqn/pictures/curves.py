@@ -38,6 +38,20 @@ def pooled(curves: Sequence[Curve]) -> tuple[Curve, tuple[np.ndarray, np.ndarray
     return Curve(x, interquartile_mean(values)), bootstrap_interval(values)
 
 
+def _with_failures(curves: Sequence[Curve | None], failed: Sequence[bool]) -> list[Curve]:
+    """Seeds' returns, where each seed that failed goes on as the lowest that any seed had."""
+    found = [curve for curve in curves if curve]
+    lowest, first = min(c.y.min() for c in found), min(c.x[0] for c in found)
+    counted = []
+    for curve, has_failed in zip(curves, failed, strict=True):
+        if has_failed:
+            x, y = curve or ([], [])
+            end = np.nextafter(x[-1], np.inf) if len(x) else first
+            curve = Curve(np.append(x, end), np.append(y, lowest))
+        counted += [curve] if curve else []
+    return counted
+
+
 def _draw(axes: Any, seeds: Sequence[Curve], window: int, color: str, dashes: str) -> Any:
     """One line. Behind it goes a group's interval, or a smoothed run's own points."""
     curves = [smoothed(curve, window) for curve in seeds]
@@ -113,6 +127,9 @@ def plot_curves(
         for axes, metric in zip(drawn.axes, metrics, strict=True):
             for number, seeds in enumerate(logged):
                 if curves := [curves[metric] for curves in seeds if metric in curves]:
+                    if metric in TITLES and len(seeds) > 1:
+                        failed = list(map(logs.has_failed, groups[number]))
+                        curves = _with_failures([seed.get(metric) for seed in seeds], failed)
                     turn, color = divmod(number, len(PALETTE))
                     dashes = ("-", "--", ":", "-.")[turn % 4]
                     lines[number] = _draw(axes, curves, window, PALETTE[color], dashes)

@@ -4,7 +4,7 @@ import collections
 import csv
 import json
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
@@ -70,9 +70,19 @@ def read(run: Path, x: str) -> dict[str, Curve]:
     return curves
 
 
+def _summary(run: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((run / "summary.json").read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def has_failed(run: Path) -> bool:
+    """Whether the run ended in an error."""
+    return _summary(run).get("status") == "failed"
+
+
 def threshold(run: Path) -> float | None:
     """The return that solves the run's task, once the run has ended and said so."""
-    try:
-        return float(json.loads((run / "summary.json").read_bytes())["threshold"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
+    found = _summary(run).get("threshold")
+    return float(found) if isinstance(found, int | float) else None

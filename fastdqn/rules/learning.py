@@ -21,7 +21,6 @@ SUMS = Layout("slope", "error", "loss", "value")
 REPORTS = Layout("loss", "value")
 
 SMALLEST_PRIORITY = 1e-3
-LOWEST_LOG_POLICY = -1.0
 
 
 def _add(values: Sequence[Value]) -> Value:
@@ -95,7 +94,7 @@ class Learning:
             policy, logs = soft_policy(judge, settings.temperature)
             entropy = -_add([chance * log for chance, log in zip(policy, logs, strict=True)])
             taken = pick(soft_policy(target_now, settings.temperature)[1], record.action)
-            offset = offset + settings.advantage * taken.clamp(min=LOWEST_LOG_POLICY)
+            offset = offset + settings.advantage * taken.clamp(min=heads.LOWEST_LOG_POLICY)
             offset = offset + record.discount * entropy
         else:
             action = best(judge)[1]

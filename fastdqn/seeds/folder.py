@@ -17,15 +17,12 @@ from ..stopping import has_ended
 
 POLL_SECONDS = 0.005
 
-OF_THE_MACHINE = ("backend", "device", "threads")
-"""Settings on which processes that work together may differ."""
-
 
 @contextlib.contextmanager
-def locked(path: Path) -> Iterator[None]:
+def locked(path: Path, lock: str = run_folder.LOCK) -> Iterator[None]:
     """Wait for a turn at a folder that processes share."""
     path.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(path / run_folder.LOCK).acquire(poll_interval=POLL_SECONDS):
+    with filelock.FileLock(path / lock).acquire(poll_interval=POLL_SECONDS):
         yield
 
 
@@ -36,7 +33,8 @@ def has_begun(path: Path, first_file: str) -> bool:
     except ConfigError:
         # Another process may be writing that file under its passing name, or have been killed then.
         only_starting = path.is_dir() and all(
-            item.name in (run_folder.LOCK, f".partial-{first_file}") for item in path.iterdir()
+            item.name in (run_folder.LOCK, run_folder.TURN, f".partial-{first_file}")
+            for item in path.iterdir()
         )
         if not (path / first_file).is_file() and not (only_starting and any(path.iterdir())):
             raise
@@ -45,8 +43,33 @@ def has_begun(path: Path, first_file: str) -> bool:
 
 def defining(config: Config) -> dict[str, Any]:
     """The settings that make a run what it is."""
-    left_out = (*config_file.NOT_SAVED, *OF_THE_MACHINE)
+    left_out = (*config_file.NOT_SAVED, *config_file.OF_THE_MACHINE, "env_defaults")
     return {name: value for name, value in config.given().items() if name not in left_out}
+
+
+def check_joinable(path: Path, config: Config) -> None:
+    """Refuse a folder unless it is free, or holds a run or a group with these very settings."""
+    if has_begun(path, "config.toml"):
+        theirs, ours = defining(config_file.read(path)), defining(config)
+        for name in sorted(theirs | ours):
+            if theirs.get(name) != ours.get(name):
+                raise ConfigError(
+                    f"{path} already holds a run with another {flag(name)}; "
+                    "choose another --run-dir, or --resume it"
+                )
+
+
+def summary_in(path: Path, config: Config) -> dict[str, Any] | None:
+    """How the last stretch of training in a run folder ended, if one has."""
+    path = path / "summary.json"
+    try:
+        summary = json.loads(path.read_text("utf-8"))
+        has_ended(config, summary)
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError) as error:
+        raise ConfigError(f"{path} is damaged; delete it to finish that seed again") from error
+    return summary
 
 
 class GroupFolder:
@@ -64,16 +87,10 @@ class GroupFolder:
         """Refuse a folder that holds anything else, without writing."""
         if self._plan.config.resume:
             return
-        if not self._joinable:
+        if self._joinable:
+            check_joinable(self.path, self._plan.config)
+        else:
             run_folder.check_new(self.path)
-        elif has_begun(self.path, "config.toml"):
-            theirs, ours = defining(config_file.read(self.path)), defining(self._plan.config)
-            for name in sorted(theirs | ours):
-                if theirs.get(name) != ours.get(name):
-                    raise ConfigError(
-                        f"{self.path} already holds a run with another {flag(name)}; "
-                        "choose another --run-dir, or --resume it"
-                    )
 
     def claim(self) -> None:
         """Write the config from which the whole group resumes."""
@@ -84,20 +101,13 @@ class GroupFolder:
 
     def summary(self, seed: int) -> dict[str, Any] | None:
         """How a seed's last stretch of training ended, if one has."""
-        path = self.of(seed) / "summary.json"
-        try:
-            summary = json.loads(path.read_text("utf-8"))
-            has_ended(self._plan.config, summary)
-        except FileNotFoundError:
-            return None
-        except (ValueError, KeyError, TypeError) as error:
-            raise ConfigError(f"{path} is damaged; delete it to finish that seed again") from error
-        return summary
+        return summary_in(self.of(seed), self._plan.config)
 
     def iteration_of(self, seed: int) -> int | None:
         """The iteration from which a seed goes on, or None if it is to be left as it is."""
         summary = self.summary(seed)
         if summary and has_ended(self._plan.config, summary):
+            snapshot.check_identity(self.of(seed), self._plan, seed)  # it is part of the report
             return None
         if not self.of(seed).exists():
             return 0
@@ -107,4 +117,4 @@ class GroupFolder:
             if summary["status"] == "failed":
                 return None
             raise ConfigError(f"{self.of(seed)} has no saved state, so it cannot be extended")
-        return snapshot.iteration_in(folder.state, self._plan)
+        return snapshot.iteration_in(folder.state, self._plan, seed)

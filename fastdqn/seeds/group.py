@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import run_folder
+from .. import episodes, run_folder
 from ..agent import Evaluation
-from ..backends.choice import Choice
+from ..backends.choice import Choice, first_that_works
 from ..cohort import Cohort, OnEvaluation
 from ..console import Aside, Console, counted
-from ..errors import ConfigError, TrainingError, missing_extra
+from ..episodes import Purpose
+from ..errors import ConfigError, FastDQNError, TrainingError, missing_extra
 from ..interrupts import Interrupts
 from ..plan import Plan
 from ..ranks import Rank
@@ -111,14 +112,23 @@ class Group:
                 self._ended += 1
                 console.say(report.seed_line(agent.summary))
 
-    def _tell(self, evaluation: Evaluation) -> bool | None:
+    def _tell(self, evaluation: Evaluation) -> object:
         with self._turn:  # so the user's function need not be safe on threads
             return self._on_evaluation(evaluation) if self._on_evaluation else None
+
+    def _random_return(self) -> float | None:
+        """The mean return of random actions, unless the environment fails under them too."""
+        seed, count = episodes.derive_seed(0, Purpose.REPORT), self._plan.config.eval_episodes
+        play = functools.partial(episodes.play, None, self._plan.task, count, seed)
+        try:
+            return float(first_that_works(self._choices, play, lambda _: None).returns.mean())
+        except FastDQNError:
+            return None
 
     def _conclude(self, console: Console, draws: bool, interrupted: bool) -> dict[str, Any]:
         path = self.folder.path
         with locked(path):  # so the last rank to end writes the whole report
-            summary = report.summarize(self.folder, self._plan)
+            summary = report.summarize(self.folder, self._plan, self._random_return)
             report.write(path, summary)
             if summary["status"] == "failed":
                 first = self.folder.summary(self.folder.seeds[0]) or {}

@@ -1,6 +1,6 @@
 """What a group's seeds come to: summary.json, two CSV files, and lines for the terminal."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,16 +30,25 @@ def _row(folder: GroupFolder, plan: Plan, seed: int) -> dict[str, Any]:
     return row
 
 
-def summarize(folder: GroupFolder, plan: Plan) -> dict[str, Any]:
-    """The group's summary, from its seeds' own. A seed that failed has no score, and no success."""
+def summarize(
+    folder: GroupFolder, plan: Plan, random_return: Callable[[], float | None]
+) -> dict[str, Any]:
+    """The group's summary, from its seeds' own.
+
+    A seed that failed counts as the worst of the others, or as random actions if they do worse.
+    """
     rows = [_row(folder, plan, seed) for seed in folder.seeds]
     returns = [row["eval_return"] for row in rows if row["eval_return"] is not None]
     failed = sum(row["status"] == "failed" for row in rows)
     ended, threshold = len(returns) + failed, plan.task.threshold
     scores: Sequence[Any] = [None] * len(SCORES)
-    if returns:
-        spread = *bootstrap_interval(returns), np.median(returns), min(returns)
-        scores = list(map(float, (interquartile_mean(returns), *spread)))
+    failed_return = None
+    if returns and failed:
+        failed_return = min(score for score in (*returns, random_return()) if score is not None)
+    if counted_returns := returns and [*returns, *[failed_return] * failed]:
+        spread = np.median(counted_returns), min(counted_returns)
+        centre = interquartile_mean(counted_returns), *bootstrap_interval(counted_returns)
+        scores = list(map(float, (*centre, *spread)))
     solved = sum(bool(row["solved"]) for row in rows)
     return {
         "env": plan.config.env,
@@ -48,6 +57,7 @@ def summarize(folder: GroupFolder, plan: Plan) -> dict[str, Any]:
         "num_seeds": len(rows),
         "scored": len(returns),
         "failed": failed,
+        "failed_return": failed_return,
         "unfinished": len(rows) - ended,
         **dict(zip(SCORES, scores, strict=True)),
         "threshold": threshold,
@@ -78,7 +88,7 @@ def lines(summary: Mapping[str, Any]) -> Iterator[str]:
     s = summary
     if s["scored"]:
         yield (
-            f"greedy return over {counted(s['scored'], 'seed')}: interquartile mean "
+            f"greedy return over {counted(s['scored'] + s['failed'], 'seed')}: interquartile mean "
             f"{s['eval_return']:.5g} (95% interval {s['eval_return_low']:.5g} to "
             f"{s['eval_return_high']:.5g}), median {s['median_return']:.5g}, "
             f"worst {s['worst_return']:.5g}"
@@ -90,4 +100,5 @@ def lines(summary: Mapping[str, Any]) -> Iterator[str]:
             f"({s['solved_share']:.0%}; threshold {s['threshold']:g})"
         )
     if s["failed"]:
-        yield f"failed, and so left out of the returns: {counted(s['failed'], 'seed')}"
+        counting = f", each counted as the worst, {s['failed_return']:.5g}" if s["scored"] else ""
+        yield f"failed: {counted(s['failed'], 'seed')}{counting}"

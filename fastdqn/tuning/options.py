@@ -6,7 +6,7 @@ from typing import Literal
 
 from ..config import KINDS, Config
 from ..errors import ConfigError
-from ..kinds import flag
+from ..kinds import Count, Seeds, checked_value, flag
 from . import space
 
 SEEDS_A_TRIAL = 3
@@ -50,9 +50,8 @@ class Sweep(Config, _Searching):
 
     def check(self) -> None:
         """Refuse what is wrong whatever the environment."""
-        for name in ("trials", "final_seeds"):
-            if (value := getattr(self, name)) < 1:
-                raise ConfigError(f"{flag(name)} must be a whole number from 1 up, not {value!r}")
+        checked_value("trials", Count, self.trials)
+        checked_value("final_seeds", Seeds, self.final_seeds)
         if self.aim not in ("return", "time", "steps"):
             raise ConfigError(f"--aim must be one of return, time, steps, not {self.aim!r}")
         if self.threshold is not None and self.aim == "return":

@@ -18,7 +18,7 @@ from ..plan import Plan
 from ..ranks import Rank
 from ..resolve import gather, resolve
 from ..seeds import pool, report
-from ..seeds.folder import OF_THE_MACHINE, defining, locked
+from ..seeds.folder import defining, locked
 from ..seeds.group import Group
 from ..trainer import choices_for
 from . import space, tables
@@ -152,7 +152,7 @@ class Search:
         aim, say, count = self._aim, self._console.say, self._sweep.final_seeds
         assert best.value is not None
         settings, path = space.settings_at(best.params, self._space), self.path / "best.toml"
-        left_out = dict.fromkeys(("seed", "num_seeds", *OF_THE_MACHINE))
+        left_out = dict.fromkeys(("seed", "num_seeds", *config_file.OF_THE_MACHINE))
         config = dataclasses.replace(self._trials.config(settings), **left_out)
         storage.write_text(path, config_file.dumps(config))
         say(f"winner: trial {best.number}, {aim} {aim.text(best.value)}; {_text(best.params)}")

@@ -10,7 +10,8 @@ from ..errors import ConfigError
 from ..kinds import flag, parse_parameters
 
 FIXED = (
-    *("env", "preset", "config", "env_params", "max_steps", "shaping", "shaping_params"),
+    *("env", "preset", "config", "env_params", "env_defaults", "max_steps", "shaping"),
+    "shaping_params",
     *("seed", "num_seeds", "start_from", "backend", "device", "threads", "run_dir", "resume"),
     *("log_every", "eval_every", "eval_episodes", "checkpoint_every", "keep_checkpoints"),
     *("save_state", "episode_table", "video_every", "quiet", "stop_at_return"),

@@ -1,12 +1,13 @@
 """Compiles IR for the CPU that numba targets, and loads it into this process."""
 
+import concurrent.futures
 import functools
 import threading
 
 import llvmlite.binding as llvm
 import numba
 
-from .. import cache
+from .. import COMPILER_THREAD, cache
 from .builder import Builder
 
 _LOCK = threading.Lock()
@@ -45,6 +46,26 @@ def has_wide_registers() -> bool:
     return "zmm" in _machine().emit_assembly(llvm.parse_assembly(b.finish()))
 
 
+def _emit(module: str) -> bytes:
+    """The module's object code. LLVM works on another thread, so that this one sees signals."""
+    result: concurrent.futures.Future[bytes] = concurrent.futures.Future()
+
+    def work() -> None:
+        try:
+            parsed = llvm.parse_assembly(module)
+            parsed.triple = llvm.get_process_triple()
+            result.set_result(_machine().emit_object(parsed))
+        except Exception as error:
+            result.set_exception(error)
+
+    thread = threading.Thread(target=work, name=COMPILER_THREAD, daemon=True)
+    thread.start()
+    while not concurrent.futures.wait([result], 0.1).done:
+        pass
+    thread.join()
+    return result.result()
+
+
 @functools.cache
 def load(module: str) -> int:
     """The address of the module's `entry`. The machine code is cached on disk by its content."""
@@ -52,9 +73,7 @@ def load(module: str) -> int:
     with _LOCK:
         code = cache.read(name)
         if code is None:
-            parsed = llvm.parse_assembly(module.replace('@"entry"', f'@"{name}"'))
-            parsed.triple = llvm.get_process_triple()
-            code = _machine().emit_object(parsed)
+            code = _emit(module.replace('@"entry"', f'@"{name}"'))
             cache.write(name, code)
         _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
         _engine().finalize_object()

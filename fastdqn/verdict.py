@@ -1,0 +1,36 @@
+"""What some episodes' returns say about a policy's mean return."""
+
+import math
+
+import numpy as np
+
+FEWEST_TO_SOLVE = 100
+"""Fewer episodes can all miss a failure that one in ten would meet, and so show no spread."""
+
+
+def _student(freedom: int) -> float:
+    """The 97.5% point of Student's t: its series in 1 / `freedom` is good to 0.01% from 5 on."""
+    first = {1: 12.7062, 2: 4.3027, 3: 3.1824, 4: 2.7764}
+    series = (1.959964, 2.372271, 2.822499, 2.555850, 1.589534)
+    return first.get(freedom) or sum(term / freedom**power for power, term in enumerate(series))
+
+
+def interval(returns: np.ndarray) -> tuple[float, float] | None:
+    """The 95% interval of the mean, by Student's t; None for one episode."""
+    if len(returns) < 2:
+        return None
+    reach = _student(len(returns) - 1) * returns.std(ddof=1) / math.sqrt(len(returns))
+    return float(returns.mean() - reach), float(returns.mean() + reach)
+
+
+def is_clear(returns: np.ndarray, threshold: float) -> bool:
+    """Whether these episodes are enough to tell on which side of `threshold` the mean lies."""
+    low, high = interval(returns) or (returns[0], returns[0])
+    return bool(high < threshold or (low >= threshold and len(returns) >= FEWEST_TO_SOLVE))
+
+
+def solved(returns: np.ndarray, threshold: float | None) -> bool | None:
+    """Whether the mean is shown to meet `threshold`; None if there is none."""
+    if threshold is None:
+        return None
+    return is_clear(returns, threshold) and bool(returns.mean() >= threshold)
