@@ -36,7 +36,7 @@ def defaults():
 
 @contextlib.contextmanager
 def unusual():
-    """The meta device stands in for a GPU: nothing on it can be read, or mixed with the CPU's tensors."""
+    """The meta device stands in for a GPU: its tensors cannot be read, or mixed with the CPU's."""
     torch.set_default_device("meta")
     torch.set_default_dtype(torch.float64)
     torch.set_float32_matmul_precision("medium")
