@@ -38,6 +38,8 @@ class Plan:
 
     def __init__(self, config: Config, task: Task) -> None:
         self.task = task
+        if task.hosted:
+            task.reserve(config.num_envs)  # type: ignore[attr-defined]
         shaping = (
             make_shaping(config.shaping, config.shaping_params or ()) if config.shaping else None
         )
