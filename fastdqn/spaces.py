@@ -54,14 +54,16 @@ def leaves(description: Description, name: str = "") -> Iterator[tuple[str, Desc
         yield from leaves(part, joined(name, key))
 
 
+def _counts(leaf: Description) -> Any:
+    """How many values each number of a discrete space may take."""
+    return leaf.get("nvec", leaf.get("n", 0))
+
+
 def flat_size(description: Description) -> int:
     """How many values an observation flattens to."""
-    return sum(
-        math.prod(leaf["shape"])
-        if "shape" in leaf
-        else int(np.sum(leaf.get("nvec", leaf.get("n", 0))))
-        for _, leaf in leaves(description)
-    )
+    parts = [leaf for _, leaf in leaves(description)]
+    sizes = [math.prod(one["shape"]) if "shape" in one else np.sum(_counts(one)) for one in parts]
+    return int(np.sum(sizes))
 
 
 def flat_bounds(space: spaces.Space[Any]) -> np.ndarray:
@@ -108,7 +110,7 @@ def _box_writer(description: Description, name: str, offset: int) -> Writer:
 
 
 def _one_hot_writer(description: Description, name: str, offset: int) -> Writer:
-    given, start = description.get("nvec", description.get("n")), description["start"]
+    given, start = _counts(description), description["start"]
     kind = "Discrete" if "n" in description else "MultiDiscrete"
     space = f"{kind}({given}, start={start})" if np.any(start) else f"{kind}({given})"
     places = []  # for each number, the flat place of each value that it may take
@@ -154,7 +156,7 @@ def writer(description: Description, name: str = "observation", offset: int = 0)
 
 
 def flattener(description: Description) -> Callable[[Any], np.ndarray]:
-    """A function from one raw observation to float32 `[size]`, or from a batch to `[batch, size]`."""
+    """A function from a raw observation to float32 `[size]`, or a batch to `[batch, size]`."""
     write, size = writer(description), flat_size(description)
 
     def flatten(observation: Any) -> np.ndarray:
@@ -174,6 +176,13 @@ def as_vectors(observation: Any) -> np.ndarray:
     return array if array.ndim else array[None]
 
 
+def _is_left_out(description: Description) -> bool:
+    children = _children(description)
+    if children is None:
+        return "left_out" in description or 0 in description.get("shape", ())
+    return all(_is_left_out(part) for _, part in children)
+
+
 def is_batch(description: Description, observation: Any) -> bool:
     """Whether these are several observations: in a list, or as a vector environment gives them."""
     if (children := _children(description)) is None:
@@ -181,14 +190,12 @@ def is_batch(description: Description, observation: Any) -> bool:
             len(description["shape"]) if "shape" in description else np.ndim(description["start"])
         )
         try:
-            return (
-                observation.ndim if hasattr(observation, "ndim") else np.ndim(observation)
-            ) > axes
+            return np.ndim(observation) > axes
         except ValueError:  # ragged, so it holds more than this part
             return True
-    if not isinstance(observation, Mapping | Iterable) or isinstance(observation, str):
+    if not isinstance(observation, Iterable) or isinstance(observation, str):
         return False  # flattening says what is wrong
-    key, part = next(child for child in children if flat_size(child[1]))
+    key, part = next(child for child in children if not _is_left_out(child[1]))
     if isinstance(observation, Mapping):
         return key in observation and is_batch(part, observation[key])
     if "dict" in description or not isinstance(observation, tuple | list | np.ndarray):
@@ -205,7 +212,7 @@ def each(description: Description, batch: Any) -> Iterable[Any]:
     by_place = "tuple" in description and type(batch) is tuple and len(batch) == len(children)
     if not by_place and not ("dict" in description and isinstance(batch, Mapping)):
         return batch
-    parts = {key: each(part, batch[key]) for key, part in children if flat_size(part)}
+    parts = {key: each(part, batch[key]) for key, part in children if not _is_left_out(part)}
     rows = (dict(zip(parts, row, strict=True)) for row in zip(*parts.values(), strict=True))
     return (tuple(map(row.get, range(len(batch)))) for row in rows) if by_place else rows
 

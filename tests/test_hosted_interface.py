@@ -179,6 +179,11 @@ def test_scoring_sees_no_learned_statistics(env, raw):
     np.testing.assert_equal(rollout(env), rollout(raw))
 
 
+def test_a_normalizer_is_found_over_an_environment_that_never_repeats():
+    env = echo(show=lambda cue: np.random.default_rng().uniform(300, 301, 1))
+    assert rollout(lambda: Standardize(env()))[0].min() >= 300
+
+
 def test_training_keeps_a_bonus():
     simulator = make_task(lambda: Bonus(Echo())).simulator(2, 0)
     simulator.use_for_training()
@@ -206,6 +211,10 @@ def test_wrappers_that_learn_nothing_stay():
     ("env", "message"),
     [
         (lambda: Standardize(Echo(), np.square), "Standardize carries statistics"),
+        (
+            echo(__init__=lambda self: setattr(self, "game", wrappers.NormalizeReward(Echo()))),
+            "NormalizeReward learns statistics inside the attribute `game`",
+        ),
         (
             lambda: wrappers.TransformObservation(
                 wrappers.NormalizeObservation(Echo()), np.cos, None

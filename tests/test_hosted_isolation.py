@@ -88,6 +88,17 @@ def test_an_episode_does_not_depend_on_those_beside_it():
     np.testing.assert_array_equal(rollout(Global, 1)[0][:, 0], rollout(Global, 3)[0][:, 0])
 
 
+def test_a_legacy_np_random_is_seeded_and_keeps_its_type():
+    class Legacy(OwnGenerator):
+        def __init__(self):
+            self.np_random = np.random.RandomState()
+
+        def deal(self):
+            return self.np_random.randint(3)
+
+    np.testing.assert_equal(rollout(Legacy), rollout(Legacy))
+
+
 def test_seeds_are_small_and_distinct():
     seeds = []
 

@@ -4,7 +4,8 @@ import contextlib
 import functools
 import random
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -40,8 +41,7 @@ def source_of(generator: Any) -> Source:
     return Source(lambda: bits.state, put, lambda seed: put(type(bits)(seed).state))
 
 
-_get_bits: Any = np.random.get_bit_generator
-_set_bits: Any = np.random.set_bit_generator
+_get_bits, _set_bits = (getattr(np.random, f"{verb}_bit_generator") for verb in ("get", "set"))
 
 
 def _set_numpy(state: Any) -> None:
@@ -129,10 +129,9 @@ def _distinct(values: Iterable[Any]) -> list[Any]:
     return list({id(one): one for value in values for one in generators_in(value)}.values())
 
 
-def own_generators(env: gymnasium.Env[Any, Any], with_spaces: bool = True) -> list[Any]:
+def own_generators(env: gymnasium.Env[Any, Any]) -> list[Any]:
     """The generators in the attributes of an environment, its wrappers and its helpers."""
-    values = (value for _, _, value in attributes(env))
-    return _distinct(one for one in values if with_spaces or isinstance(one, GENERATORS))
+    return _distinct(value for _, _, value in attributes(env) if isinstance(value, GENERATORS))
 
 
 def module_generators(env: gymnasium.Env[Any, Any]) -> list[Any]:
@@ -146,10 +145,16 @@ def module_generators(env: gymnasium.Env[Any, Any]) -> list[Any]:
     return _distinct([*values, *(value for value in near if isinstance(value, GENERATORS))])
 
 
-def seed_env(env: gymnasium.Env[Any, Any], seed: int, own: Iterable[Any]) -> None:
-    """Seed an environment in the usual ways that its `reset(seed=...)` may leave out."""
-    seed_all(map(source_of, own), seed)
-    gymnasium.Env.reset(env.unwrapped, seed=seed)
+def seed_env(env: gymnasium.Env[Any, Any], seed: int, shared: Collection[int]) -> None:
+    """Seed an environment in the usual ways that its `reset(seed=...)` may leave out.
+
+    The generators whose ids are in `shared` are not its own, and are left alone.
+    """
+    getattr(env.unwrapped, "np_random", None)  # made at its first use
+    for path, _, value in attributes(env):
+        for number, generator in enumerate(generators_in(value)):
+            if id(generator) not in shared:
+                source_of(generator).seed(zlib.crc32(repr((seed, path[1:], number)).encode()))
     if callable(method := getattr(env.unwrapped, "seed", None)):
         with contextlib.suppress(
             Exception

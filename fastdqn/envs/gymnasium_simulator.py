@@ -84,8 +84,6 @@ class GymnasiumSimulator:
             with reported(what):
                 generators.seed_all(task.shared_sources, nth_seed(self._seed, index), salt=2)
                 self.envs.append(task.make(training=self._training))
-        if len({id(env.unwrapped) for env in self.envs}) < self._count:
-            raise ConfigError(f"{task.name} must make a new environment each time it is called")
 
     def _first_reset(self, index: int) -> Any:
         return self._task.seeded_reset(self.envs[index], nth_seed(self._seed, index))
@@ -163,13 +161,14 @@ class GymnasiumSimulator:
 
     def close(self) -> None:
         envs, self.envs = self.envs, []
-        with self._until_closed, self._shared if self._training else contextlib.nullcontext():
+        private = self._shared if self._training else self._until_closed
+        with private, reported(f"cannot close {self._task.name}"):
             close_all(envs)
 
 
 def _number(reward: Any) -> float:
     if isinstance(reward, np.generic):
-        return float(reward)  # type: ignore[arg-type]
+        return float(reward)
     if reward is None or (array := spaces.as_array(reward)).size != 1:
         raise ValueError(f"a reward must be one number, not {reward!r:.200}")
     return float(array.item())

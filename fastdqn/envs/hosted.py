@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -62,7 +63,7 @@ class HostedTask(Task):
     ) -> None:
         self.name, self._origin, given = name, factory, given or {}
         if isinstance(factory, str):
-            options = {"max_episode_steps": max_steps, "disable_env_checker": True}
+            options: Any = {"max_episode_steps": max_steps, "disable_env_checker": True}
             factory = functools.partial(gymnasium.make, factory, **options)
         self._factory = functools.partial(factory, **given)
         self.open_simulators: list[SoleSimulator] = []
@@ -82,25 +83,27 @@ class HostedTask(Task):
         env = self._factory()
         try:
             interface.check(self.name, env)
+            self._examined = weakref.ref(env.unwrapped)
             self._lacking_options = interface.lacking_options(env)
             self._adapt(env)
             self._read_spec(env, max_steps, given)
             self._shared = generators.module_generators(env)
-            own = generators.own_generators(env, with_spaces=False)
+            own = generators.own_generators(env)
             self._probe(env)
             self._read_spaces(normalizers.without(env, self._removals.always))
         finally:
             close_all([env], quietly=True)
         if own:  # one that a second copy has too was handed to both
             with contextlib.closing(self._factory()) as second:
-                again = {id(one) for one in generators.own_generators(second, with_spaces=False)}
+                again = {id(one) for one in generators.own_generators(second)}
             handed = [one for one in own if id(one) in again - set(map(id, self._shared))]
             self._shared += handed
             self.shared_sources += (sources := list(map(generators.source_of, handed)))
             self.touched_sources += sources
 
     def _read_spec(self, env: Any, max_steps: int | None, given: Mapping[str, Any]) -> None:
-        spec, maker, kwargs = env.spec, self._origin, {}
+        spec, maker = env.spec, cast(Any, self._origin)
+        kwargs: Mapping[str, Any] = {}
         custom = [one for one in layers(env)[1:] if not normalizers.is_stock(one)]
         self._code: list[Any] = [maker, type(env.unwrapped), *map(type, custom)]
         if isinstance(maker, str) and spec:
@@ -129,14 +132,9 @@ class HostedTask(Task):
             generators.seed_all(self.shared_sources, 0)
             self.seeded_reset(env, 0)
 
-        self._removals, stack, actions = normalizers.Removals(), layers(env), env.action_space
+        stack, actions = layers(env), env.action_space
         with generators.PrivateStates(self.shared_sources, 0):
-            try:
-                self._removals = normalizers.find(self.name, env, reset)
-            except normalizers.UnremovableError:
-                raise
-            except Exception:  # a simulator reports it, unless our test values were the cause
-                self._removals = normalizers.Removals(frozenset(normalizers.known(stack)))
+            self._removals = normalizers.find(self.name, env, reset)
             with (
                 generators.watching(self.shared_sources, self.touched_sources),
                 contextlib.suppress(Exception),
@@ -184,15 +182,16 @@ class HostedTask(Task):
         """A new environment, without the wrappers that fastdqn leaves out."""
         for simulator in list(self.open_simulators):
             simulator.suspend()
-        self._adapt(env := self._factory(**options))
+        env = self._factory(**options)
+        if env.unwrapped is self._examined():
+            raise ConfigError(f"{self.name} must make a new environment each time it is called")
+        self._adapt(env)
         always, when_scoring = self._removals
         return normalizers.without(env, always if training else always | when_scoring)
 
     def seeded_reset(self, env: gymnasium.Env[Any, Any], seed: int) -> Any:
         """What `env.reset` returns, with every generator of its own seeded from `seed`."""
-        shared = set(map(id, self._shared))
-        own = [one for one in generators.own_generators(env) if id(one) not in shared]
-        generators.seed_env(env, seed, own)
+        generators.seed_env(env, seed, set(map(id, self._shared)))
         return env.reset(seed=seed)
 
     def reserve(self, num_envs: int) -> None:
@@ -204,10 +203,7 @@ class HostedTask(Task):
     @functools.cached_property
     def _trouble_with_two(self) -> ConfigError | None:
         try:
-            with (
-                reported(f"cannot close {self.name}"),
-                contextlib.closing(self.simulator(2, 0)) as two,
-            ):
+            with contextlib.closing(self.simulator(2, 0)) as two:
                 two.open()
         except ConfigError as error:
             return error

@@ -13,7 +13,7 @@ from ..errors import ConfigError
 from .attributes import layers
 
 OLD_GYM = (
-    "That is the old Gym interface, from before 0.26. Subclass gymnasium.Env with gymnasium.spaces; "
+    "That is the old Gym interface, from before 0.26. Subclass gymnasium.Env; "
     "write `def reset(self, *, seed=None, options=None)`, which calls `super().reset(seed=seed)` "
     "and returns `observation, info`; and have step return "
     "`observation, reward, terminated, truncated, info`. "

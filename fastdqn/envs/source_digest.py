@@ -88,11 +88,14 @@ class _Walk:
         if id(thing) in self._seen:
             return f"#{self._seen[id(thing)][0]}"
         self._seen[id(thing)] = len(self._seen), thing
-        if isinstance(thing, type):
-            return self._class(thing)
-        if isinstance(thing, types.FunctionType):
-            return self._function(thing)
-        return self._data(thing) or self._wrapped(thing) or self._object(thing, whole)
+        try:
+            if isinstance(thing, type):
+                return self._class(thing)
+            if isinstance(thing, types.FunctionType):
+                return self._function(thing)
+            return self._data(thing) or self._wrapped(thing) or self._object(thing, whole)
+        except Exception:  # an object that resists inspection must not stop a run
+            return type(thing).__name__
 
     def _data(self, thing: Any) -> Any:
         if isinstance(thing, Mapping):
@@ -174,7 +177,7 @@ class _Walk:
         code = getattr(getattr(value, "__wrapped__", value), "__code__", None)
         if name.startswith("__") and name.endswith("__"):
             generated = dataclasses.is_dataclass(cls) and code and code.co_filename == "<string>"
-            return bool(code) and not generated and not is_library_file(code.co_filename)
+            return code is not None and not generated and not is_library_file(code.co_filename)
         if name in _DISPLAY or name in _BOOKKEEPING:
             return False
         drawing = name.lstrip("_").startswith(("draw", "render"))

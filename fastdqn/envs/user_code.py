@@ -59,7 +59,9 @@ def is_users_module(module: types.ModuleType | None) -> bool:
 
 def is_users_class(cls: type) -> bool:
     """Whether a class is the user's own."""
-    return is_users_module(sys.modules.get(cls.__module__))
+    made_by_a_call = cls.__module__ in ("abc", "types") and cls.__base__ is not object
+    module = sys.modules.get(cls.__module__)
+    return is_users_module(module) or (made_by_a_call and not hasattr(module, cls.__name__))
 
 
 _neighbours: set[str] = set()
