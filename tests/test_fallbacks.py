@@ -177,7 +177,8 @@ import fastdqn
 machine = dict(backend={backend!r}, device="cpu")
 for env in ("CartPole-v1", "FrozenLake-v1"):
     settings = dict(num_envs=4, learning_starts=40, eval_episodes=2, max_steps=9, eval_every=0)
-    run = fastdqn.Trainer(fastdqn.Config(env=env, total_steps=120, **settings, **machine)).run()
+    settings |= dict(env=env, total_steps=120, updates_per_step=1, n_step=2)
+    run = fastdqn.Trainer(fastdqn.Config(**settings, **machine)).run()
     run = fastdqn.Trainer(fastdqn.Config(resume=run.run_dir, total_steps=160, **machine)).run()
     assert (run.backend, run.env_steps) == ("torch", 160)
     fastdqn.evaluate_policy(run.run_dir, episodes=2, **machine)
