@@ -162,6 +162,13 @@ class Logging(gymnasium.Wrapper):
         return *result, info | {"action": action}
 
 
+class Twice(gymnasium.Wrapper):
+    def step(self, action):
+        earlier = self.env.step(action)[1]
+        observation, reward, *rest = self.env.step(action)
+        return observation, earlier + reward, *rest
+
+
 def stacked(env):
     return wrappers.FlattenObservation(wrappers.FrameStackObservation(env, 2))
 
@@ -173,6 +180,7 @@ def stacked(env):
         (lambda: wrappers.ClipReward(wrappers.NormalizeReward(Echo()), -0.5, 0.5), Echo),
         (lambda: stacked(ScaleRewards(Standardize(Echo()))), lambda: stacked(Echo())),
         (lambda: Bonus(Echo()), Echo),
+        (lambda: Twice(wrappers.NormalizeObservation(Echo())), lambda: Twice(Echo())),
     ],
 )
 def test_scoring_sees_no_learned_statistics(env, raw):

@@ -6,6 +6,7 @@ fastdqn scales observations and rewards itself, so it takes them out of the stac
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
@@ -97,7 +98,7 @@ class _Search:
         runs = [self._record(lambda n: ["reward", *self._normalized(n)], 0) for _ in range(3)]
         for depth in suspects:
             for channel, other in (CHANNELS, CHANNELS[::-1]):
-                if drifts(passages := [run[depth, channel] for run in runs]):
+                if drifts(passages := [run[depth, channel].head() for run in runs]):
                     self._classify(depth, channel, passages, runs[-1][depth, other])
 
     def _classify(self, depth: int, channel: str, runs: list[Passage], other: Passage) -> None:
@@ -139,7 +140,8 @@ class _Search:
 def _probing() -> Iterator[None]:
     """An environment's own errors are for a simulator to report; and test values may cause some."""
     try:
-        yield
+        with warnings.catch_warnings(action="ignore"):
+            yield
     except UnremovableError:
         raise
     except Exception:

@@ -73,6 +73,10 @@ class Passage(NamedTuple):
     inputs: np.ndarray
     outputs: np.ndarray
 
+    def head(self) -> "Passage":
+        """Its first steps, of which every recording has as many."""
+        return Passage(self.inputs[:PROBE_STEPS], self.outputs[:PROBE_STEPS])
+
     def is_unchanged(self) -> bool:
         return self.inputs.shape == self.outputs.shape and np.allclose(*self)
 
@@ -128,8 +132,8 @@ def record(
                 env.reset()
     return {
         (depth, channel): Passage(
-            np.array(taps[depth - 1].handed[channel][:PROBE_STEPS]),
-            np.array(taps[depth].given[channel][:PROBE_STEPS]),
+            np.array(taps[depth - 1].handed[channel]),
+            np.array(taps[depth].given[channel]),
         )
         for depth in range(1, len(stack))
         for channel in CHANNELS
