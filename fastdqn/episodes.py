@@ -13,6 +13,7 @@ import torch
 
 from .backends.base import Match
 from .backends.choice import Choice
+from .envs.faults import NON_FINITE
 from .envs.hosted import HostedTask
 from .envs.task import Simulator, Step, Task
 from .errors import TrainingError
@@ -75,8 +76,8 @@ class Moment(NamedTuple):
     step: Step
 
 
-def _non_finite(task: Task) -> TrainingError:
-    return TrainingError(f"{task.name} reached a non-finite state or reward during evaluation")
+def _fault(task: Task, number: float) -> TrainingError:
+    return TrainingError(Acting(task).describe(number, "during evaluation"))
 
 
 def _random_actions(task: Task, count: int, seed: int, steps: int) -> np.ndarray:
@@ -99,9 +100,9 @@ def moments(
             action[playing] = policy.flat_q_values(observation[playing]).argmax(1)
         else:
             action = _random_actions(task, len(playing), seed, steps)
-        step = simulator.step(np.where(playing, action, -1) if task.hosted else action)
+        step = simulator.step(np.where(playing, action, -1))
         if not all(np.isfinite(values[playing]).all() for values in step[:2]):
-            raise _non_finite(task)
+            raise _fault(task, NON_FINITE)
         yield Moment(playing, observation, action, step)
         observation, playing = step.following, playing & ~(step.terminated | step.truncated)
         if not playing.any():
@@ -141,7 +142,7 @@ def play_fused(policy: Policy | None, task: Task, count: int, seed: int, on: Cho
     players = on.module.play(tracing.playing(model, acting), match, count, on.threads)
     result = acting.player.unpack(by_lane(players.cpu(), count).numpy())
     if result.faults.any():
-        raise _non_finite(task)
+        raise _fault(task, result.faults[result.faults != 0][0])
     returns = result.score.astype(float) + result.score_error
     return Episodes(returns, result.age.astype(int), result.success > 0)
 

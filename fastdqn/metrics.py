@@ -49,10 +49,9 @@ class Metrics:
         plan, task = self._plan, self._plan.task
         totals = plan.acting.totals.unpack(_take(self._state.totals, plan.sizes.num_envs))
         if totals.faults.any():
-            raise TrainingError(
-                f"{task.name} reached a non-finite state or reward {self._span(iteration)}, "
-                f"in environment {np.flatnonzero(totals.faults)[0]}"
-            )
+            env = np.flatnonzero(totals.faults)[0]
+            when = f"{self._span(iteration)}, in environment {env}"
+            raise TrainingError(plan.acting.describe(totals.faults[env], when))
         ended = totals.episodes > 0
         if not ended.any():
             return {}

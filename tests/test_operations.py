@@ -1,8 +1,11 @@
 """Every traced operation against torch itself, through the LLVM printer and the torch printer."""
 
 import ctypes
+import functools
 import math
 import operator
+import sys
+import traceback
 
 import numpy as np
 import pytest
@@ -10,11 +13,14 @@ import torch
 import torch.nn.functional as F
 
 from fastdqn.kernels.llvm.elementwise import compile_formula
-from fastdqn.kernels.tracing import operations
+from fastdqn.kernels.tracing import checks, operations
 from fastdqn.kernels.tracing.formula import Group, symbols, trace
 from fastdqn.kernels.tracing.source import to_torch
+from fastdqn.kernels.tracing.symbol import within
 
-LANES = 4096
+from . import random_programs
+
+LANES, PROGRAMS = 4096, 60
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, 2.0, -3.0, math.inf, -math.inf, math.nan]
 WHOLE = [0, 1, -1, 2, -2, 7, -7, 2**31 - 1, -(2**31)]
 TABLE, GRID = torch.tensor([0.5, -2.0, 7.0]), torch.arange(6).reshape(3, 2) * 3
@@ -62,8 +68,7 @@ def check(function, inputs, rtol=1e-6, atol=1e-37):
         return [[function(*(x.to(kind) for (x,), kind in zip(groups, kinds, strict=True)))]]
 
     dtype = traced(*map(symbols, range(len(groups)), groups))[0][0].dtype
-    assert dtype.is_floating_point == expected.dtype.is_floating_point
-    assert (dtype == torch.bool) == (expected.dtype == torch.bool)
+    assert dtype == expected.dtype
     kind = torch.float32 if dtype.is_floating_point else torch.int64
     formula = trace("checked", traced, groups, [Group(dtype=kind)])
     tolerance = {"rtol": rtol, "atol": atol} if kind == torch.float32 else {}
@@ -140,7 +145,7 @@ def test_float_expressions(name):
 
 def test_pow():
     base, exponent = floats(2, largest=1)
-    check(torch.pow, [base, exponent], rtol=2e-5)
+    check(torch.pow, [base, exponent])
     check(lambda x: x**1.7 + 2**x + x.abs() ** 0.5, [base], rtol=2e-6)
 
 
@@ -194,8 +199,49 @@ def test_numpy_functions_mean_the_same():
     np.testing.assert_allclose(by_llvm(formula, [x, y]), function(x.numpy(), y.numpy()), 1e-6)
 
 
-def test_every_operation_is_checked_here():
-    lists = [BOTH_1, FLOAT_1, BOTH_2, FLOAT_2, BITWISE, *EXPRESSIONS, *WHOLE_EXPRESSIONS, "pow"]
-    names = " ".join(lists).split()
-    checked = {operations.OPERATIONS.get(name) for name in names}
-    assert [name for name, rule in operations.OPERATIONS.items() if rule not in checked] == []
+@pytest.mark.parametrize("printer", [random_programs.by_llvm, random_programs.by_torch])
+def test_random_programs(printer):
+    for program in programs():
+        program.check(printer)
+
+
+@functools.cache
+def programs():
+    return [random_programs.Program(seed) for seed in range(PROGRAMS)]
+
+
+def test_every_operation_is_in_the_random_programs(monkeypatch):
+    """Only the operation that a step itself asks for counts, not those that it is built from."""
+    reached, find = set(), operations.find
+
+    def outermost(name):
+        callers = [frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe())]
+        reached.update([find(name)] if callers.count("_call") == 1 else [])
+        return find(name)
+
+    monkeypatch.setattr(operations, "find", outermost)
+    programs.__wrapped__()
+    assert [name for name, rule in operations.OPERATIONS.items() if rule not in reached] == []
+
+
+def test_small_whole_numbers_are_computed_in_32_bits():
+    def function(rows):
+        action = within(rows[0], 0, 8)
+        with checks.recording() as made:
+            result = (2 * action - 1) * 0.5 + TABLE[action // 3] * (action % 3 == 1)
+        assert not made
+        return [[result]]
+
+    formula = trace("small", function, [Group()], [Group()])
+    assert max(node.dtype.itemsize for node in formula.nodes) == 4
+
+
+def test_results_that_can_be_exact_are():
+    k = (torch.arange(LANES) % 11).float()
+    for function in (
+        lambda k: 10.0**k,
+        lambda k: torch.log10(10.0**k),
+        lambda k: torch.log2(torch.exp2(k)),
+        lambda k: torch.hypot(5 * k, 12 * k),
+    ):
+        check(function, [k], rtol=0, atol=0)

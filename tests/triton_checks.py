@@ -28,7 +28,7 @@ from fastdqn.kernels.state import allocate
 from fastdqn.kernels.tensors import Iteration
 from fastdqn.rules.schedules import CLOCK
 
-from . import test_operations
+from . import random_programs, test_operations
 from .cases import BASE, NETWORK_CASES
 from .support import Rig, assert_same_state
 from .triton_watch import watched
@@ -153,6 +153,22 @@ def _by_triton(formula, inputs):
     return out
 
 
+@triton.jit
+def _apply_all(inputs, outputs, formula: tl.constexpr, LANES: tl.constexpr):
+    lanes = tl.arange(0, LANES)
+    results = formula(*[(tl.load(x + lanes),) for x in inputs])
+    for number in tl.static_range(len(outputs)):
+        tl.store(outputs[number] + lanes, results[number][0])
+
+
+def _all_by_triton(formula, inputs):
+    lanes = random_programs.LANES
+    outputs = [torch.full((lanes,), 77, dtype=group.dtype) for group in formula.outputs]
+    with np.errstate(all="ignore"):
+        _apply_all[(1,)](tuple(inputs), tuple(outputs), formulas.to_triton(formula), lanes)
+    return outputs
+
+
 def operations():
     """The checks of the other printers, with Triton's in the place of LLVM's."""
     t = test_operations
@@ -167,6 +183,8 @@ def operations():
             t.test_conditions(name)
         t.test_pow(), t.test_sine_and_cosine_far_from_zero("sin")
         t.test_integers(torch.int32), t.test_integers(torch.int64)
+    for seed in range(8):
+        random_programs.Program(seed).check(_all_by_triton)
 
 
 def _one_update():

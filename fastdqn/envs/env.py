@@ -53,7 +53,7 @@ class Env:
         raise NotImplementedError(f"{type(self).__name__} needs reset(self, rng)")
 
     def step(self, state: State, action: Value, rng: Random) -> tuple[State, Value, Value]:
-        """The next state, the reward and whether the episode terminates. `action` is an integer."""
+        """The next state, the reward and whether the episode terminates. `action` is an int64."""
         raise NotImplementedError(f"{type(self).__name__} needs step(self, state, action, rng)")
 
     def observe(self, state: State) -> State:

@@ -8,10 +8,17 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..errors import ConfigError, unknown
-from ..kernels.tracing.symbol import Value
+from ..errors import ConfigError, TrainingError, unknown
+from ..kernels.tracing import checks
+from ..kernels.tracing.formula import Formula, Group, trace
+from ..kernels.tracing.source import to_torch
+from ..kernels.tracing.symbol import Symbol, Value
 from ..kinds import parse_parameters
-from . import consent, user_code, user_errors
+from . import consent, eager, purity, user_code, user_errors
+from .calling import as_value, call
+from .faults import Faults
+
+LANES_AT_ONCE = 2**13
 
 
 class Transition(NamedTuple):
@@ -47,6 +54,8 @@ class Shaping:
 
     name: str
     function: Callable[[Transition], Value]
+    faults: Faults = dataclasses.field(default_factory=lambda: Faults(-1), compare=False)
+    _pure_at: set[int] = dataclasses.field(default_factory=set, compare=False)  # observation sizes
 
     def reward(
         self,
@@ -56,12 +65,60 @@ class Shaping:
         outcome: Any,
         age: Value,
     ) -> Value:
-        """The shaped reward of a step whose `outcome` has a reward and a termination."""
+        """The shaped reward of a step whose `outcome` has a reward and a termination.
+
+        The values are symbols, or CPU tensors of one shape.
+        """
         step = Transition(
-            tuple(before), action.int(), outcome.reward, tuple(after), outcome.terminated, age
+            tuple(before), action.long(), outcome.reward, tuple(after), outcome.terminated, age
         )
         with user_errors.reported(f"shaping {self.name}"):
-            return self.function(step) + 0 * age
+            if (size := len(before)) not in self._pure_at and self.name not in BUILT_IN:
+                purity.check(self.function, self.name, functools.partial(self._formula, size))
+                self._pure_at.add(size)
+            return self._traced(step) if type(action) is Symbol else self._computed(step)
+
+    def _traced(self, step: Transition, through: purity.Call = call) -> Value:
+        return as_value(through(self.function, step), "the shaped reward")
+
+    def _formula(self, size: int, through: purity.Call = call) -> Formula:
+        """From a transition's fields, in float32, to its reward and its fault."""
+
+        def shaped(*groups: list[Value]) -> list[list[Value]]:
+            before, (action,), (reward,), after, (terminated,), (steps,) = groups
+            step = Transition(
+                tuple(before), action.long(), reward, tuple(after), terminated > 0, steps
+            )
+            with checks.recording() as made:
+                reward = self._traced(step, through)
+            return [[reward, self.faults.first(made)]]
+
+        return trace("shaped", shaped, [Group(size), Group(), Group()] * 2, [Group(2)])
+
+    def _computed(self, step: Transition) -> torch.Tensor:
+        """Through the formula, so that it means what it does in training."""
+        groups = [field if isinstance(field, tuple) else (field,) for field in step]
+        rows = [torch.stack(group).flatten(1).float() for group in groups]
+        formula = to_torch(self._formula(len(step.observation)), torch.device("cpu"))
+        pieces = zip(*(row.split(LANES_AT_ONCE, 1) for row in rows), strict=True)
+        parts = [[v.expand(piece[0].shape[1]) for v in formula(*piece)[0]] for piece in pieces]
+        reward, fault = map(torch.cat, zip(*parts, strict=True))
+        if fault.any():
+            message = self.faults.message(float(fault[fault != 0][0]))
+            raise TrainingError(f"shaping {self.name}: {message}")
+
+        def run(observation: Any, next_observation: Any, **singles: Any) -> dict[str, Any]:
+            seen = {"observation": observation, "next_observation": next_observation}
+            fields = singles | {name: values.unbind() for name, values in seen.items()}
+            return {"the shaped reward": self.function(Transition(**fields))}
+
+        if self.name not in BUILT_IN:
+            inputs = {
+                name: (field.flatten() if isinstance(field, torch.Tensor) else row).numpy()
+                for name, field, row in zip(step._fields, step, rows, strict=True)
+            }
+            eager.compare({"the shaped reward": reward.numpy()}, inputs, run)
+        return reward.view(step.action.shape)
 
 
 def make_shaping(shaping: Any, parameters: Sequence[str]) -> Shaping:

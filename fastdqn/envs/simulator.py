@@ -2,14 +2,16 @@
 
 import ctypes
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode
 
+from ..errors import TrainingError
 from ..kernels import VECTOR, round_up
-from ..kernels.llvm.elementwise import compile_formula
+from ..kernels.tracing import checks
 from ..kernels.tracing.formula import INDEX, Formula, Group, trace
 from ..kernels.tracing.source import to_torch
 from ..kernels.tracing.symbol import Value
@@ -26,10 +28,10 @@ def _layouts(task: Task, mode: AutoresetMode) -> tuple[Layout, Layout]:
     """What a simulator keeps for each environment, and what a step reports."""
     kept = Layout("age", "score", "score_error", "over", state=task.state_size)
     size = task.observations
+    names = ("reward", "terminated", "truncated", *["fault"] * bool(task.faults))
     if mode != AutoresetMode.SAME_STEP:
-        return kept, Layout("reward", "terminated", "truncated", following=size)
-    flags = ("terminated", "truncated", "success")
-    return kept, Layout("reward", *flags, following=size, observation=size)
+        return kept, Layout(*names, following=size)
+    return kept, Layout(*names, "success", following=size, observation=size)
 
 
 @functools.lru_cache(maxsize=32)
@@ -40,27 +42,74 @@ def _formula(task: Task, mode: AutoresetMode, pitch: int) -> Formula:
     def simulate(*groups: list[Value]) -> list[Value]:
         (seed, steps), (index,), (action,), rows = groups
         episode = kept.unpack(rows)
-        outcome = task.step(episode, action, Random(seed, Stream.NOISE, steps, index), Fields())
-        fresh = task.reset(Random(seed, Stream.RESET, steps + 1, index), Fields())
+        with checks.recording() as stepping:
+            rng = Random(seed, Stream.NOISE, steps, index)
+            outcome = task.step(episode, action.int().clamp(min=0), rng, Fields())
+            observation = task.observe(outcome.state)
+        with checks.recording() as resetting:
+            fresh = task.reset(Random(seed, Stream.RESET, steps + 1, index), Fields())
         ended, restart = outcome.terminated | outcome.truncated, steps == STARTING
         report = changed(Fields(**outcome._asdict()), success=ended & outcome.success)
-        if mode == AutoresetMode.SAME_STEP:
+        used, over = action >= 0, ended
+        stepped = used & ~restart & ((episode.over == 0) | (mode == AutoresetMode.SAME_STEP))
+        if mode == AutoresetMode.DISABLED:
+            over = outcome.terminated | (episode.over > 0)
+        elif mode == AutoresetMode.SAME_STEP:
             restart = restart | ended
         elif mode == AutoresetMode.NEXT_STEP:
             restart = restart | (episode.over > 0)
             for name in ("reward", "terminated", "truncated"):
                 setattr(report, name, torch.where(restart, 0.0, getattr(report, name)))
         score = compensated.add(episode.score, episode.score_error, outcome.reward)
-        going = [episode.age + 1, *score, ended, *outcome.state]
+        going = [episode.age + 1, *score, over, *outcome.state]
         first = [0.0, 0.0, 0.0, 0.0, *fresh]
         rows = [torch.where(restart, a, b) for a, b in zip(first, going, strict=True)]
-        report.observation = task.observe(outcome.state)
-        report.following = task.observe(kept.unpack(rows).state)
+        report.observation = observation
+        with checks.recording() as observing:
+            report.following = task.observe(kept.unpack(rows).state)
+        with checks.recording() as made:
+            checks.pass_on(stepping, stepped)
+            checks.pass_on(resetting + observing, used & restart)
+        report.fault = task.faults.first(made)
         return [[seed, steps + 1], rows, reported.pack(report)]
 
     clock, rows = Group(2, torch.int64, "uniform"), kept.group(pitch=pitch)
     inputs = [clock, INDEX, Group(dtype=torch.int64), rows]
     return trace("simulate", simulate, inputs, [clock, rows, reported.group(pitch=pitch)])
+
+
+def _raise_fault(task: Task, report: Fields) -> None:
+    if task.faults and report.fault.any():
+        number = float(report.fault[report.fault != 0][0])
+        raise TrainingError(f"{task.name}: {task.faults.message(number)}")
+
+
+def _bind(formula: Formula, count: int, arrays: tuple[np.ndarray, ...]) -> Callable[[], Any]:
+    """One step on (clock, actions, rows, report): machine code, or torch's if LLVM cannot run."""
+    clock, actions, rows, report = arrays
+    try:
+        from ..kernels.llvm.elementwise import compile_formula
+
+        function = ctypes.CFUNCTYPE(None)(compile_formula(formula))
+    except Exception:
+        return functools.partial(_step_in_torch, formula, *map(torch.from_numpy, arrays))
+    # All arguments are converted once: that is most of the cost of a call through ctypes.
+    buffers = (actions, rows, clock, rows, report)
+    numbers = (count, clock.ctypes.data, 0, *(array.ctypes.data for array in buffers))
+    return functools.partial(function, *map(ctypes.c_int64, numbers))
+
+
+def _step_in_torch(formula: Formula, *tensors: torch.Tensor) -> None:
+    clock, actions, rows, report = tensors
+    index = torch.arange(len(actions), dtype=torch.int32, device=clock.device)
+    results = to_torch(formula, clock.device)(clock, [index], [actions], rows)
+    targets = (clock, rows, report)
+    stacked = [
+        torch.stack([value.expand_as(target[0]) for value in group])
+        for group, target in zip(results, targets, strict=True)
+    ]
+    for target, values in zip(targets, stacked, strict=True):
+        target.copy_(values)
 
 
 class CompiledSimulator:
@@ -82,12 +131,14 @@ class CompiledSimulator:
         self.state: np.ndarray = kept.unpack(self._rows).state
         """A writable view of the states, `[state_size, count]`."""
         self.report = reported.unpack(report[:, :count])
+        step = _bind(_formula(task, mode, pitch), count, (self._clock, actions, rows, report))
+        fields = self.report
 
-        # All arguments are converted once: that is most of the cost of a call through ctypes.
-        buffers = (actions, rows, self._clock, rows, report)
-        numbers = (count, self._clock.ctypes.data, 0, *(array.ctypes.data for array in buffers))
-        function = ctypes.CFUNCTYPE(None)(compile_formula(_formula(task, mode, pitch)))
-        self.advance = functools.partial(function, *map(ctypes.c_int64, numbers))
+        def checked() -> None:
+            step()
+            _raise_fault(task, fields)
+
+        self.advance = checked if task.faults else step
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy gets buffers of its own, since `advance` holds their addresses."""
@@ -97,7 +148,7 @@ class CompiledSimulator:
         self.seed, self._clock[:], self._rows[:] = saved
 
     def reset(self) -> np.ndarray:
-        self._clock[:] = self.seed, STARTING
+        self._clock[:], self.actions[:] = (self.seed, STARTING), 0
         self.advance()
         return self.report.following.copy().T
 
@@ -117,7 +168,7 @@ class TensorSimulator:
 
     def __init__(self, task: Task, count: int, mode: AutoresetMode, device: torch.device) -> None:
         self._kept, self._reported = _layouts(task, mode)
-        self._formula, self._device = _formula(task, mode, count), device
+        self._task, self._formula, self._device = task, _formula(task, mode, count), device
         self._index = torch.arange(count, dtype=torch.int32, device=device)
         self._rows = [torch.zeros(count, device=device)] * self._kept.size
         self._clock: Any = None
@@ -138,4 +189,6 @@ class TensorSimulator:
         simulate = to_torch(self._formula, self._device)
         self._clock, rows, report = simulate(self._clock, [self._index], [actions], self._rows)
         self._rows = list(rows)
-        return self._reported.unpack(torch.stack([row.expand_as(actions) for row in report]))
+        fields = self._reported.unpack(torch.stack([row.expand_as(actions) for row in report]))
+        _raise_fault(self._task, fields)
+        return fields

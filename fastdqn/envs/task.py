@@ -9,6 +9,7 @@ import numpy as np
 from ..kernels.tracing.symbol import Value
 from ..rules.layout import Fields, Layout
 from ..rules.random import Random
+from .faults import Faults
 
 MOST_STEPS = 2**24  # an episode's age is a float32
 
@@ -41,7 +42,7 @@ class Simulator(Protocol):
         """Start every environment, and return the observations."""
 
     def step(self, actions: np.ndarray) -> Step:
-        """Take one action, counted from 0, in each environment."""
+        """Take one action, counted from 0, in each environment; -1 where the step is not used."""
 
     def close(self) -> None:
         """Free whatever the environments hold."""
@@ -63,6 +64,7 @@ class Task(abc.ABC):
     statistics: tuple[str, ...] = ()
     parameters: Mapping[str, Any] = {}  # all of them, given or not; a range is a (low, high)
     notes: tuple[str, ...] = ()  # lines for the user, on how the environment was adapted
+    faults = Faults()  # the checks in a user's traced code
     hosted = False  # whether Python must step it, and report through the inbox
     inbox = Layout()
 
@@ -77,6 +79,9 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def simulator(self, count: int, seed: int) -> Simulator:
         """`count` environments to step from Python."""
+
+    def verify(self) -> None:  # noqa: B027
+        """Raise a `ConfigError` if compiled steps differ from the user's code. It runs once."""
 
     def source_digest(self) -> str:
         """A digest of the user's code, by which resuming notices an edit."""

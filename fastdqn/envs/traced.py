@@ -3,47 +3,49 @@
 import copy
 import functools
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from ..errors import ConfigError, unknown
+from ..kernels.tracing import checks
 from ..kernels.tracing.formula import INDEX, NUMBER, Formula, Group, symbols, trace
-from ..kernels.tracing.symbol import TraceError, Value, cast
+from ..kernels.tracing.symbol import TraceError, Value, within
 from ..rules.layout import Fields
 from ..rules.random import Random, Stream
+from . import eager, purity
+from .calling import as_floats, as_state, as_value, call
 from .env import Env
+from .faults import Faults
 from .simulator import CompiledSimulator
 from .source_digest import source_digest
 from .task import MOST_STEPS, Outcome, Simulator, Task
-from .user_errors import reported
+from .user_errors import Located, located, reported
 
 Range = tuple[float, float]
 
 
-def _floats(values: Any, what: str) -> list[Value]:
-    if not isinstance(values, tuple | list) or not values:
-        raise TraceError(f"{what} must be a tuple of values, such as (x, v) or (x,)")
-    return [_value(value, f"each value in {what}") for value in values]
-
-
-def _value(value: Any, what: str, dtype: torch.dtype = torch.float32) -> Value:
-    try:
-        return cast(value, dtype)
-    except TraceError as error:
-        raise TraceError(f"{what}: {error}") from None
+def _is_built_in(env: Env) -> bool:
+    return type(env).__module__.startswith(f"{__package__}.")
 
 
 def _call(env: Env, method: str, *args: Any) -> Any:
-    """The method's result. It runs only while it is traced, so what it stored would be lost."""
-    before = dict(vars(env))
-    result = getattr(env, method)(*args)
+    """The method's result. `env` is a copy, so what the method stored on it would be lost."""
+    if _is_built_in(env):  # it keeps within all limits
+        with checks.recording(on=False):
+            return getattr(env, method)(*args)
+    before, untouched = dict(vars(env)), copy.copy(env)
+    result = call(getattr(env, method), *args)
     for name, value in vars(env).items():
         cached = isinstance(getattr(type(env), name, None), functools.cached_property)
         if not cached and (name not in before or before[name] is not value):
-            raise TraceError(f"{method} sets self.{name}; keep what changes in the state")
+            stack = purity.where_it_changes(
+                lambda name=name: (name in vars(untouched), id(vars(untouched).get(name))),  # type: ignore[misc]
+                lambda: call(getattr(untouched, method), *args),
+            )
+            raise Located(located(f"{method} sets self.{name}; {purity.STATE_ADVICE}", stack))
     return result
 
 
@@ -70,13 +72,12 @@ class TracedTask(Task):
             else:
                 raise ConfigError(f"{name} parameter {key} must be a number, not {value!r}")
         self.parameters = self.env.parameters() | self.ranges
+        self.faults, self._verified = Faults(), _is_built_in(env)
         with reported(name):
             self._read_declarations(max_steps)
-            if repr(self._probe()) != repr(self._probe()):
-                raise TraceError(
-                    "reset or step differs from call to call; draw noise from `rng`, not from "
-                    "torch.rand or random, and keep what changes in the state, not on self"
-                )
+            if not _is_built_in(env):
+                self._check_purity()
+            self._probe()
             self.bounds = self._widest_bounds()
             for kind, size in (("observation", self.observations), ("action", self.actions)):
                 if len(getattr(self.env, f"{kind}_names") or range(size)) != size:
@@ -94,18 +95,44 @@ class TracedTask(Task):
         usual = int(env.max_steps) if _is_count(env.max_steps) else None
         self.set_limits(max_steps, usual, env.threshold)
 
-    def _probe(self) -> Formula:
-        """Trace one reset and one step, which finds the sizes and any fault in the user's code."""
-        (seed,), (index,), (action,) = map(symbols, range(3), (NUMBER, INDEX, Group()))
+    def _check_purity(self) -> None:
+        """On one object throughout, as a user would run it; then as it is traced, on copies."""
+        env = copy.copy(self.env)
+        vars(env).update(zip(self.ranges, symbols(3, Group(len(self.ranges))), strict=True))
+
+        def exercise(one: Env | None, through: purity.Call) -> Formula:
+            def call_method(own: Env, name: str, *args: Any) -> Any:
+                return through(getattr(own if one is None else one, name), *args)
+
+            return self._trace_methods(call_method)
+
+        known = set(vars(env))
+        purity.check(env, "self", functools.partial(exercise, env))
+        if vars(env).keys() != known:  # a cached property, which each copy works out afresh
+            purity.check(self.env, "self", functools.partial(exercise, None))
+
+    def _probe(self) -> None:
+        """Find the sizes and any fault in the user's code, and number its checks."""
+        with checks.recording() as made:
+            self._trace_methods(_call)
+        self.faults.first(made)
+
+    def _trace_methods(self, through: Callable[..., Any]) -> Formula:
+        """A formula of all that the methods return, called by `through(env, method, *args)`."""
+        self._call = through
+        inputs = [NUMBER, INDEX, Group(), Group(len(self.ranges))]
+        (seed,), (index,), (action,), _ = map(symbols, range(4), inputs)
         rng = Random(seed, Stream.RESET, seed, index)
-        state = self.reset(rng, Fields())
-        self.state_size, self.observations = len(state), len(self.observe(state))
-        env, own = self.split(state)
-        self.statistics = tuple(env.statistics(own))
-        outcome = self.step(Fields(state=state, age=action, score=action), action, rng, Fields())
-        values = [*outcome.state, *outcome[1:], *self.observe(outcome.state)]
+        first = self.reset(rng, Fields())
+        values = [*first, *(seen := self.observe(first))]
+        self.state_size, self.observations = len(first), len(seen)
+        self.statistics = tuple(self._statistics(first))
+        inputs.append(Group(self.state_size))
+        episode = Fields(state=symbols(4, inputs[4]), age=action, score=action)
+        outcome = self.step(episode, action, rng, Fields())
+        values += [*outcome.state, *outcome[1:], *self.observe(outcome.state)]
         values += self.measure(outcome.state)
-        return trace("probe", lambda *_: [values], [NUMBER, INDEX, Group()], [Group(len(values))])
+        return trace("probe", lambda *_: [values], inputs, [Group(len(values))])
 
     def _widest_bounds(self) -> np.ndarray:
         if self.env.bounds is None:
@@ -126,36 +153,50 @@ class TracedTask(Task):
 
     def reset(self, rng: Random, inbox: Fields) -> Sequence[Value]:
         drawn = [rng.uniform(*limits) for limits in self.ranges.values()]
-        return [*_floats(_call(self.split(drawn)[0], "reset", rng), "what reset returns"), *drawn]
+        env = self.split(drawn)[0]
+        return [*as_state(self._call(env, "reset", rng), "what reset returns", env.reset), *drawn]
 
     def step(self, episode: Fields, action: Value, rng: Random, inbox: Fields) -> Outcome:
         env, own = self.split(episode.state)
-        result = _call(env, "step", own, action.int(), rng)
+        result = self._call(env, "step", own, within(action, 0, self.actions - 1), rng)
         if not isinstance(result, tuple | list) or len(result) != 3:
             raise TraceError("step must return (state, reward, terminated)")
-        state = _floats(result[0], "the state that step returns")
+        state = as_state(result[0], "the state that step returns", env.step)
         if len(state) != len(own):
             raise TraceError(f"reset returns {len(own)} state values, but step {len(state)}")
-        reward = _value(result[1], "the reward")
-        terminated = _value(result[2], "terminated", torch.bool)
-        success = env.success(tuple(state), reward, terminated)
+        reward = as_value(result[1], "the reward")
+        terminated = as_value(result[2], "terminated", torch.bool)
+        truncated = episode.age + 1 >= self.max_steps
+        with checks.recording() as made:
+            success = self._call(env, "success", tuple(state), reward, terminated)
+        checks.pass_on(made, terminated | truncated)
         self.has_success = success is not None or self.threshold is not None
         if success is None:
             success = self.meets_threshold(episode.score + reward)
-        truncated = episode.age + 1 >= self.max_steps
+        success = as_value(success, "what success returns", torch.bool)
         state += episode.state[len(own) :]
-        return Outcome(state, reward, terminated, truncated, cast(success, torch.bool))
+        return Outcome(state, reward, terminated, truncated, success)
 
     def observe(self, state: Sequence[Value]) -> Sequence[Value]:
         env, own = self.split(state)
-        return _floats(_call(env, "observe", own), "what observe returns")
+        return as_floats(self._call(env, "observe", own), "what observe returns")
+
+    def _statistics(self, state: Sequence[Value]) -> Mapping[str, Value]:
+        env, own = self.split(state)
+        return self._call(env, "statistics", own)
 
     def measure(self, state: Sequence[Value]) -> Sequence[Value]:
-        env, own = self.split(state)
-        return [_value(value, f"statistic {name}") for name, value in env.statistics(own).items()]
+        return [as_value(v, f"statistic {name}") for name, v in self._statistics(state).items()]
+
+    def verify(self) -> None:
+        if not self._verified:
+            with reported(self.name):
+                eager.check(self)
+            self._verified = True
 
     def source_digest(self) -> str:
         return source_digest(type(self.env))
 
     def simulator(self, count: int, seed: int) -> Simulator:
+        self.verify()
         return CompiledSimulator(self, count, seed)

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 import torch
 
 from .. import encoding
+from ..envs.faults import NON_FINITE
 from ..envs.shaping import Shaping
 from ..envs.task import Task
-from ..kernels.tracing.symbol import Value
+from ..kernels.tracing import checks
+from ..kernels.tracing.symbol import Value, within
 from . import choosing, compensated
 from .choosing import best
 from .layout import Fields, Layout, changed
@@ -29,14 +31,19 @@ def _select(condition: Value, chosen: Sequence[Value], other: Sequence[Value]) -
     return [torch.where(condition, a, b) for a, b in zip(chosen, other, strict=True)]
 
 
-def _faulty(values: Sequence[Value]) -> Value:
-    return ~(sum(value * 0.0 for value in values) == 0)  # NaN if any is infinite or NaN
+def _non_finite(values: Sequence[Value]) -> Value:
+    finite: Value = sum(value * 0.0 for value in values) == 0  # NaN if any is infinite or NaN
+    return torch.where(finite, 0.0, float(NON_FINITE))
+
+
+def _earlier(fault: Value, later: Value) -> Value:
+    return torch.where(fault == 0, later, fault)
 
 
 def _added(fields: Fields, name: str, term: Value) -> dict[str, Value]:
     """The two fields of the compensated sum `name`, with `term` added."""
     names = name, f"{name}_error"
-    sums = compensated.add(*(getattr(fields, each) for each in names), term)
+    sums = compensated.add(getattr(fields, names[0]), getattr(fields, names[1]), term)
     return dict(zip(names, sums, strict=True))
 
 
@@ -73,7 +80,7 @@ class Acting:
 
     @property
     def totals(self) -> Layout:
-        """Sums over an environment's finished episodes, and the count of non-finite steps."""
+        """Sums over an environment's finished episodes, and the number of its first fault."""
         names = ("episodes", "score", "shaped_score", "length", "successes", "faults")
         return Layout(*names, peaks=len(self.task.statistics), **_ERRORS)
 
@@ -104,16 +111,33 @@ class Acting:
     def _begin(
         self, clock: Fields, settings: Fields, index: Value, inbox: Fields, step: Value
     ) -> Fields:
-        state = self.task.reset(Random(clock.seed, Stream.RESET, step, index), inbox)
+        """A new episode. If a check fails, its age is minus the number of that fault."""
+        with checks.recording() as made:
+            state = self.task.reset(Random(clock.seed, Stream.RESET, step, index), inbox)
+            observation, peaks = self.task.observe(state), self.task.measure(state)
         return Fields(
-            features=self._encode(settings, self.task.observe(state)),
+            features=self._encode(settings, observation),
             state=state,
-            peaks=self.task.measure(state),
-            age=0.0,
+            peaks=peaks,
+            age=0.0 - self.task.faults.first(made),
             score=0.0,
             shaped_score=0.0,
             **dict.fromkeys(_ERRORS, 0.0),
         )
+
+    def _fault(self, episode: Fields, made: list[checks.Check], otherwise: Value) -> Value:
+        """The fault with which `episode` began, or else the first in this step."""
+        if not self.task.faults:
+            return otherwise
+        return torch.where(episode.age < 0, -episode.age, self.task.faults.first(made, otherwise))
+
+    def describe(self, fault: float, when: str) -> str:
+        """The message for a number from a `faults` row."""
+        if fault == NON_FINITE:
+            return f"{self.task.name} reached a non-finite state or reward {when}"
+        if fault < 0 and self.shaping:
+            return f"shaping {self.shaping.name}, {when}: {self.shaping.faults.message(fault)}"
+        return f"{self.task.name}, {when}: {self.task.faults.message(fault)}"
 
     def start(self, clock: Fields, settings: Fields, index: Value, inbox: Fields) -> Fields:
         """The first episode, or the first after a simulator on the host was restarted."""
@@ -144,11 +168,14 @@ class Acting:
     ) -> tuple[Fields, Fields, Fields, Fields]:
         """Take the chosen action, and start a new episode if this one ends."""
         task, rng = self.task, Random(clock.seed, Stream.NOISE, clock.iteration, index)
-        outcome = task.step(actor, choice.action, rng, inbox)
-        observation, shaped = task.observe(outcome.state), outcome.reward
+        with checks.recording() as made:
+            outcome = task.step(actor, choice.action, rng, inbox)
+            observation, peaks = task.observe(outcome.state), task.measure(outcome.state)
+        shaped, shaping_checks = outcome.reward, list[checks.Check]()
         if self.shaping:
-            before = task.observe(actor.state)
-            shaped = self.shaping.reward(before, choice.action, observation, outcome, actor.age)
+            before, action = task.observe(actor.state), within(choice.action, 0, task.actions - 1)
+            with checks.recording() as shaping_checks:
+                shaped = self.shaping.reward(before, action, observation, outcome, actor.age)
         followed = torch.where(choice.explored * settings.cut_returns > 0, EXPLORED, GREEDY)
         step = Fields(
             features=actor.features,
@@ -162,17 +189,20 @@ class Acting:
         going = Fields(
             features=step.next_features,
             state=outcome.state,
-            peaks=_peaks(actor.peaks, task.measure(outcome.state)),
+            peaks=_peaks(actor.peaks, peaks),
             age=actor.age + 1,
             **_added(actor, "score", outcome.reward),
             **_added(actor, "shaped_score", shaped),
         )
         ended = outcome.terminated | outcome.truncated
         events = Fields(ended=ended, succeeded=ended & outcome.success)
-        faulty = _faulty([*outcome.state, *observation, step.reward])
+        fault = _non_finite([*outcome.state, *observation, step.reward])
+        if self.shaping:
+            fault = self.shaping.faults.first(shaping_checks, fault)
+        fault = self._fault(actor, made, fault)
         fresh = self._begin(clock, settings, index, inbox, clock.iteration + 1)
         rows = _select(ended, self.actor.pack(fresh), self.actor.pack(going))
-        return self.actor.unpack(rows), _count(totals, going, events, faulty), step, events
+        return self.actor.unpack(rows), _count(totals, going, events, fault), step, events
 
     def extend(
         self, clock: Fields, _settings: Fields, position: Value, window: Fields, step: Fields
@@ -211,22 +241,25 @@ class Acting:
         random = rng.uniform() < settings.epsilon_end
         action = torch.where(random, torch.floor(rng.uniform() * len(q)), best(q)[1])
         rng = Random(clock.seed, Stream.NOISE, steps, index)
-        outcome = self.task.step(player, action, rng, Fields())
+        with checks.recording() as made:
+            outcome = self.task.step(player, action, rng, Fields())
+            observation = self.task.observe(outcome.state)
+        fault = self._fault(player, made, _non_finite([*outcome.state, outcome.reward]))
         ended = outcome.terminated | outcome.truncated
         after = Fields(
-            features=self._encode(settings, self.task.observe(outcome.state)),
+            features=self._encode(settings, observation),
             playing=(~ended).float(),
             **_added(player, "score", outcome.reward),
             age=player.age + 1,
             success=(ended & outcome.success).float(),
-            faults=player.faults + _faulty([*outcome.state, outcome.reward]),
+            faults=_earlier(player.faults, fault),
             state=outcome.state,
         )
         layout = self.player
         return layout.unpack(_select(player.playing > 0, layout.pack(after), layout.pack(player)))
 
 
-def _count(totals: Fields, episode: Fields, events: Fields, faulty: Value) -> Fields:
+def _count(totals: Fields, episode: Fields, events: Fields, fault: Value) -> Fields:
     def add(total: Value, value: Value) -> Value:
         return torch.where(events.ended, total + value, total)
 
@@ -237,6 +270,6 @@ def _count(totals: Fields, episode: Fields, events: Fields, faulty: Value) -> Fi
         **_added(totals, "shaped_score", torch.where(events.ended, episode.shaped_score, 0.0)),
         length=add(totals.length, episode.age),
         successes=totals.successes + events.succeeded,
-        faults=totals.faults + faulty,
+        faults=_earlier(totals.faults, fault),
         peaks=_select(events.ended, _peaks(earlier, episode.peaks), totals.peaks),
     )

@@ -8,7 +8,10 @@ import math
 
 import torch
 
-from ..kernels.tracing.symbol import Value
+from ..kernels.tracing.checks import forbid, recording
+from ..kernels.tracing.symbol import Symbol, TraceError, Value, plain, within
+
+MOST_INTEGERS = 2**31
 
 
 class Stream(enum.IntEnum):
@@ -60,10 +63,29 @@ class Random:
 
     def normal(self, mean: Value = 0.0, std: Value = 1.0) -> Value:
         """A normally distributed float (Box and Muller 1958)."""
-        radius = torch.sqrt(-2 * torch.log(1 - self.uniform()))
-        return mean + std * radius * torch.cos(self.uniform(0, 2 * math.pi))
+        with recording(on=False):  # these arguments need no checks
+            radius = torch.sqrt(-2 * torch.log(1 - self.uniform()))
+            wave = torch.cos(self.uniform(0, 2 * math.pi))
+        return mean + std * radius * wave
 
     def integers(self, count: Value) -> Value:
-        """A whole number from 0 to `count - 1`, for any count below 2^31."""
+        """An int64 from 0 to `count - 1`. The count is a whole number from 1 to 2^31."""
+        count, most = _whole_count(count)
         high, low = self._bits(31).long(), self._bits(31).long()
-        return ((high * count + ((low * count) >> 31)) >> 31).int()
+        return within((high * count + ((low * count) >> 31)) >> 31, 0, most - 1)
+
+
+def _whole_count(count: Value) -> tuple[Value, int]:
+    """The count in a whole type, and the most that it can be."""
+    problem = "rng.integers(count) needs a whole number from 1 to 2^31"
+    if type(count) is Symbol:
+        low, high = count.limits
+        if low < 1 or high > MOST_INTEGERS:
+            whole = count.long()
+            forbid((whole < 1) | (whole > MOST_INTEGERS) | (whole != count), problem)
+        return count.long(), max(1, min(high, MOST_INTEGERS))
+    if isinstance(count := plain(count), torch.Tensor):
+        return count.long(), MOST_INTEGERS
+    if not 1 <= count <= MOST_INTEGERS or count % 1:
+        raise TraceError(f"{problem}, not {count}")
+    return int(count), int(count)

@@ -16,14 +16,18 @@ _TRITON = {
     **OPERATORS,
     **{op: f"tl.{op}({{}})" for op in ("abs", "sqrt", "floor")},
     **{op: f"tl.{op}({{}}, {{}})" for op in ("minimum", "maximum")},
-    **{f"{op}.float32": _EXTREME.format(op) for op in ("minimum", "maximum")},
+    **{
+        f"{op}.float{bits}": _EXTREME.format(op)
+        for op in ("minimum", "maximum")
+        for bits in (32, 64)
+    },
     # Triton's own float32 division and root are approximate.
     "div.float32": "tl.div_rn({}, {})",
     "sqrt.float32": "tl.sqrt_rn({})",
     "neg": "{} * -1",  # `-x` would be 0 - x, which loses the sign of a zero
     "not": "~{}",
     "not.bool": "{} == 0",
-    "fma": "{} * {} + {}",
+    "fma": "tl.fma({}, {}, {})",
     "quotient": "{} // {}",
     # Halves go to the even neighbour. The interpreter has no libdevice to ask for that.
     "round": "tl.where({0} - tl.floor({0}) == 0.5, 2 * tl.floor({0} * 0.5 + 0.5), "

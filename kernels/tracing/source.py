@@ -67,7 +67,8 @@ def print_function(
 
     def inlined(node: Node, arg: int) -> bool:
         constants = [other for other in node.args if formula.nodes[other].op == "constant"]
-        return literal_operands and node.op in OPERATORS and constants == [arg]
+        numerator = node.op == "div" and arg == node.args[0]  # torch would round `2 / x` twice
+        return literal_operands and node.op in OPERATORS and constants == [arg] and not numerator
 
     def name(position: int) -> str:
         if position not in lines:

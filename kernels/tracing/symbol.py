@@ -7,6 +7,9 @@ only has to know those:
     lt le eq ne and or xor not shl shr where cast bitcast
 
 and the functions in `elementary.EXPANSIONS`, which it may print natively or have expanded.
+
+Types are promoted as in torch. Whole numbers that are known to fit are computed in int32, under
+a `cast` that the next operation takes off again; so printers never see 8 or 16 bits.
 """
 
 import functools
@@ -19,10 +22,13 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
+from . import ranges
+
 Value = Any
 """A tensor, a `Symbol` or a Python number: one value for each environment or sample."""
 
-PROMOTION = (torch.bool, torch.int32, torch.int64, torch.float32, torch.float64)
+SHORT = (torch.uint8, torch.int8, torch.int16)
+TYPES = (torch.bool, *SHORT, torch.int32, torch.int64, torch.float32, torch.float64)
 COMPARISONS = ("lt", "le", "eq", "ne")
 BITWISE = ("and", "or", "xor", "not")
 
@@ -32,33 +38,43 @@ class TraceError(Exception):
 
 
 class Symbol:
-    """The result of primitive `op` on `args`. Inputs and constants keep theirs in `value`."""
+    """The result of primitive `op` on `args`. Inputs and constants keep theirs in `value`.
+
+    `limits` is the least and the most that a whole number can be.
+    """
 
     _serials = itertools.count()
 
     def __init__(
-        self, op: str, args: tuple["Symbol", ...], dtype: torch.dtype, value: Any = None
+        self,
+        op: str,
+        args: tuple["Symbol", ...],
+        dtype: torch.dtype,
+        value: Any = None,
+        limits: ranges.Range | None = None,
     ) -> None:
         self.op, self.args, self.dtype, self.value = op, args, dtype, value
+        self.limits = limits or ranges.OF_TYPE[dtype]
         self.serial = next(self._serials)
 
     @classmethod
     def __torch_function__(
         cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None
     ) -> Value:
-        return _call(function.__name__, *args, **(kwargs or {}))
+        name = "where_self" if function is torch.Tensor.where else function.__name__
+        return _call(name, *args, **(kwargs or {}))
 
     def __getattr__(self, name: str) -> Callable[..., Value]:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        if name in ("shape", "size", "device"):
+        from .operations import OPERATIONS
+
+        if name.startswith("_") or not (name in OPERATIONS or hasattr(torch.Tensor, name)):
+            raise AttributeError(f"a tensor has no attribute {name!r}")
+        if name == "size" or not callable(getattr(torch.Tensor, name, _call)):
             raise TraceError(
                 f"`.{name}` is not known here; write a plain number for a constant, "
                 "and rng.uniform() or rng.normal() for noise"
             )
-        if name == "where":  # the method's argument order differs from the function's
-            return lambda condition, other: where(condition, self, other)
-        return functools.partial(_call, name, self)
+        return functools.partial(_call, "where_self" if name == "where" else name, self)
 
     def __bool__(self) -> NoReturn:
         raise TraceError(
@@ -88,9 +104,16 @@ class Symbol:
     def __hash__(self) -> NoReturn:
         raise TraceError("a tensor cannot be a key; write torch.tensor([...])[action] for a table")
 
-    def __array_ufunc__(self, ufunc: Any, _method: str, *args: Any, **_kwargs: Any) -> Value:
-        name = "eq" if ufunc is np.equal else ufunc.__name__
-        return _call(name, *args)  # reached by `numpy_scalar * symbol` too
+    def __copy__(self, _memo: Any = None) -> "Symbol":
+        return self
+
+    __deepcopy__ = __copy__
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Value:
+        name = "eq" if ufunc is np.equal else ufunc.__name__  # `numpy_scalar * symbol` too
+        if ufunc is np.divide and isinstance(args[0], np.generic):
+            name, args = "rtruediv", args[::-1]
+        return _call(name if method == "__call__" else f"{name}.{method}", *args, **kwargs)
 
     def __array_function__(self, function: Any, _types: Any, args: Any, kwargs: Any) -> Value:
         return _call(function.__name__, *args, **kwargs)
@@ -98,6 +121,8 @@ class Symbol:
 
 def plain(value: Any) -> Any:
     """A tensor or array of one element as a Python number."""
+    if type(value) in (Symbol, int, float):
+        return value
     single = (
         isinstance(value, torch.Tensor | np.generic | np.ndarray) and math.prod(value.shape) == 1
     )
@@ -105,87 +130,139 @@ def plain(value: Any) -> Any:
 
 
 def constant(value: Any, dtype: torch.dtype) -> Symbol:
-    """A literal, rounded or wrapped into `dtype` as torch would."""
-    value = plain(value)
-    if dtype == torch.bool:
-        value = bool(value)
-    elif dtype == torch.float32:
+    """A number, rounded or wrapped into `dtype` as torch would."""
+    if dtype == torch.float32:
         with np.errstate(over="ignore"):
-            value = float(np.float32(value))
-    elif dtype == torch.float64:
-        value = float(value)
-    else:
-        half = 1 << (torch.iinfo(dtype).bits - 1)
-        value = (int(value) + half) % (2 * half) - half
-    return Symbol("constant", (), dtype, value)
+            return Symbol("constant", (), dtype, float(np.float32(value)))
+    if dtype == torch.float64:
+        return Symbol("constant", (), dtype, float(value))
+    low, high = ranges.OF_TYPE[dtype]
+    value = bool(value) if dtype == torch.bool else (int(value) - low) % (high + 1 - low) + low
+    return Symbol("constant", (), dtype, value, (int(value), int(value)))
 
 
-def dtype_of(value: Value) -> torch.dtype:
-    """The type of a symbol, or the narrowest one for a literal."""
-    if isinstance(value, Symbol):
-        return value.dtype
-    value = plain(value)
-    if isinstance(value, bool):
-        return torch.bool
-    if isinstance(value, numbers.Integral):
-        return torch.int32
-    if isinstance(value, numbers.Real):
-        return torch.float32
-    raise TraceError(
-        f"expected one number for each environment, got a {type(value).__name__}; "
-        "keep separate values in a tuple"
-    )
+def _ranked(value: Value) -> tuple[int, torch.dtype]:
+    """A value's say in type promotion (2: a tensor, 1: one with no axes, 0: a number), and type."""
+    if type(value) is Symbol:
+        return 2, value.dtype
+    number = plain(value)
+    if not isinstance(number, numbers.Real):
+        raise TraceError(
+            f"expected one number for each environment, got a {type(value).__name__}; "
+            "keep separate values in a tuple"
+        )
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return 2 if value.ndim else 1, torch.as_tensor(value).dtype
+    if isinstance(value, numbers.Integral):  # torch takes numpy's booleans for floats
+        return 0, torch.bool if isinstance(number, bool) else torch.int64
+    return 0, torch.float32
+
+
+def dtype_of(*values: Value) -> torch.dtype:
+    """The type that torch promotes `values` to."""
+    return _promoted(*map(_ranked, values))
+
+
+@functools.cache
+def _promoted(*ranked: tuple[int, torch.dtype]) -> torch.dtype:
+    """Of the highest kind (bool, whole, floating), the values with the most say decide."""
+    weighed = [((t.is_floating_point, t != torch.bool, rank), t) for rank, t in ranked]
+    most = max(weight for weight, _ in weighed)
+    return functools.reduce(torch.promote_types, [t for weight, t in weighed if weight == most])
 
 
 def cast(value: Value, dtype: torch.dtype) -> Value:
-    """`value` as a symbol of `dtype`."""
-    if dtype not in PROMOTION:
-        raise TraceError(f"{dtype} is not supported; use float32, int32, int64 or bool")
-    dtype_of(value)
-    if not isinstance(value, Symbol):
-        return constant(value, dtype)
+    """`value` as a symbol of `dtype`. A float must be within the range of a whole type."""
+    if dtype not in TYPES:
+        raise TraceError(f"{dtype} is not supported; use float32, float64, a whole type or bool")
+    if type(value) is not Symbol:
+        _ranked(value)
+        return constant(plain(value), dtype)
     if value.dtype == dtype:
         return value
+    if value.op == "constant" and (dtype.is_floating_point or not value.dtype.is_floating_point):
+        return constant(value.value, dtype)
     if dtype == torch.bool:
         return primitive("ne", value, 0)
-    return Symbol("cast", (value,), dtype)
+    if value.op == "cast" and not value.dtype.is_floating_point:
+        (inner,) = value.args
+        if not inner.dtype.is_floating_point and ranges.fits(inner.limits, value.dtype):
+            return cast(inner, dtype)
+    if dtype in SHORT:
+        value, (low, high) = cast(value, torch.int32), ranges.OF_TYPE[dtype]
+        if not ranges.fits(value.limits, dtype):
+            value = ((value - low) & (high - low)) + low
+    kept = not value.dtype.is_floating_point and ranges.fits(value.limits, dtype)
+    return Symbol("cast", (value,), dtype, limits=value.limits if kept else None)
 
 
-def _common(values: tuple[Value, ...], least: torch.dtype = torch.bool) -> tuple[Symbol, ...]:
-    dtype = max(least, *map(dtype_of, values), key=PROMOTION.index)
-    return tuple(cast(value, dtype) for value in values)
+def within(value: Value, low: int, high: int) -> Value:
+    """`value`, which the caller knows to be a whole number from `low` to `high`, as int64."""
+    if type(value) is not Symbol:
+        return value.long()
+    value = cast(value, torch.int32 if ranges.fits((low, high), torch.int32) else torch.int64)
+    limits = max(low, value.limits[0]), min(high, value.limits[1])
+    return cast(Symbol(value.op, value.args, value.dtype, value.value, limits), torch.int64)
+
+
+def common(*values: Value) -> list[Symbol]:
+    """`values` in their promoted type."""
+    dtype = dtype_of(*values)
+    return [cast(value, dtype) for value in values]
+
+
+def floats(*values: Value) -> list[Symbol]:
+    """`values` in their promoted type, or in float32 if that is not floating."""
+    dtype = dtype_of(*values, 0.0)
+    return [cast(value, dtype) for value in values]
+
+
+def _made(op: str, args: list[Symbol], *condition: Symbol) -> Symbol:
+    dtype = held = args[0].dtype
+    limits = None
+    if not dtype.is_floating_point and dtype != torch.bool:
+        each = [arg.limits for arg in args]
+        limits = (0, 1) if op in COMPARISONS else ranges.of_result(op, each)
+        narrow = limits and all(ranges.fits(ends, torch.int32) for ends in (limits, *each))
+        if dtype in SHORT or (narrow and (op not in ("shl", "shr") or each[1][1] < 32)):
+            held, args = torch.int32, [cast(arg, torch.int32) for arg in args]
+        limits = limits if limits and ranges.fits(limits, held) else None
+    if op in COMPARISONS:
+        return Symbol(op, tuple(args), torch.bool)
+    return cast(Symbol(op, (*condition, *args), held, limits=limits), dtype)
 
 
 def primitive(op: str, *values: Value) -> Value:
     """An operation on any type; arithmetic takes booleans as integers."""
-    args = _common(values, torch.bool if op in BITWISE else torch.int32)
+    if op in BITWISE:
+        values = tuple(bool(value) if type(value) is np.bool_ else value for value in values)
+    args = common(*values)
     if op in (*BITWISE, "shl", "shr") and args[0].dtype.is_floating_point:
         raise TraceError("&, |, ^ and ~ need conditions; put each comparison in parentheses")
-    return Symbol(op, args, torch.bool if op in COMPARISONS else args[0].dtype)
+    if args[0].dtype == torch.bool and op not in BITWISE:
+        args = [cast(arg, torch.int64) for arg in args]
+    return _made(op, args)
 
 
 def real(op: str, *values: Value) -> Value:
     """An operation whose arguments and result are floating point."""
-    args = _common(values, torch.float32)
-    return Symbol(op, args, args[0].dtype)
+    return _made(op, floats(*values))
 
 
-def where(condition: Value, chosen: Value, other: Value) -> Value:
-    """`chosen` where `condition` holds, else `other`."""
-    args = _common((chosen, other))
-    return Symbol("where", (cast(condition, torch.bool), *args), args[0].dtype)
+def where(condition: Value, input: Value, other: Value) -> Value:
+    """`input` where `condition` holds, else `other`."""
+    return _made("where", common(input, other), cast(condition, torch.bool))
 
 
-def _call(name: str, *args: Any, **kwargs: Any) -> Value:
+def _call(name: str, /, *args: Any, **kwargs: Any) -> Value:
     from .operations import find  # operations are written in terms of this module
 
     rule = find(name)
     try:
         return rule(*args, **kwargs)
     except TypeError:
-        if not kwargs:
-            raise
-        raise TraceError(f"`{name}` does not take {', '.join(kwargs)} here; write it out") from None
+        given = ", ".join(kwargs) or "these arguments"
+        raise TraceError(f"`{name}` does not take {given} here; write it out") from None
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Value]:
@@ -195,5 +272,5 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Value]:
 for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift matmul".split():
     setattr(Symbol, f"__{_name}__", _operator(_name))
     setattr(Symbol, f"__r{_name}__", _operator(_name, reflected=True))
-for _name in "lt le gt ge eq ne neg pos abs invert round floor ceil trunc".split():
+for _name in "lt le gt ge eq ne neg pos abs invert round floor ceil trunc rtruediv".split():
     setattr(Symbol, f"__{_name}__", _operator(_name))

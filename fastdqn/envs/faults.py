@@ -1,0 +1,41 @@
+"""What went wrong in a lane while a formula ran, as a number that a row can carry."""
+
+import functools
+import operator
+from collections.abc import Iterable
+
+import torch
+
+from ..kernels.tracing.checks import Check
+from ..kernels.tracing.symbol import Value
+from .user_errors import located
+
+NON_FINITE = 1
+"""The number of the one fault that needs no check. 0 is no fault."""
+
+
+class Faults:
+    """Numbers the checks in one user's code: from 2 up or, with `sign` -1, from -2 down."""
+
+    def __init__(self, sign: int = 1) -> None:
+        self._sign, self._numbers = sign, dict[str, int]()
+
+    def __bool__(self) -> bool:
+        """Whether any check has been numbered."""
+        return bool(self._numbers)
+
+    def first(self, checks: Iterable[Check], otherwise: Value = 0.0) -> Value:
+        """In each lane, the number of the first check that failed, or else `otherwise`."""
+        failures: dict[int, list[Value]] = {}
+        message = functools.cache(located)
+        for failed, problem, stack in checks:
+            unused = self._sign * (NON_FINITE + 1 + len(self._numbers))
+            number = self._numbers.setdefault(message(problem, stack), unused)
+            failures.setdefault(number, []).append(failed)
+        for number, each in reversed(failures.items()):
+            otherwise = torch.where(functools.reduce(operator.or_, each), float(number), otherwise)
+        return otherwise
+
+    def message(self, number: float) -> str:
+        """The user's file and line, and what went wrong there."""
+        return next(text for text, own in self._numbers.items() if own == number)

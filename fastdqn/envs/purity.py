@@ -1,0 +1,129 @@
+"""Refuses code that keeps state in Python, or draws from a generator other than `rng`.
+
+Such code runs only while it is traced, so its state and its draws would be frozen. It is run
+twice: the first round may fill caches, and in the second no call may change anything.
+"""
+
+import contextlib
+import functools
+import os
+import random
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+
+from .calling import call
+from .reachable import Thing, reachable
+from .user_errors import PACKAGE, Located, located
+
+Call = Callable[..., Any]
+"""`(function, *args)` to the function's result."""
+
+Stack = list[tuple[str, int]]
+
+STATE_ADVICE = "keep what changes in the state"
+NOISE_ADVICE = "draw noise from `rng`"
+
+
+def _stack(frame: FrameType) -> Stack:
+    return [(f.f_code.co_filename, line) for f, line in traceback.walk_stack(frame)][::-1]
+
+
+def where_it_changes(read: Callable[[], Any], run: Callable[[], Any]) -> Stack:
+    """Step through `run()`, and give the stack at the line after which `read()` differs."""
+    before, lines, found = read(), list[Stack](), list[Stack]()
+
+    def watch(frame: FrameType, event: str, _arg: Any) -> Any:
+        if found or frame.f_code.co_filename.startswith(str(PACKAGE)):
+            return None
+        if lines and read() != before:
+            found.append(lines[0])
+        lines[:] = [_stack(frame.f_back if event == "return" and frame.f_back else frame)]
+        return watch
+
+    previous = sys.gettrace()
+    sys.settrace(watch)
+    try:
+        with contextlib.suppress(Exception):
+            run()
+    finally:
+        sys.settrace(previous)
+    stack = found[0] if found else []
+    return stack[len(_stack(sys._getframe())) :]
+
+
+@contextlib.contextmanager
+def _entropy_drawn() -> Iterator[list[Stack]]:
+    """Where the system is asked for randomness, as it is by a generator made with no seed."""
+    found, depth = list[Stack](), len(_stack(sys._getframe(2)))
+
+    def watch(frame: FrameType, event: str, function: Any) -> None:
+        if event == "c_call":
+            owner = getattr(function, "__self__", None)
+            if function is os.urandom or (
+                type(owner) is torch.Generator and function.__name__ == "seed"
+            ):
+                found.append(_stack(frame)[depth:])
+        elif event == "call" and frame.f_code is random.Random.seed.__code__:
+            found.extend([_stack(frame)[depth:]] if frame.f_locals["a"] is None else [])
+
+    free = sys.getprofile() is None  # a profiler could not be put back
+    if free:
+        sys.setprofile(watch)
+    try:
+        yield found
+    finally:
+        if free:
+            sys.setprofile(None)
+
+
+def _complaint(doer: str, thing: Thing) -> str:
+    if thing.restore:
+        return f"{doer} draws from {thing.name}, which would be frozen; {NOISE_ADVICE}"
+    return f"{doer} {thing.verb} {thing.name}, which would be frozen; {STATE_ADVICE}"
+
+
+def _changed(things: list[Thing], before: list[Any]) -> Thing | None:
+    return next((t for t, old in zip(things, before, strict=True) if t.read() != old), None)
+
+
+def _strict_call(things: list[Thing], before: list[Any], function: Any, *args: Any) -> Any:
+    with _entropy_drawn() as entropy:
+        result = call(function, *args)
+    doer = getattr(function, "__name__", "it")
+    if entropy:
+        problem = f"{doer} makes random numbers of its own, which would be frozen; {NOISE_ADVICE}"
+        raise Located(located(problem, entropy[0]))
+    if thing := _changed(things, before):
+        stack = where_it_changes(thing.read, lambda: call(function, *args))
+        raise Located(located(_complaint(doer, thing), stack))
+    return result
+
+
+def check(root: Any, name: str, exercise: Callable[[Call], Any]) -> None:
+    """Raise a `TraceError` unless `root`, an object or a function known as `name`, is pure.
+
+    `exercise(call)` makes every call of the user's code through `call`, and returns a formula of
+    all the results. Random generators are left as they were.
+    """
+    things = reachable(root, name)
+    at_first = [thing.read() for thing in things]
+    try:
+        formula = exercise(call)
+        filled = _changed(things, at_first)
+        warm = reachable(root, name)
+        again = exercise(functools.partial(_strict_call, warm, [thing.read() for thing in warm]))
+        if repr(formula) != repr(again):
+            raise Located(
+                _complaint("it", filled)
+                if filled
+                else f"it differs from call to call; {NOISE_ADVICE}, and {STATE_ADVICE}"
+            )
+    finally:
+        for thing, state in zip(things, at_first, strict=True):
+            if thing.restore and thing.read() != state:
+                thing.restore(state)

@@ -1,0 +1,111 @@
+"""Torch's floating-point functions, from the primitives. Arguments share one floating type."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import torch
+
+from .checks import forbid, is_recording
+from .elementary import FORMATS, LARGEST_ANGLE
+from .symbol import Value, cast, primitive, real, where
+
+
+def in_float64(rule: Callable[..., Value]) -> Callable[..., Value]:
+    """For results that must be exact where they can be, such as 10 ** 3 and log2(8)."""
+
+    @functools.wraps(rule)
+    def widened(*values: Value) -> Value:
+        return cast(rule(*(cast(value, torch.float64) for value in values)), values[0].dtype)
+
+    return widened
+
+
+def copysign(size: Value, sign: Value) -> Value:
+    """`size` with the sign bit of `sign`."""
+    size = real("abs", size)
+    return where(sign.view(FORMATS[sign.dtype].whole) < 0, -size, size)
+
+
+def trunc(x: Value) -> Value:
+    """`x` rounded toward zero."""
+    return copysign(real("floor", abs(x)), x)
+
+
+def wave(op: str, x: Value) -> Value:
+    """The primitive `sin` or `cos`."""
+    if is_recording():
+        size = abs(x)
+        forbid(
+            (size > LARGEST_ANGLE) & (size < math.inf),
+            f"an angle is beyond {LARGEST_ANGLE:g}; keep it small with % (2 * math.pi)",
+        )
+    return real(op, x)
+
+
+def exp(x: Value) -> Value:
+    """For a user's code, with the denormal results that the primitive leaves out."""
+    if not is_recording():
+        return real("exp", x)
+    low, high = FORMATS[x.dtype].exp_domain
+    tiny, one = (x < low + 1) & (x > -1.2 * high), cast(1.0, x.dtype)
+    return real("exp", where(tiny, x + 64, x)) * where(tiny, math.exp(-64), one)
+
+
+def _half_exp(size: Value) -> Value:
+    """`exp(size) / 2`, which is finite a little longer than `exp(size)`."""
+    root = real("exp", size / 2)
+    return root / 2 * root
+
+
+def sinh(x: Value) -> Value:
+    near = (real("expm1", x) - real("expm1", -x)) / 2
+    return where(abs(x) < 80, near, copysign(_half_exp(abs(x)), x))
+
+
+def cosh(x: Value) -> Value:
+    half = _half_exp(abs(x))
+    return half + real("div", 0.25, half)
+
+
+def tanh(x: Value) -> Value:
+    change = real("expm1", -2 * abs(x))
+    return copysign(change / (change + 2), x)
+
+
+def log1p(x: Value) -> Value:
+    rounded = 1.0 + x  # Kahan's correction undoes this rounding
+    return where((rounded == 1) | (x == math.inf), x, real("log", rounded) * (x / (rounded - 1)))
+
+
+def asinh(x: Value) -> Value:
+    size = abs(x)
+    near = log1p(size + size * size / (1 + real("sqrt", 1 + size * size)))
+    return copysign(where(size < 1e9, near, real("log", size) + math.log(2)), x)
+
+
+def hypot(a: Value, b: Value) -> Value:
+    a, b = abs(a), abs(b)
+    if a.dtype == torch.float32:
+        length = in_float64(lambda a, b: real("sqrt", a * a + b * b))(a, b)
+    else:  # scaled by a power of two, or the squares might overflow
+        large, one = primitive("maximum", a, b), cast(1.0, a.dtype)
+        unit = where(large > 1e150, 2.0**600, where(large < 1e-150, 2.0**-600, one))
+        length = real("sqrt", (a / unit) ** 2 + (b / unit) ** 2) * unit
+    return where((a == math.inf) | (b == math.inf), math.inf, length)
+
+
+def complement(x: Value) -> Value:
+    """`sqrt(1 - x * x)`."""
+    return real("sqrt", (1 - x) * (1 + x))
+
+
+def lerp(start: Value, end: Value, weight: Value) -> Value:
+    span = end - start
+    return where(abs(weight) < 0.5, start + weight * span, end - span * (1 - weight))
+
+
+def softplus(x: Value, beta: Value, threshold: Value) -> Value:
+    scaled = x * beta
+    soft = primitive("maximum", scaled, 0) + log1p(exp(-abs(scaled)))
+    return where(scaled > threshold, x, soft / beta)
