@@ -3,7 +3,18 @@
 from .. import TILE
 from .acting import at, evaluate
 from .job import BLOCK, SPACING
-from .memory import FLOAT, ROW, Address, Record, call, floats, kernel, longs, total
+from .memory import (
+    FLOAT,
+    ROW,
+    Address,
+    Record,
+    call,
+    floats,
+    kernel,
+    longs,
+    ordered_total,
+    strict_kernel,
+)
 
 
 @kernel
@@ -69,7 +80,7 @@ def sum_block(job: Record, desk: Record, block: int) -> None:
     shards = job.shard_sums + offset
     call(job.sum_shards, (count, shards, shards, job.gradient + offset, desk.scratch))
     if job.clipped:
-        floats(job.squares + block * SPACING)[0] = total(desk.scratch, count)
+        floats(job.squares + block * SPACING)[0] = ordered_total(desk.scratch, count)
 
 
 @kernel
@@ -80,3 +91,12 @@ def optimize_block(job: Record, block: int) -> None:
     call(
         job.optimize, (count, job.clock, job.settings, job.scales, gradient, parameters, parameters)
     )
+
+
+@strict_kernel
+def squared_norm(job: Record, blocks: int) -> float:
+    """The sum of the blocks' squared gradients, in order."""
+    result = floats(job.squares)[0]
+    for block in range(1, blocks):
+        result += floats(job.squares + block * SPACING)[0]
+    return result

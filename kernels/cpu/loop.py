@@ -12,7 +12,7 @@ from ..program import EPISODES
 from . import priorities
 from .acting import act
 from .job import ACT, ADVANCE, BLOCK, LEARN, MOST_TASKS, OPTIMIZE, SPACING, STOP, SUM
-from .learning import learn, optimize_block, sum_block
+from .learning import learn, optimize_block, squared_norm, sum_block
 from .memory import (
     FLOAT,
     Record,
@@ -119,9 +119,7 @@ def update(job: Record, desk: Record) -> None:
         priorities.revise(job)
     if job.clipped:
         lead(job, desk, SUM)
-        scales[0] = 0
-        for block in range(extent(job, SUM)[0]):
-            scales[0] += floats(job.squares + block * SPACING)[0]
+        scales[0] = squared_norm(job, extent(job, SUM)[0])
     lead(job, desk, OPTIMIZE)
     call(job.after_update, (0, job.clock, job.settings, job.clock))
 

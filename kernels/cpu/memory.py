@@ -9,7 +9,7 @@ import numba.extending
 from llvmlite import ir
 from numba.core import types
 
-from .. import TILE
+from .. import TILE, VECTOR
 
 Address = int
 Record = Any
@@ -22,6 +22,7 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {
 _jit: Callable[..., Any] = numba.njit
 entry_point = _jit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
 kernel = _jit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+strict_kernel = _jit(_nrt=False, fastmath=False)
 
 intrinsic: Callable[..., Any] = numba.extending.intrinsic
 _I64 = ir.IntType(64)
@@ -98,4 +99,16 @@ def total(address: Address, count: int) -> Any:
     values, result = floats(address), numba.float32(0)
     for i in range(count):
         result += values[i]
+    return result
+
+
+@strict_kernel
+def ordered_total(address: Address, count: int) -> Any:
+    """The sum of whole vectors of floats, in the same order on every CPU: by lane, then across."""
+    values, result = floats(address), numba.float32(0)
+    for lane in range(VECTOR):
+        partial = numba.float32(0)
+        for i in range(lane, count, VECTOR):
+            partial = partial + values[i]
+        result = result + partial
     return result

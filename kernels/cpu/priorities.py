@@ -2,7 +2,7 @@
 
 from .. import VECTOR
 from ..program import ITERATION
-from .memory import FLOAT, Record, floats, ints, kernel, longs, total
+from .memory import FLOAT, Record, floats, ints, kernel, longs, ordered_total
 
 
 @kernel
@@ -10,7 +10,7 @@ def refresh(job: Record, level: int, node: int) -> None:
     """Sum the children, on `level`, of one node of the level above."""
     starts = longs(job.level_starts)
     children = job.tree + (starts[level] + node * VECTOR) * FLOAT
-    floats(job.tree)[starts[level - 1] + node] = total(children, VECTOR)
+    floats(job.tree)[starts[level - 1] + node] = ordered_total(children, VECTOR)
 
 
 @kernel
