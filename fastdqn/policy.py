@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from . import encoding, heads, spaces, storage
@@ -52,7 +51,7 @@ class Policy:
         self.center, self.scale = center.astype(np.float32), scale.astype(np.float32)
         weights, biases = (self._by_atom(array).mean(-2) for array in self.trained[-1])
         self.layers = [*self.trained[:-1], (weights, biases)]
-        self._space = spaces.rebuild(info.space) if info.space else None
+        self._flatten = spaces.flattener(info.space) if info.space else spaces.as_vectors
 
     def _by_atom(self, outputs: np.ndarray) -> np.ndarray:
         """Raw outputs as `[..., atoms, actions]`. Being linear, it serves for weights too."""
@@ -61,13 +60,7 @@ class Policy:
         return values / np.float32(self.info.reward_scale)
 
     def _flat(self, observation: Any) -> np.ndarray:
-        if self._space is not None and self.info.space:
-            if spaces.is_batch(self.info.space, observation):
-                return np.array(
-                    [self._flat(one) for one in spaces.each(self.info.space, observation)]
-                )
-            observation = gymnasium.spaces.flatten(self._space, observation)
-        flat = np.asarray(observation, np.float32)
+        flat = self._flatten(observation)
         if flat.shape[-1:] != self.center.shape:
             raise ConfigError(
                 f"an observation has {len(self.center)} values here; got shape {flat.shape}"

@@ -215,14 +215,3 @@ def each(description: Description, batch: Any) -> Iterable[Any]:
     parts = {key: each(part, batch[key]) for key, part in children if not _is_left_out(part)}
     rows = (dict(zip(parts, row, strict=True)) for row in zip(*parts.values(), strict=True))
     return (tuple(map(row.get, range(len(batch)))) for row in rows) if by_place else rows
-
-
-def rebuild(description: Description) -> spaces.Space[Any]:
-    """A space that flattens observations as the described one does."""
-    if "shape" in description:
-        return spaces.Box(-np.inf, np.inf, tuple(description["shape"]))
-    if "tuple" in description:
-        return spaces.Tuple([rebuild(part) for part in description["tuple"]])
-    if "dict" in description:
-        return spaces.Dict([(key, rebuild(part)) for key, part in description["dict"]])
-    return (spaces.Discrete if "n" in description else spaces.MultiDiscrete)(**description)

@@ -14,6 +14,7 @@ from ..backends.choice import Choice
 from ..cohort import Cohort
 from ..console import Console
 from ..envs import consent, recorded
+from ..envs.hosted import HostedTask
 from ..envs.task import Task
 from ..envs.traced import TracedTask
 from ..errors import ConfigError
@@ -38,7 +39,7 @@ class Shot(NamedTuple):
 
 def at_once(task: Task) -> int:
     """How many environments of this task fit in a picture."""
-    return MANY_RENDERED if task.hosted else MANY_DRAWN
+    return task.most_at_once(MANY_RENDERED) if isinstance(task, HostedTask) else MANY_DRAWN
 
 
 def _picture(task: Task, simulator: Any, states: Any, envs: range) -> Callable[[], np.ndarray]:
