@@ -14,6 +14,7 @@ import fastdqn
 from fastdqn import episodes
 from fastdqn.backends.choice import candidates
 from fastdqn.envs import eager
+from fastdqn.envs.mountain_car import MountainCar
 from fastdqn.envs.registry import make_task
 from fastdqn.envs.simulator import TensorSimulator
 from fastdqn.gym.single import SingleEnv
@@ -146,6 +147,16 @@ def test_an_index_in_the_first_reset_stops_evaluation(backend):
         episodes.play(None, task, 50, 0, candidates(backend, "cpu", 1)[0])
 
 
+def test_a_check_has_one_number_whoever_asks_for_the_formula():
+    class Steep(MountainCar):
+        gravity = 0.003
+
+    task = make_task(Steep)
+    task.simulator(1, 0)
+    episodes.play(None, task, 1, 0, candidates("torch", "cpu", 1)[0])
+    assert len(task.faults._numbers) == 1
+
+
 def test_gymnasium_wrappers_stop_too():
     env = written(line := "reward = TABLE[action + 1]")
     single, vector = SingleEnv(env), VectorEnv(env, 2)
@@ -259,7 +270,7 @@ def test_a_cached_draw_is_refused():
 
 def test_state_that_reset_puts_back_is_refused():
     member = "def reset(self, rng): D['first'] = True; return 0, 0"
-    with pytest.raises(fastdqn.ConfigError, match="changes D"):
+    with pytest.raises(fastdqn.ConfigError, match=r"changes D.*\n.*D\['first'\] = False"):
         make_task(written("reward = D['first']; D['first'] = False", "D = {}", member))
     member = "tank = functools.cached_property(lambda self: [9])"
     with pytest.raises(fastdqn.ConfigError, match=r"changes self\.tank"):

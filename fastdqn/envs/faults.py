@@ -8,7 +8,7 @@ import torch
 
 from ..kernels.tracing.checks import Check
 from ..kernels.tracing.symbol import Value
-from .user_errors import located
+from .user_errors import located, since_call
 
 NON_FINITE = 1
 """The number of the one fault that needs no check. 0 is no fault."""
@@ -30,7 +30,7 @@ class Faults:
         message = functools.cache(located)
         for failed, problem, stack in checks:
             unused = self._sign * (NON_FINITE + 1 + len(self._numbers))
-            number = self._numbers.setdefault(message(problem, stack), unused)
+            number = self._numbers.setdefault(message(problem, tuple(since_call(stack))), unused)
             failures.setdefault(number, []).append(failed)
         for number, each in reversed(failures.items()):
             otherwise = torch.where(functools.reduce(operator.or_, each), float(number), otherwise)

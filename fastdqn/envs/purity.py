@@ -5,7 +5,6 @@ twice: the first round may fill caches, and in the second no call may change any
 """
 
 import contextlib
-import functools
 import os
 import random
 import sys
@@ -18,7 +17,7 @@ import torch
 
 from .calling import call
 from .reachable import Thing, reachable
-from .user_errors import PACKAGE, Located, located
+from .user_errors import PACKAGE, Located, located, since_call
 
 Call = Callable[..., Any]
 """`(function, *args)` to the function's result."""
@@ -52,14 +51,13 @@ def where_it_changes(read: Callable[[], Any], run: Callable[[], Any]) -> Stack:
             run()
     finally:
         sys.settrace(previous)
-    stack = found[0] if found else []
-    return stack[len(_stack(sys._getframe())) :]
+    return list(since_call(found[0])) if found else []
 
 
 @contextlib.contextmanager
 def _entropy_drawn() -> Iterator[list[Stack]]:
     """Where the system is asked for randomness, as it is by a generator made with no seed."""
-    found, depth = list[Stack](), len(_stack(sys._getframe(2)))
+    found = list[Stack]()
 
     def watch(frame: FrameType, event: str, function: Any) -> None:
         if event == "c_call":
@@ -67,9 +65,9 @@ def _entropy_drawn() -> Iterator[list[Stack]]:
             if function is os.urandom or (
                 type(owner) is torch.Generator and function.__name__ == "seed"
             ):
-                found.append(_stack(frame)[depth:])
+                found.append(_stack(frame))
         elif event == "call" and frame.f_code is random.Random.seed.__code__:
-            found.extend([_stack(frame)[depth:]] if frame.f_locals["a"] is None else [])
+            found.extend([_stack(frame)] if frame.f_locals["a"] is None else [])
 
     free = sys.getprofile() is None  # a profiler could not be put back
     if free:
@@ -81,27 +79,31 @@ def _entropy_drawn() -> Iterator[list[Stack]]:
             sys.setprofile(None)
 
 
-def _complaint(doer: str, thing: Thing) -> str:
-    if thing.restore:
-        return f"{doer} draws from {thing.name}, which would be frozen; {NOISE_ADVICE}"
-    return f"{doer} {thing.verb} {thing.name}, which would be frozen; {STATE_ADVICE}"
-
-
 def _changed(things: list[Thing], before: list[Any]) -> Thing | None:
     return next((t for t, old in zip(things, before, strict=True) if t.read() != old), None)
 
 
-def _strict_call(things: list[Thing], before: list[Any], function: Any, *args: Any) -> Any:
-    with _entropy_drawn() as entropy:
-        result = call(function, *args)
-    doer = getattr(function, "__name__", "it")
-    if entropy:
-        problem = f"{doer} makes random numbers of its own, which would be frozen; {NOISE_ADVICE}"
-        raise Located(located(problem, entropy[0]))
-    if thing := _changed(things, before):
-        stack = where_it_changes(thing.read, lambda: call(function, *args))
-        raise Located(located(_complaint(doer, thing), stack))
-    return result
+def _refusal(exercise: Callable[[Call], Any], thing: Thing, culprit: Any) -> Located:
+    """Go through the calls once more, to find the line that changes `thing`."""
+    found: list[tuple[Any, Stack]] = []
+
+    def watched(function: Any, *args: Any) -> Any:
+        if found:
+            return call(function, *args)
+        results: list[Any] = []
+        if stack := where_it_changes(thing.read, lambda: results.append(call(function, *args))):
+            found.append((function, stack))
+        return results[0]
+
+    with contextlib.suppress(Exception):
+        exercise(watched)
+    culprit, stack = found[0] if found else (culprit, [])
+    doer = getattr(culprit, "__name__", "it")
+    if thing.restore:
+        problem = f"{doer} draws from {thing.name}, which would be frozen; {NOISE_ADVICE}"
+    else:
+        problem = f"{doer} {thing.verb} {thing.name}, which would be frozen; {STATE_ADVICE}"
+    return Located(located(problem, stack))
 
 
 def check(root: Any, name: str, exercise: Callable[[Call], Any]) -> None:
@@ -110,20 +112,29 @@ def check(root: Any, name: str, exercise: Callable[[Call], Any]) -> None:
     `exercise(call)` makes every call of the user's code through `call`, and returns a formula of
     all the results. Random generators are left as they were.
     """
-    things = reachable(root, name)
-    at_first = [thing.read() for thing in things]
+
+    def strictly(function: Any, *args: Any) -> Any:
+        with _entropy_drawn() as entropy:
+            result = call(function, *args)
+        if entropy:
+            problem = f"random numbers from the system would be frozen; {NOISE_ADVICE}"
+            raise Located(located(problem, since_call(entropy[0])))
+        if thing := _changed(warm, when_warm):
+            raise _refusal(exercise, thing, function)
+        return result
+
+    cold = reachable(root, name)
+    when_cold = [thing.read() for thing in cold]
     try:
-        formula = exercise(call)
-        filled = _changed(things, at_first)
+        first = exercise(call)
         warm = reachable(root, name)
-        again = exercise(functools.partial(_strict_call, warm, [thing.read() for thing in warm]))
-        if repr(formula) != repr(again):
-            raise Located(
-                _complaint("it", filled)
-                if filled
-                else f"it differs from call to call; {NOISE_ADVICE}, and {STATE_ADVICE}"
-            )
+        when_warm = [thing.read() for thing in warm]
+        second = exercise(strictly)
+        if first != second and repr(first) != repr(second):  # a NaN equals itself only in print
+            if thing := _changed(cold, when_cold):
+                raise _refusal(exercise, thing, None)
+            raise Located(f"it differs from call to call; {NOISE_ADVICE}, and {STATE_ADVICE}")
     finally:
-        for thing, state in zip(things, at_first, strict=True):
-            if thing.restore and thing.read() != state:
-                thing.restore(state)
+        for each, state in zip(cold, when_cold, strict=True):
+            if each.restore and each.read() != state:
+                each.restore(state)

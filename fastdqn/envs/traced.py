@@ -26,6 +26,9 @@ from .user_errors import Located, located, reported
 
 Range = tuple[float, float]
 
+_PROBED = (NUMBER, INDEX, Group(), Group(), Group())
+"""The kinds of a probe's inputs: seed, index, action, drawn parameters and state."""
+
 
 def _is_built_in(env: Env) -> bool:
     return type(env).__module__.startswith(f"{__package__}.")
@@ -55,6 +58,9 @@ def _is_count(value: Any) -> bool:
 
 class TracedTask(Task):
     """Parameters that are given a range are drawn for each episode, and kept after the state."""
+
+    _call: Callable[..., Any]
+    """Makes every call `(env, method, *args)`. While purity is checked, it is a watchful one."""
 
     def __init__(
         self, name: str, env: Env, parameters: Mapping[str, float | Range], max_steps: int | None
@@ -104,7 +110,10 @@ class TracedTask(Task):
             def call_method(own: Env, name: str, *args: Any) -> Any:
                 return through(getattr(own if one is None else one, name), *args)
 
-            return self._trace_methods(call_method)
+            self._call = call_method
+            first, outcome, shown = self._run_methods()
+            values = [*first, *outcome.state, *outcome[1:], *shown]
+            return trace("probe", lambda *_: [values], _PROBED, [Group(len(values))])
 
         known = set(vars(env))
         purity.check(env, "self", functools.partial(exercise, env))
@@ -113,26 +122,25 @@ class TracedTask(Task):
 
     def _probe(self) -> None:
         """Find the sizes and any fault in the user's code, and number its checks."""
+        self._call = _call
         with checks.recording() as made:
-            self._trace_methods(_call)
+            first, outcome, _ = self._run_methods()
+            for state in (first, outcome.state):
+                if any(value.op == "constant" for value in state):  # which may be out of range
+                    self.observe(state)
+                    self.measure(state)
         self.faults.first(made)
 
-    def _trace_methods(self, through: Callable[..., Any]) -> Formula:
-        """A formula of all that the methods return, called by `through(env, method, *args)`."""
-        self._call = through
-        inputs = [NUMBER, INDEX, Group(), Group(len(self.ranges))]
-        (seed,), (index,), (action,), _ = map(symbols, range(4), inputs)
+    def _run_methods(self) -> tuple[Sequence[Value], Outcome, list[Value]]:
+        """A first state; and from any state, a step, the observations and the statistics."""
+        (seed,), (index,), (action,) = map(symbols, range(3), _PROBED)
         rng = Random(seed, Stream.RESET, seed, index)
         first = self.reset(rng, Fields())
-        values = [*first, *(seen := self.observe(first))]
+        state = symbols(4, Group(len(first)))
+        seen, self.statistics = self.observe(state), tuple(self._statistics(state))
         self.state_size, self.observations = len(first), len(seen)
-        self.statistics = tuple(self._statistics(first))
-        inputs.append(Group(self.state_size))
-        episode = Fields(state=symbols(4, inputs[4]), age=action, score=action)
-        outcome = self.step(episode, action, rng, Fields())
-        values += [*outcome.state, *outcome[1:], *self.observe(outcome.state)]
-        values += self.measure(outcome.state)
-        return trace("probe", lambda *_: [values], inputs, [Group(len(values))])
+        outcome = self.step(Fields(state=state, age=action, score=action), action, rng, Fields())
+        return first, outcome, [*seen, *self.measure(state)]
 
     def _widest_bounds(self) -> np.ndarray:
         if self.env.bounds is None:

@@ -44,6 +44,12 @@ def located(text: str, stack: Sequence[tuple[str, int]]) -> str:
     return f"{file}:{line}: {text}\n    {linecache.getline(file, line).strip()}".rstrip()
 
 
+def since_call(stack: Sequence[tuple[str, int]]) -> Sequence[tuple[str, int]]:
+    """The part of a stack from where fastdqn last called the user's code."""
+    calls = [depth for depth, (file, _) in enumerate(stack) if file == _CALLER]
+    return stack[calls[-1] :] if calls else stack
+
+
 def describe(error: BaseException) -> str:
     """The error, after the last line of the user's own code that led to it."""
     if isinstance(error, Located):

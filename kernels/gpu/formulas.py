@@ -44,6 +44,7 @@ _TRITON = {
 def to_triton(formula: Formula) -> Any:
     """The formula as a device function, in a module that is named after its source."""
     source = "@jit\n" + print_function(formula.expanded(), _TRITON)
+    source = source.replace("tl.full((), -0.0,", "-1 * tl.full((), 0.0,")  # `full` drops that sign
     module = "formula_" + cache.digest(source)
     file = f"<{module}>"
     linecache.cache[file] = (len(source), None, source.splitlines(True), file)  # Triton reads it

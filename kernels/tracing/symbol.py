@@ -12,10 +12,12 @@ Types are promoted as in torch. Whole numbers that are known to fit are computed
 a `cast` that the next operation takes off again; so printers never see 8 or 16 bits.
 """
 
+import ctypes
 import functools
 import itertools
 import math
 import numbers
+import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -132,8 +134,7 @@ def plain(value: Any) -> Any:
 def constant(value: Any, dtype: torch.dtype) -> Symbol:
     """A number, rounded or wrapped into `dtype` as torch would."""
     if dtype == torch.float32:
-        with np.errstate(over="ignore"):
-            return Symbol("constant", (), dtype, float(np.float32(value)))
+        return Symbol("constant", (), dtype, ctypes.c_float(value).value)
     if dtype == torch.float64:
         return Symbol("constant", (), dtype, float(value))
     low, high = ranges.OF_TYPE[dtype]
@@ -219,6 +220,9 @@ def floats(*values: Value) -> list[Symbol]:
 
 def _made(op: str, args: list[Symbol], *condition: Symbol) -> Symbol:
     dtype = held = args[0].dtype
+    if op in (*COMPARISONS, "abs", "neg") and all(arg.op == "constant" for arg in args):
+        result = getattr(operator, op)(*(arg.value for arg in args))
+        return constant(result, torch.bool if op in COMPARISONS else dtype)
     limits = None
     if not dtype.is_floating_point and dtype != torch.bool:
         each = [arg.limits for arg in args]
