@@ -147,6 +147,18 @@ def test_an_index_in_the_first_reset_stops_evaluation(backend):
         episodes.play(None, task, 50, 0, candidates(backend, "cpu", 1)[0])
 
 
+def test_an_index_stops_the_triton_backend(monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    env = written(line := "reward = TABLE[t.long()]")
+    code = (
+        "from fastdqn import episodes; from fastdqn.backends.choice import candidates; "
+        "from fastdqn.envs.registry import make_task; "
+        f"episodes.play(None, make_task({env!r}), 3, 0, candidates('triton', 'cpu', 1)[0])"
+    )
+    assert re.search(f"TrainingError: .*{at(line)}", python("-c", code).stderr)
+
+
 def test_a_check_has_one_number_whoever_asks_for_the_formula():
     class Steep(MountainCar):
         gravity = 0.003

@@ -30,8 +30,9 @@ _TRITON = {
     "fma": "tl.fma({}, {}, {})",
     "quotient": "{} // {}",
     # Halves go to the even neighbour. The interpreter has no libdevice to ask for that.
-    "round": "tl.where({0} - tl.floor({0}) == 0.5, 2 * tl.floor({0} * 0.5 + 0.5), "
-    "tl.floor({0}) + ({0} - tl.floor({0}) > 0.5).to(tl.{dtype}))",
+    "round": "tl.where(tl.abs({0}) <= 0.5, {0} * 0, "  # a zero keeps its sign
+    "tl.where({0} - tl.floor({0}) == 0.5, 2 * tl.floor({0} * 0.5 + 0.5), "
+    "tl.floor({0}) + ({0} - tl.floor({0}) > 0.5).to(tl.{dtype})))",
     "where": "tl.where({}, {}, {})",
     "cast": "{}.to(tl.{dtype})",
     "bitcast": "{}.to(tl.{dtype}, bitcast=True)",

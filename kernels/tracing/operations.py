@@ -2,6 +2,7 @@
 
 import functools
 import math
+import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,7 @@ from .symbol import (
     common,
     dtype_of,
     floats,
+    plain,
     primitive,
     real,
     where,
@@ -57,7 +59,7 @@ def _round(x: Value, decimals: int = 0) -> Value:
 
 
 def _logical(op: str) -> Rule:
-    return lambda a, b: primitive(op, cast(a, torch.bool), cast(b, torch.bool))
+    return lambda a, b: primitive(op, *(cast(x, torch.bool) for x in common(a, b)))
 
 
 def _unary(op: str) -> Rule:
@@ -73,6 +75,9 @@ _minimum, _maximum = _binary("minimum", "and"), _binary("maximum", "or")
 
 
 def _clamp(x: Value, min: Value = None, max: Value = None) -> Value:
+    if isinstance(min, numbers.Real) or isinstance(max, numbers.Real):
+        # Torch then takes both for numbers.
+        min, max = (plain(end) if type(end) is torch.Tensor else end for end in (min, max))
     x = cast(x, dtype_of(x, *(bound for bound in (min, max) if bound is not None)))
     x = x if min is None else _maximum(x, cast(min, x.dtype))
     return x if max is None else _minimum(x, cast(max, x.dtype))

@@ -42,7 +42,7 @@ def power(x: Value, exponent: Value) -> Value:
         return primitive("or", x, primitive("not", exponent))
     number, is_tensor = plain(exponent), isinstance(exponent, torch.Tensor)
     x, exponent = common(x, exponent)
-    if type(number) is not Symbol and (x.dtype.is_floating_point or not is_tensor):
+    if type(number) is not Symbol and not (is_tensor and number < 0):
         if abs(number) == 0.5:
             return real("sqrt", x) if number > 0 else real("div", 1, real("sqrt", x))
         if float(number).is_integer() and abs(number) <= LARGEST_UNROLLED_POWER:

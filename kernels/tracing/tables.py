@@ -13,10 +13,11 @@ def _position(index: Value, size: int) -> Value:
     if dtype_of(index) not in (torch.int32, torch.int64):
         raise TraceError("a table's index must be a whole number; write table[x.long()]")
     problem = f"an index is out of range for a table axis of size {size}"
-    low, high = cast(index, torch.int64).limits
+    index = cast(index, torch.int64)
+    low, high = index.limits
     if high < -size or low >= size or not size:
         raise TraceError(problem)
-    if type(index) is not Symbol:
+    if index.op == "constant":
         return low % size
     if low < -size or high >= size:
         forbid((index < -size) | (index >= size), problem)
