@@ -1,5 +1,6 @@
 """A user's code gives torch's result, or is refused or stopped with its line."""
 
+import importlib.util
 import random
 import re
 import sys
@@ -147,8 +148,8 @@ def test_an_index_in_the_first_reset_stops_evaluation(backend):
         episodes.play(None, task, 50, 0, candidates(backend, "cpu", 1)[0])
 
 
+@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 def test_an_index_stops_the_triton_backend(monkeypatch):
-    pytest.importorskip("triton")
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     env = written(line := "reward = TABLE[t.long()]")
     code = (
