@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from . import episodes, waiting
+from . import episodes, memory, waiting
 from .agent import Agent, Evaluation, Surroundings
 from .backends.base import NEVER, Loop
 from .backends.choice import Choice, first_that_works
@@ -40,9 +40,9 @@ class Cohort:
 
     def __init__(self, plan: Plan, choices: Sequence[Choice], size: int, console: Console) -> None:
         self.plan, self._console = plan, console
-        with _COMPILING, torch.accelerator.device_index(choices[0].device.index):
+        with _COMPILING:
             began = time.perf_counter()
-            build = functools.partial(self._build, size)
+            build = functools.partial(self._build, size, choices[0].device)
             self.choice, self.state, self.loop = first_that_works(choices, build, console.say)
             self.compile_seconds = time.perf_counter() - began
 
@@ -57,7 +57,11 @@ class Cohort:
         console.say(f"ready in {cohort.compile_seconds:.1f} s")
         return cohort
 
-    def _build(self, size: int, choice: Choice) -> tuple[Choice, State, Loop]:
+    def _build(
+        self, size: int, checked: torch.device, choice: Choice
+    ) -> tuple[Choice, State, Loop]:
+        if choice.device != checked:  # the run was only known to fit on the GPU
+            memory.check(self.plan, choice.device)
         plan, rate = self.plan, self.plan.config.updates_per_step
         state = allocate(plan.program, plan.sizes, size, choice.device)
         for agent in range(size):

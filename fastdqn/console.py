@@ -63,7 +63,7 @@ class Console:
             budget = f"{counted(c.total_episodes, 'episode')}, with updates"
         ratio = c.updates_per_step * c.batch_size / c.num_envs
         self.say(f"budget: {budget} of batch {c.batch_size} (replay ratio {ratio:.3g})")
-        size = memory.size_text((at_once or 1) * memory.needed(plan))
+        size = memory.size_text(memory.needed(plan, choice.device, at_once or 1))
         replay = counted(plan.sizes.capacity, "transition")
         self.say(f"memory: {size}, with a replay of {replay}{' a seed' if at_once else ''}")
 

@@ -19,6 +19,7 @@ from .envs.task import Simulator, Step, Task
 from .errors import TrainingError
 from .kernels.layers import Model
 from .kernels.state import by_lane
+from .kernels.torch_defaults import pinned
 from .policy import Policy
 from .rules import schedules, tracing
 from .rules.acting import Acting
@@ -80,6 +81,7 @@ def _fault(task: Task, number: float) -> TrainingError:
     return TrainingError(Acting(task).describe(number, "during evaluation"))
 
 
+@pinned()
 def _random_actions(task: Task, count: int, seed: int, steps: int) -> np.ndarray:
     """The ones that `Acting.play` draws, so that an episode is the same however it is played."""
     lanes = torch.arange(count, dtype=torch.int32)

@@ -19,6 +19,7 @@ from .kernels import count_of
 from .kernels.layers import Model
 from .kernels.program import Program
 from .kernels.state import Sizes, State
+from .kernels.torch_defaults import pinned
 from .policy import Policy, PolicyInfo, load
 from .rules import schedules, tracing
 from .rules.acting import Acting
@@ -146,6 +147,7 @@ class Plan:
         reward_scale = c.reward_scale or scaling.for_rewards(task, self.acting.shaping, c.gamma)
         return scaling.Scales(center, scale, reward_scale)
 
+    @pinned()
     def configure(self, state: State, seed: int, scales: scaling.Scales) -> None:
         """Write one agent's settings, and the fixed part of its clock."""
         c, clock = self.config, schedules.CLOCK.unpack(state.clock.tolist())

@@ -9,6 +9,7 @@ import torch
 
 from .envs.shaping import Shaping
 from .envs.task import Task
+from .kernels.torch_defaults import pinned
 from .rules.layout import Fields
 
 TYPICAL_RETURN = 4.0
@@ -58,10 +59,11 @@ def sample(task: Task, shaping: Shaping | None = None) -> Sample:
     if shaping:
         now = np.arange(steps)[:, None]
         starts = np.maximum.accumulate(np.where(np.roll(ended, 1, 0), now, 0))
-        outcome = Fields(reward=torch.tensor(rewards), terminated=torch.tensor(terminated))
-        seen = [torch.tensor(values).unbind(-1) for values in (before, after)]
-        ages = torch.tensor(now - starts).float()
-        rewards = shaping.reward(seen[0], torch.tensor(actions), seen[1], outcome, ages).numpy()
+        with pinned():
+            outcome = Fields(reward=torch.tensor(rewards), terminated=torch.tensor(terminated))
+            seen = [torch.tensor(values).unbind(-1) for values in (before, after)]
+            ages = torch.tensor(now - starts).float()
+            rewards = shaping.reward(seen[0], torch.tensor(actions), seen[1], outcome, ages).numpy()
     observations = before.reshape(-1, task.observations).astype(float)
     finite = np.isfinite(observations).all(1)  # training reports where the others come from
     return Sample(observations[finite], np.nan_to_num(rewards, posinf=0, neginf=0), ended)

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from ..errors import TrainingError
+from ..kernels.torch_defaults import pinned
 from ..kernels.tracing.formula import Group, trace
 from ..kernels.tracing.source import to_torch
 from ..kernels.tracing.symbol import TraceError
@@ -153,6 +154,7 @@ def _named(task: "TracedTask", reset: Any, state: Any, seen: Any, measured: Any)
     )
 
 
+@pinned()
 def check(task: "TracedTask") -> None:
     """Raise a `TraceError` if the compiled task differs from its methods on states it visits."""
     if (visited := _visit(task)) is None:

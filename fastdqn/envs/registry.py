@@ -10,6 +10,7 @@ import gymnasium
 
 from ..errors import ConfigError, unknown
 from ..gym import ENTRY_POINT
+from ..kernels.torch_defaults import pinned
 from ..kinds import parse_parameters
 from . import BUILT_IN, consent, user_code, user_errors
 from .env import Env
@@ -55,6 +56,7 @@ def _find(name: str) -> Any:
     return identifier
 
 
+@pinned()
 def _traced(name: str, env: Any, values: Mapping[str, Any], max_steps: int | None) -> Task:
     """A class's own `__init__` gets the parameters that it takes, as it may derive others."""
     if isinstance(env, type):
@@ -72,6 +74,7 @@ def _traced(name: str, env: Any, values: Mapping[str, Any], max_steps: int | Non
 
 
 @functools.lru_cache(maxsize=32)
+@pinned()
 def _built_in(name: str, parameters: tuple[str, ...], max_steps: int | None) -> Task:
     return TracedTask(name, _built_in_class(name)(), parse_parameters(parameters), max_steps)
 

@@ -11,6 +11,7 @@ from gymnasium.vector import AutoresetMode
 
 from ..errors import TrainingError
 from ..kernels import VECTOR, round_up
+from ..kernels.torch_defaults import pinned
 from ..kernels.tracing import checks
 from ..kernels.tracing.formula import INDEX, Formula, Group, trace
 from ..kernels.tracing.source import to_torch
@@ -99,6 +100,7 @@ def _bind(formula: Formula, count: int, arrays: tuple[np.ndarray, ...]) -> Calla
     return functools.partial(function, *map(ctypes.c_int64, numbers))
 
 
+@pinned()
 def _step_in_torch(formula: Formula, *tensors: torch.Tensor) -> None:
     clock, actions, rows, report = tensors
     index = torch.arange(len(actions), dtype=torch.int32, device=clock.device)

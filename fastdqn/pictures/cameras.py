@@ -16,6 +16,7 @@ from ..envs.task import Task
 from ..envs.traced import TracedTask
 from ..envs.user_errors import reported
 from ..errors import ConfigError
+from ..kernels.torch_defaults import pinned
 from ..kernels.tracing.formula import INDEX, NUMBER, Group, trace
 from ..kernels.tracing.source import to_torch
 from ..kernels.tracing.symbol import Value
@@ -56,6 +57,7 @@ def _stepper(task: TracedTask) -> Callable[..., Any]:
     return to_torch(formula, torch.device("cpu"))
 
 
+@pinned()
 def stepped(
     task: TracedTask, states: np.ndarray, actions: np.ndarray, seed: int, steps: int
 ) -> np.ndarray:

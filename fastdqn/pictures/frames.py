@@ -6,6 +6,7 @@ import torch
 from ..envs.env import Env
 from ..envs.traced import TracedTask
 from ..envs.user_errors import reported
+from ..kernels.torch_defaults import pinned
 from ..kernels.tracing.formula import Group, trace
 from ..kernels.tracing.source import to_torch
 from .canvas import Canvas
@@ -14,6 +15,7 @@ MOST_DRAWN = 256
 MOST_TRACKS = 12
 
 
+@pinned()
 def _draw_observations(canvas: Canvas, task: TracedTask, states: np.ndarray) -> None:
     """A track for each observation. One with no bounds is squeezed onto it, around 0."""
     groups = [Group(task.state_size)], [Group(task.observations)]

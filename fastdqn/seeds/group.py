@@ -66,7 +66,7 @@ class Group:
         waiting = self._waiting()
         self._ended = len(self._mine) - len(waiting)
         cohorts = pool.cohorts_of(self._plan, self._choices[0], waiting)
-        workers = self._prepare(cohorts, console)
+        workers = self._prepare(cohorts, waiting, console)
         if not self._given:
             self.folder.path = run_folder.fresh_path(self._plan.config.env)
         self.folder.claim()
@@ -80,7 +80,7 @@ class Group:
                 console.say(f"{counted(len(waiting), 'seed')} in {seconds:.2f} s")
             return self._conclude(console, draws, interrupts.stopping)
 
-    def _prepare(self, cohorts: list[list[int]], console: Console) -> int:
+    def _prepare(self, cohorts: list[list[int]], waiting: dict[int, int], console: Console) -> int:
         """Say what will happen, compile, and return how many cohorts will run at once."""
         plan, rank, seeds = self._plan, self._rank, self.folder.seeds
         line = f"{counted(len(seeds), 'seed')} from seed {seeds[0]}"
@@ -96,6 +96,14 @@ class Group:
         choices = [
             choice._replace(threads=min(threads, choice.threads)) for choice in self._choices
         ]
+        if choices[0].device != choices[-1].device:
+            # One seed finds the backend that works, and `cohorts` are then made anew to suit it.
+            choice = Cohort.announced(plan, choices, 1, console).choice
+            cohorts[:] = pool.cohorts_of(plan, choice, waiting)
+            workers = pool.workers_for(plan, choice, len(cohorts))
+            threads = min(choice.threads, max(1, pool.threads_allowed(plan) // workers))
+            self._choice = choice._replace(threads=threads)
+            return workers
         first = Cohort.announced(plan, choices, len(cohorts[0]), console)
         self._ready, self._choice = {cohorts[0][0]: first}, first.choice
         return pool.workers_for(plan, self._choice, workers)

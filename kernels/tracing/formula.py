@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 
 from .. import TILE
+from ..torch_defaults import pinned
 from .elementary import EXPANSIONS
 from .symbol import Symbol, Value, cast
 
@@ -74,6 +75,7 @@ def symbols(position: int, group: Group) -> list[Symbol]:
     return [Symbol("input", (), group.dtype, (position, row)) for row in range(group.size)]
 
 
+@pinned()
 def trace(
     name: str,
     function: Callable[..., Sequence[Sequence[Value]]],
