@@ -1,5 +1,6 @@
 """The memory that each backend states is the memory that it takes."""
 
+import types
 import weakref
 
 import pytest
@@ -80,7 +81,9 @@ def test_triton_states_its_scratch_memory(name, monkeypatch):
     launch = pytest.importorskip("fastdqn.kernels.gpu.launch")
     card = launch.Card("H100", 132, 227 * 1024)
     monkeypatch.setattr(launch.Card, "of", lambda _: card)
-    monkeypatch.setenv("TRITON_INTERPRET", "1")  # lets the backend be chosen; nothing is launched
+    # This lets the backend be chosen. Were Triton to see it, later tests would get its interpreter.
+    interpreting = types.SimpleNamespace(environ={"TRITON_INTERPRET": "1"})
+    monkeypatch.setattr("fastdqn.backends.choice.os", interpreting)
     plan = plan_of(backend="triton", **MEASURED[name])
     state = allocate(plan.program, plan.sizes, 3, CPU)
     schedule = launch.Schedule(launch.Specs.of(plan.program, plan.sizes, card), plan.sizes, state)

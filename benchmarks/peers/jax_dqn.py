@@ -195,7 +195,7 @@ def update(recipe: Recipe, learner: Learner, rows: Array) -> Learner:
         target += recipe.advantage * (value_of(q, action) - q.max(-1))
 
     def loss(network: Network) -> Array:
-        return jnp.mean(optax.huber_loss(value_of(forward(recipe, network, obs), action), target))
+        return jnp.mean(optax.l2_loss(value_of(forward(recipe, network, obs), action), target))
 
     steps, moments = recipe.optimizer.update(jax.grad(loss)(learner.online), learner.moments)
     online = optax.apply_updates(learner.online, steps)
