@@ -12,7 +12,7 @@ import numpy as np
 
 import fastdqn
 from fastdqn import sweep
-from fastdqn.kinds import flag
+from fastdqn.config.validators import flag
 
 from . import processes
 from .report import Effort, Table

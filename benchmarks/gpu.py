@@ -133,7 +133,8 @@ def run_part(part: str, rehearse: bool, seconds: float | None) -> Row:
     """One part in a new process: how it ended, its rows, and the end of what else it printed."""
     command = ["benchmarks.gpu", "--part", part, *["--rehearse"] * rehearse]
     if part == "tests":
-        command = "pytest tests/test_gpu.py -v -o addopts= --tb=short -p no:cacheprovider".split()
+        flags = "-v -o addopts= --tb=short -p no:cacheprovider"
+        command = ["pytest", "tests/backends/test_gpu.py", *flags.split()]
     environment = os.environ | {"TRITON_INTERPRET": str(int(rehearse))}
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         process = subprocess.Popen(

@@ -14,8 +14,8 @@ import matplotlib.figure
 import numpy as np
 
 from fastdqn.backends.choice import cores
+from fastdqn.evaluation.statistics import bootstrap_interval
 from fastdqn.kernels.llvm import jit
-from fastdqn.statistics import bootstrap_interval
 
 from . import peers
 

@@ -11,7 +11,7 @@ from unittest import mock
 from llvmlite import ir
 
 import fastdqn
-from fastdqn import presets
+from fastdqn.config import presets
 from fastdqn.kernels import VECTOR
 from fastdqn.kernels.llvm import builder, network
 

@@ -4,20 +4,20 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from .config import Config
-from .errors import ConfigError, FastDQNError, TrainingError
-from .gym import register
+from fastdqn.config.settings import Config
+from fastdqn.errors import ConfigError, FastDQNError, TrainingError
+from fastdqn.gym import register
 
 if TYPE_CHECKING:
-    from .envs.env import Env
-    from .envs.shaping import Transition
-    from .evaluation import evaluate_policy
-    from .exporters import export_policy
-    from .pictures.curves import plot_curves
-    from .pictures.maps import plot_values
-    from .pictures.video import record_video
-    from .policy import Policy, load
-    from .trainer import Result, Trainer
+    from fastdqn.envs.env import Env
+    from fastdqn.envs.shaping import Transition
+    from fastdqn.evaluation.scoring import evaluate_policy
+    from fastdqn.experiments.trainer import Result, Trainer
+    from fastdqn.plotting.curves import plot_curves
+    from fastdqn.plotting.maps import plot_values
+    from fastdqn.plotting.video import record_video
+    from fastdqn.policy.exporters import export_policy
+    from fastdqn.policy.policy import Policy, load
 
 if os.path.isfile(os.path.join(__path__[0], "kernels")):  # a checkout that has no links
     __path__.append(os.path.dirname(__path__[0]))
@@ -44,16 +44,16 @@ __all__ = [
 
 _LAZY = {
     "Env": "envs.env",
-    "Policy": "policy",
-    "Result": "trainer",
-    "Trainer": "trainer",
+    "Policy": "policy.policy",
+    "Result": "experiments.trainer",
+    "Trainer": "experiments.trainer",
     "Transition": "envs.shaping",
-    "evaluate_policy": "evaluation",
-    "export_policy": "exporters",
-    "load": "policy",
-    "plot_curves": "pictures.curves",
-    "plot_values": "pictures.maps",
-    "record_video": "pictures.video",
+    "evaluate_policy": "evaluation.scoring",
+    "export_policy": "policy.exporters",
+    "load": "policy.policy",
+    "plot_curves": "plotting.curves",
+    "plot_values": "plotting.maps",
+    "record_video": "plotting.video",
 }
 
 

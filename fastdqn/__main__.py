@@ -3,8 +3,8 @@
 import importlib
 import sys
 
-from . import __version__
-from .errors import unknown
+from fastdqn import __version__
+from fastdqn.errors import unknown
 
 COMMANDS = {
     "train": "train, or resume",

@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 
 import tyro
 
-from . import cli
-from .errors import ConfigError
-from .pictures import Filming
+from fastdqn.cli import command
+from fastdqn.errors import ConfigError
+from fastdqn.plotting import Filming
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Options(Filming, _Scoring):
 
 
 def _evaluate(options: Options) -> None:
-    from . import outputs
+    from fastdqn.files import outputs
 
     settings = dict(vars(options))
     filming = Filming(**{name: settings.pop(name) for name in vars(Filming())})
@@ -60,20 +60,22 @@ def _evaluate(options: Options) -> None:
     if video is None and filming != Filming():
         raise ConfigError("--show, --frames, --speed, --fps and --from-episode need --video FILE")
     if video is not None:
-        from .pictures import movie
+        from fastdqn.plotting import movie
 
         video = movie.checked(video, filming.frames)
     table = table if table is None else outputs.checked(table, [".csv"])
 
-    from .evaluation import score  # torch is slow to import, so the flags are checked first
-    from .trial import Trial
+    from fastdqn.evaluation.scoring import (
+        score,  # torch is slow to import, so the flags are checked first
+    )
+    from fastdqn.evaluation.spec import EvalSpec
 
-    trial, notes = Trial(**settings), [f"wrote {table}"] if table else []
+    spec, notes = EvalSpec(**settings), [f"wrote {table}"] if table else []
     if video:
-        from .pictures.video import film, shots_of
+        from fastdqn.plotting.video import film, shots_of
 
-        shots = shots_of(trial, filming)
-    result = score(trial, table)
+        shots = shots_of(spec, filming)
+    result = score(spec, table)
     if video:
         notes.append(f"wrote {film(shots, filming, video)}")
     print(json.dumps(result.summary()) if as_json else "\n".join([str(result), *notes]))
@@ -81,7 +83,7 @@ def _evaluate(options: Options) -> None:
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run the command."""
-    cli.run("evaluate", Options, _evaluate, args)
+    command.run("evaluate", Options, _evaluate, args)
 
 
 if __name__ == "__main__":

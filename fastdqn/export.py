@@ -6,7 +6,7 @@ from typing import Annotated
 
 import tyro
 
-from . import cli
+from fastdqn.cli import command
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Options:
 
 
 def _export(options: Options) -> None:
-    from . import outputs
-    from .exporters import export_policy
+    from fastdqn.files import outputs
+    from fastdqn.policy.exporters import export_policy
 
     output = options.output or outputs.unused("policy", ".onnx")
     path = export_policy(options.run, output, checkpoint=options.checkpoint, name=options.name)
@@ -34,7 +34,7 @@ def _export(options: Options) -> None:
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run the command."""
-    cli.run("export", Options, _export, args)
+    command.run("export", Options, _export, args)
 
 
 if __name__ == "__main__":

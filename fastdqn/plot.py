@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 import tyro
 
-from . import cli
-from .errors import ConfigError
-from .kinds import flag
+from fastdqn.cli import command
+from fastdqn.config.validators import flag
+from fastdqn.errors import ConfigError
 
 FOR_CURVES = ("x", "metrics", "smooth", "lowest", "labels")
 FOR_MAPS = ("axes", "at", "width", "checkpoint", "env")
@@ -51,7 +51,7 @@ class Options:
 
 
 def _plot(options: Options) -> None:
-    from . import outputs
+    from fastdqn.files import outputs
 
     own, other = (FOR_MAPS, FOR_CURVES) if options.values else (FOR_CURVES, FOR_MAPS)
     for name in other:
@@ -61,11 +61,11 @@ def _plot(options: Options) -> None:
     settings = {name: getattr(options, name) for name in (*own, "title")}
     output = options.output or outputs.unused("values" if options.values else "curves", ".png")
     if not options.values:
-        from .pictures.curves import plot_curves
+        from fastdqn.plotting.curves import plot_curves
 
         plot_curves(options.runs, output, **settings)
     elif len(options.runs) == 1:
-        from .pictures.maps import plot_values
+        from fastdqn.plotting.maps import plot_values
 
         plot_values(options.runs[0], output, **settings)
     else:
@@ -75,7 +75,7 @@ def _plot(options: Options) -> None:
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run the command."""
-    cli.run("plot", Options, _plot, args)
+    command.run("plot", Options, _plot, args)
 
 
 if __name__ == "__main__":

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from . import cli
-from .errors import missing_extra
-from .tuning.options import Sweep
+from fastdqn.cli import command
+from fastdqn.errors import missing_extra
+from fastdqn.experiments.sweeps.options import Sweep
 
 __all__ = ["Sweep", "main", "run"]
 
@@ -17,14 +17,16 @@ def run(sweep: Sweep) -> dict[str, Any]:
         import optuna  # noqa: F401
     except ImportError as error:
         raise missing_extra("sweep", error) from error
-    from .tuning.search import Search  # torch is slow to import, so the flags are checked first
+    from fastdqn.experiments.sweeps.search import (
+        Search,  # torch is slow to import, so the flags are checked first
+    )
 
     return Search(sweep).run()
 
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run the command."""
-    cli.run("sweep", Sweep, run, args)
+    command.run("sweep", Sweep, run, args)
 
 
 if __name__ == "__main__":

@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 
-from . import cli
-from .config import Config
+from fastdqn.cli import command
+from fastdqn.config.settings import Config
 
 
 def _train(config: Config) -> None:
-    from .trainer import Trainer  # torch is slow to import, so the flags are checked first
+    from fastdqn.experiments.trainer import (
+        Trainer,  # torch is slow to import, so the flags are checked first
+    )
 
     Trainer(config).run()
 
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run the command."""
-    cli.run("train", Config, _train, args)
+    command.run("train", Config, _train, args)
 
 
 if __name__ == "__main__":

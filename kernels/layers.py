@@ -34,7 +34,7 @@ class Layer(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Model:
+class Network:
     """A ReLU network with these `widths`, from features to outputs.
 
     A `table` is one layer whose input is one-hot. Its single feature is the row to read, and its

@@ -8,7 +8,7 @@ for the order of the calls.
 import dataclasses
 from typing import NamedTuple
 
-from .layers import Model
+from .layers import Network
 from .tracing.formula import Formula
 
 ITERATION, EPISODES = 0, 1
@@ -44,7 +44,7 @@ class Program:
     model are `atoms` groups of equal size.
     """
 
-    model: Model
+    model: Network
     rules: Rules
     actions: int
     atoms: int
@@ -71,6 +71,6 @@ class Game:
     A player's rows are its features, then 1 while it is still playing, then the rest.
     """
 
-    model: Model
+    model: Network
     start: Formula  # index -> player
     step: Formula  # index, steps taken, q, player -> player

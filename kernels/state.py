@@ -28,7 +28,7 @@ class Sizes(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class State:
+class TrainState:
     """Each tensor has a leading axis over agents, which `state[i]` drops.
 
     Environment `e` is lane `e % TILE` of tile `e // TILE`. Lanes past the last environment or
@@ -43,7 +43,7 @@ class State:
     parameters: torch.Tensor  # [4, model.size]: weights, target weights, two optimizer moments
     actors: torch.Tensor  # [tiles, rows, TILE]: each environment and its episode so far
     choices: torch.Tensor  # [tiles, rows, TILE]: the action, and the state of exploration
-    inbox: torch.Tensor  # [tiles, rows, TILE]: what a simulator on the host reported
+    host_step: torch.Tensor  # [tiles, rows, TILE]: what a simulator on the host reported
     totals: torch.Tensor  # [tiles, rows, TILE]: sums over episodes, until the trainer takes them
     reports: torch.Tensor  # [batch tiles, rows, TILE]: sums over updates, likewise
     steps: torch.Tensor  # [tiles, window, rows, TILE]
@@ -54,13 +54,13 @@ class State:
         """Every tensor, by name."""
         return dict(vars(self))
 
-    def __getitem__(self, agent: int | slice) -> "State":
-        return State(**{name: tensor[agent] for name, tensor in self.tensors().items()})
+    def __getitem__(self, agent: int | slice) -> "TrainState":
+        return TrainState(**{name: tensor[agent] for name, tensor in self.tensors().items()})
 
 
 def shapes(program: Program, sizes: Sizes) -> dict[str, tuple[int, ...]]:
     """The shape of each of one agent's tensors."""
-    clock, settings, _, choice, inbox, actor, totals = program.rules.advance.inputs
+    clock, settings, _, choice, host_step, actor, totals = program.rules.advance.inputs
     step = program.rules.advance.outputs[2]
     tiles = count_of(sizes.num_envs, TILE)
     return {
@@ -69,7 +69,7 @@ def shapes(program: Program, sizes: Sizes) -> dict[str, tuple[int, ...]]:
         "parameters": (4, program.model.size),
         "actors": (tiles, actor.size, TILE),
         "choices": (tiles, choice.size, TILE),
-        "inbox": (tiles, inbox.size, TILE),
+        "host_step": (tiles, host_step.size, TILE),
         "totals": (tiles, totals.size, TILE),
         "reports": (count_of(sizes.batch_size, TILE), program.rules.report.outputs[0].size, TILE),
         "steps": (tiles, sizes.window, step.size, TILE),
@@ -99,9 +99,9 @@ def zeros(
     return torch.from_numpy(memory[start : start + size]).view(dtype).view(shape)
 
 
-def allocate(program: Program, sizes: Sizes, agents: int, device: torch.device) -> State:
+def allocate(program: Program, sizes: Sizes, agents: int, device: torch.device) -> TrainState:
     """A state of zeros."""
-    return State(
+    return TrainState(
         **{
             name: zeros((agents, *shape), _dtype(name), device)
             for name, shape in shapes(program, sizes).items()

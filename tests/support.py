@@ -9,10 +9,10 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import fastdqn
-from fastdqn import snapshot
-from fastdqn.cohort import Cohort
-from fastdqn.console import Console
 from fastdqn.kernels.state import by_lane
+from fastdqn.training import snapshot
+from fastdqn.training.console import Console
+from fastdqn.training.seed_batch import SeedBatch
 
 ROOT = Path(__file__).parents[1]
 SMALL = {"num_envs": 64, "total_steps": 64 * 300, "learning_starts": 640, "eval_episodes": 16}
@@ -51,8 +51,8 @@ class Rig:
     def __init__(self, **settings):
         trainer = fastdqn.Trainer(fastdqn.Config(**{"backend": "numba"} | settings))
         self.plan = trainer.plan
-        cohort = Cohort(self.plan, trainer.choices, 1, Console(quiet=True))
-        self.loop, self.state = cohort.loop, cohort.state[0]
+        seed_batch = SeedBatch(self.plan, trainer.choices, 1, Console(quiet=True))
+        self.loop, self.state = seed_batch.loop, seed_batch.state[0]
         self.plan.initialize(self.state, self.plan.config.seed)
         self.loop.start()
 
@@ -76,7 +76,7 @@ class Rig:
         """The state without the lanes that hold nothing."""
         sizes, tensors = self.plan.sizes, {k: v.cpu() for k, v in self.state.tensors().items()}
         tensors["steps"] = tensors["steps"].flatten(1, 2)
-        for name in ("actors", "choices", "inbox", "totals", "steps"):
+        for name in ("actors", "choices", "host_step", "totals", "steps"):
             tensors[name] = by_lane(tensors[name], sizes.num_envs)
         tensors["reports"] = by_lane(tensors["reports"], sizes.batch_size)
         return tensors

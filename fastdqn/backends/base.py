@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import torch
 
-from ..kernels.program import Game, Program
-from ..kernels.state import Sizes, State
+from fastdqn.kernels.program import Game, Program
+from fastdqn.kernels.state import Sizes, TrainState
 
 NEVER = 2**63 - 1
 
@@ -55,7 +55,7 @@ class Backend(Protocol):
     def footprint(self, program: Program, sizes: Sizes, device: torch.device) -> Footprint:
         """The memory that `build` and its loop will take on `device`."""
 
-    def build(self, program: Program, sizes: Sizes, state: State, threads: int) -> Loop:
+    def build(self, program: Program, sizes: Sizes, state: TrainState, threads: int) -> Loop:
         """Compile a loop. `state` holds a new run, and is left as it was or zeroed."""
 
     def play(self, game: Game, match: Match, episodes: int, threads: int) -> torch.Tensor:

@@ -10,17 +10,17 @@ from typing import NamedTuple, TypeVar, cast
 import joblib
 import torch
 
-from ..errors import ConfigError, FastDQNError
-from ..interrupts import Interrupted
-from .base import Backend
+from fastdqn.backends.base import Backend
+from fastdqn.errors import ConfigError, FastDQNError
+from fastdqn.terminal.interrupts import Interrupted
 
 MOST_DEFAULT_THREADS = 16
 CPU = torch.device("cpu")
 
-Outcome = TypeVar("Outcome")
+T = TypeVar("T")
 
 
-class Choice(NamedTuple):
+class BackendChoice(NamedTuple):
     """A backend on a device, and why it was chosen, with all that failed before it."""
 
     name: str
@@ -77,13 +77,13 @@ def _found() -> tuple[torch.device, str]:
 
 
 def candidates(
-    backend: str, device: str, threads: int | None, *, table: bool = False, hosted: bool = False
-) -> list[Choice]:
-    """The backends to try, best first. A Q-table or a hosted task is no work for a GPU.
+    backend: str, device: str, threads: int | None, *, table: bool = False, cpu_only: str = ""
+) -> list[BackendChoice]:
+    """The backends to try, best first. A Q-table or a `cpu_only` task is no work for a GPU.
 
     Those on a GPU are followed by those on the CPU, unless `device` names the GPU.
     """
-    needs_cpu = "a Q-table" if table else "a Gymnasium environment" if hosted else ""
+    needs_cpu = "a Q-table" if table else cpu_only
     if backend == "triton" and needs_cpu:
         raise ConfigError(f"--backend triton cannot run {needs_cpu}; use numba or torch")
     trouble = ""
@@ -107,7 +107,7 @@ def candidates(
         for name in [*fused, "torch"] if backend == "auto" else [backend]:
             # torch's threads gain little on operations this small, and stall on a busy machine.
             usual = MOST_DEFAULT_THREADS if name == "numba" else 1
-            choices.append(Choice(name, where, min(threads or usual, cores()), reason))
+            choices.append(BackendChoice(name, where, min(threads or usual, cores()), reason))
             if name == "torch" and where.type == "cuda":
                 choices.append(choices[-1]._replace(uncompiled=True))
     return choices
@@ -119,11 +119,11 @@ def _probe(device: torch.device) -> None:
     torch.ones(1, device=device).sum().item()
 
 
-def _after(problem: str, choices: Sequence[Choice]) -> list[Choice]:
+def _after(problem: str, choices: Sequence[BackendChoice]) -> list[BackendChoice]:
     return [choice._replace(reason=f"{choice.reason}; {problem}") for choice in choices]
 
 
-def usable(choices: Sequence[Choice]) -> list[Choice]:
+def usable(choices: Sequence[BackendChoice]) -> list[BackendChoice]:
     """`choices` without those on a GPU that does not work at all, if that leaves any."""
     device, spare = choices[0].device, [choice for choice in choices if choice.device == CPU]
     try:
@@ -135,8 +135,10 @@ def usable(choices: Sequence[Choice]) -> list[Choice]:
 
 
 def first_that_works(
-    choices: Sequence[Choice], attempt: Callable[[Choice], Outcome], say: Callable[[str], None]
-) -> Outcome:
+    choices: Sequence[BackendChoice],
+    attempt: Callable[[BackendChoice], T],
+    say: Callable[[str], None],
+) -> T:
     """What `attempt` gives with the first backend that can run here, its device being current.
 
     `say` is told of each failure, and the choice that `attempt` gets has them in its `reason`.

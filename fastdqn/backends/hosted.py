@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from ..envs.gymnasium_simulator import GymnasiumSimulator
-from ..envs.task import Simulator, Task
-from ..kernels import TILE
-from ..kernels.program import EPISODES
-from ..kernels.state import State
-from .base import NEVER, Loop
+from fastdqn.backends.base import NEVER, Loop
+from fastdqn.envs.python.gymnasium_simulator import GymnasiumSimulator
+from fastdqn.envs.task import Simulator, Task
+from fastdqn.kernels import TILE
+from fastdqn.kernels.program import EPISODES
+from fastdqn.kernels.state import TrainState
 
 SLICE_SECONDS = 0.02
 
@@ -20,20 +20,20 @@ class HostedLoop:
     """The loop of one agent, whose `state` has no axis over agents."""
 
     def __init__(
-        self, loop: Loop, task: Task, simulator: Simulator, state: State, count: int
+        self, loop: Loop, task: Task, simulator: Simulator, state: TrainState, count: int
     ) -> None:
         assert isinstance(simulator, GymnasiumSimulator)
         simulator.use_for_training()
         self._loop, self._simulator, self._state, self._count = loop, simulator, state, count
-        self._places = task.inbox.places
-        self._rows = np.zeros((task.inbox.size, len(state.inbox) * TILE), np.float32)
+        self._places = task.host_step.places
+        self._rows = np.zeros((task.host_step.size, len(state.host_step) * TILE), np.float32)
         self._tiles = torch.from_numpy(self._rows).unflatten(1, (-1, TILE)).transpose(0, 1)
         self._actions = state.choices[:, 0]
 
     def _post(self, names: Sequence[str], values: Sequence[np.ndarray]) -> None:
         for name, value in zip(names, values, strict=True):
             self._rows[self._places[name], : self._count] = value.T
-        self._state.inbox.copy_(self._tiles)
+        self._state.host_step.copy_(self._tiles)
 
     def prepare(self, counts: set[int]) -> None:
         pass

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ..kernels import count_of
-from ..kernels.program import EPISODES
-from ..kernels.state import Sizes, State
-from .base import NEVER
+from fastdqn.backends.base import NEVER
+from fastdqn.kernels import count_of
+from fastdqn.kernels.program import EPISODES
+from fastdqn.kernels.state import Sizes, TrainState
 
 SLICE_SECONDS = 0.05
 LAUNCHES_IN_A_GRAPH = 128
@@ -74,7 +74,7 @@ class LaunchingLoop:
         self,
         phases: Phases,
         sizes: Sizes,
-        state: State,
+        state: TrainState,
         graphs: bool,
         launches: int = LAUNCHES_IN_A_GRAPH,
     ) -> None:

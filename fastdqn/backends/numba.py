@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from ..kernels import TILE, count_of
-from ..kernels.cpu import job
-from ..kernels.program import Game, Program
-from ..kernels.state import Sizes, State, zeros
-from .base import NEVER, Footprint, Loop, Match
+from fastdqn.backends.base import NEVER, Footprint, Loop, Match
+from fastdqn.kernels import TILE, count_of
+from fastdqn.kernels.cpu import job
+from fastdqn.kernels.program import Game, Program
+from fastdqn.kernels.state import Sizes, TrainState, zeros
 
 if TYPE_CHECKING:
-    from ..kernels.cpu.assemble import Assembly
+    from fastdqn.kernels.cpu.assemble import Assembly
 
 
 class _Loop:
@@ -42,9 +42,9 @@ def footprint(program: Program, sizes: Sizes, device: torch.device) -> Footprint
     return Footprint(each=4 * sum(map(math.prod, shapes.values())))
 
 
-def build(program: Program, sizes: Sizes, state: State, threads: int) -> Loop:
+def build(program: Program, sizes: Sizes, state: TrainState, threads: int) -> Loop:
     """The loop for one agent. On a CPU, several agents are faster on a thread each."""
-    from ..kernels.cpu import assemble
+    from fastdqn.kernels.cpu import assemble
 
     (agent,) = (state[i] for i in range(len(state.clock)))
     return _Loop(assemble.for_training(program, sizes, agent, threads))
@@ -52,7 +52,7 @@ def build(program: Program, sizes: Sizes, state: State, threads: int) -> Loop:
 
 def play(game: Game, match: Match, episodes: int, threads: int) -> torch.Tensor:
     """Play each tile of episodes to its end in one go."""
-    from ..kernels.cpu import assemble
+    from fastdqn.kernels.cpu import assemble
 
     players = zeros((count_of(episodes, TILE), game.start.outputs[0].size, TILE))
     threads = min(threads, len(players))

@@ -7,14 +7,20 @@ from typing import Any
 
 import torch
 
-from ..kernels import TILE
-from ..kernels.program import Game, Program
-from ..kernels.state import Sizes, State, by_lane, by_tile
-from ..kernels.tensors import Iteration, forward, lane_numbers, stacked, temporary_bytes
-from ..kernels.torch_defaults import pinned
-from ..kernels.tracing.source import to_torch
-from .base import Footprint, Loop, Match
-from .launching import LAUNCHES_IN_A_GRAPH, LaunchingLoop, Phases
+from fastdqn.backends.base import Footprint, Loop, Match
+from fastdqn.backends.launching import LAUNCHES_IN_A_GRAPH, LaunchingLoop, Phases
+from fastdqn.kernels import TILE
+from fastdqn.kernels.program import Game, Program
+from fastdqn.kernels.state import Sizes, TrainState, by_lane, by_tile
+from fastdqn.kernels.torch.lowering import (
+    Iteration,
+    forward,
+    lane_numbers,
+    stacked,
+    temporary_bytes,
+)
+from fastdqn.kernels.torch_defaults import pinned
+from fastdqn.kernels.tracing.source import to_torch
 
 STEPS_BETWEEN_CHECKS = 16
 
@@ -37,8 +43,8 @@ def _threads(count: int) -> Iterator[None]:
 
 
 def compile_phase(
-    phase: Callable[[State], None], backend: str | Callable[..., object] = "inductor"
-) -> Callable[[State], None]:
+    phase: Callable[[TrainState], None], backend: str | Callable[..., object] = "inductor"
+) -> Callable[[TrainState], None]:
     """`phase` as one unbroken graph."""
     from torch._inductor import list_options
 
@@ -49,12 +55,14 @@ def compile_phase(
 
 
 @pinned()
-def phases(program: Program, sizes: Sizes, state: State, threads: int, compiled: bool) -> Phases:
+def phases(
+    program: Program, sizes: Sizes, state: TrainState, threads: int, compiled: bool
+) -> Phases:
     """The phases for every agent of `state`, one agent after the other."""
     iteration = Iteration(program, sizes, state.clock.device)
     agents = [state[i] for i in range(len(state.clock))]
 
-    def for_all(phase: Callable[[State], None]) -> None:
+    def for_all(phase: Callable[[TrainState], None]) -> None:
         with pinned(), _threads(threads):
             for agent in agents:
                 phase(agent)
@@ -72,7 +80,9 @@ def footprint(program: Program, sizes: Sizes, device: torch.device) -> Footprint
     return Footprint(shared=temporary_bytes(program, sizes))
 
 
-def build(program: Program, sizes: Sizes, state: State, threads: int, eager: bool = False) -> Loop:
+def build(
+    program: Program, sizes: Sizes, state: TrainState, threads: int, eager: bool = False
+) -> Loop:
     """The loop for all agents."""
     compiled = state.clock.is_cuda and not eager
     each = phases(program, sizes, state, threads, compiled)

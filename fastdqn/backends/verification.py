@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from ..kernels.program import Program
-from ..kernels.state import Sizes, State, allocate, by_lane, state_bytes
-from ..kernels.tensors import Iteration, temporary_bytes
-from ..kernels.torch_defaults import pinned
-from ..rules.schedules import CLOCK, settings_layout
-from .launching import Phases
+from fastdqn.algorithms.schedules import COUNTERS, settings_layout
+from fastdqn.backends.launching import Phases
+from fastdqn.kernels.program import Program
+from fastdqn.kernels.state import Sizes, TrainState, allocate, by_lane, state_bytes
+from fastdqn.kernels.torch.lowering import Iteration, temporary_bytes
+from fastdqn.kernels.torch_defaults import pinned
 
 SIZES = Sizes(num_envs=150, batch_size=150, replay_rows=3, window=2)
 SETTINGS = {
@@ -28,16 +28,16 @@ TOLERANCE = 0.05
 """The share of lanes that may differ, and of an update's length by which it may."""
 ATTEMPTS = 3
 
-Build = Callable[[Sizes, State], Phases]
+Build = Callable[[Sizes, TrainState], Phases]
 
 
-def _small_state(program: Program, like: State, seed: int) -> State:
+def _small_state(program: Program, like: TrainState, seed: int) -> TrainState:
     """The first agent of `like` at `SIZES`, with its weights and target shaken apart."""
     state = allocate(program, SIZES, 1, like.clock.device)
     for name in ("clock", "settings", "parameters"):
         getattr(state, name).copy_(getattr(like, name)[:1])
     for name, size in SIZES._asdict().items():
-        state.clock[0, CLOCK.places[name]] = size
+        state.clock[0, COUNTERS.places[name]] = size
     for name, value in SETTINGS.items():
         state.settings[0, settings_layout(program.model.features).places[name]] = value
     noise = torch.rand(state.parameters.shape, generator=torch.Generator().manual_seed(seed))
@@ -46,7 +46,7 @@ def _small_state(program: Program, like: State, seed: int) -> State:
     return state
 
 
-def _lanes(state: State) -> Iterator[tuple[str, torch.Tensor]]:
+def _lanes(state: TrainState) -> Iterator[tuple[str, torch.Tensor]]:
     """One agent's tensors as `[rows, lanes]`, each lane of which stands or falls alone."""
     for name in ("actors", "choices", "totals", "steps"):
         yield name, by_lane(getattr(state, name).flatten(1, -2), SIZES.num_envs)
@@ -55,7 +55,9 @@ def _lanes(state: State) -> Iterator[tuple[str, torch.Tensor]]:
     yield "priorities", state.tree[None]
 
 
-def _faults(program: Program, ours: State, theirs: State, before: torch.Tensor) -> Iterator[str]:
+def _faults(
+    program: Program, ours: TrainState, theirs: TrainState, before: torch.Tensor
+) -> Iterator[str]:
     for (name, one), (_, other) in zip(_lanes(ours), _lanes(theirs), strict=True):
         size = other.nan_to_num(0, 0, 0).square().sum(1, keepdim=True).div(other.shape[1]).sqrt()
         close = torch.isclose(one, other, 1e-2, equal_nan=True) | ((one - other).abs() < size / 100)
@@ -64,7 +66,7 @@ def _faults(program: Program, ours: State, theirs: State, before: torch.Tensor) 
             yield name
     slack = torch.zeros_like(ours.clock)
     for name in ("episodes", "successes", "first_success"):
-        slack[CLOCK.places[name]] = int(TOLERANCE * SIZES.num_envs)
+        slack[COUNTERS.places[name]] = int(TOLERANCE * SIZES.num_envs)
     if ((ours.clock - theirs.clock).abs() > slack).any():
         yield "counters"
     for layer in program.model.layers:
@@ -76,7 +78,7 @@ def _faults(program: Program, ours: State, theirs: State, before: torch.Tensor) 
             yield "weights"
 
 
-def _attempt(program: Program, start: State, build: Build) -> str:
+def _attempt(program: Program, start: TrainState, build: Build) -> str:
     state = allocate(program, SIZES, 1, start.clock.device)
     phases, iteration = build(SIZES, state), Iteration(program, SIZES, start.clock.device)
     reference, acts = start[0], [(phases.act, iteration.act)] * SIZES.window
@@ -97,7 +99,7 @@ def needed_bytes(program: Program) -> int:
 
 
 @pinned()
-def disagreement(program: Program, like: State, build: Build) -> str:
+def disagreement(program: Program, like: TrainState, build: Build) -> str:
     """What the phases from `build` get wrong, or nothing. `like` holds a new run, and is kept."""
     for seed in range(ATTEMPTS):
         if not (fault := _attempt(program, _small_state(program, like, seed), build)):

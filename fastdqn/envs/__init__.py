@@ -6,7 +6,10 @@ BUILT_IN = {
     "CartPole-v1": "cart_pole:CartPole",
     "Acrobot-v1": "acrobot:Acrobot",
 }
-"""Each built-in id, and its module and class in this package."""
+"""Each built-in id, and its module and class in `built_in`."""
+
+ENTRY_POINT = "fastdqn.gym.single:SingleEnv"
+"""How Gymnasium makes a `fastdqn.Env` that was registered with it."""
 
 
 def short_name(env: str) -> str:

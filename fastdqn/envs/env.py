@@ -4,12 +4,12 @@ import numbers
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..errors import unknown
-from ..kernels.tracing.symbol import Value
-from ..rules.random import Random
+from fastdqn.envs.random import Random
+from fastdqn.errors import unknown
+from fastdqn.kernels.tracing.symbol import Value
 
 if TYPE_CHECKING:
-    from ..pictures.canvas import Canvas as Canvas
+    from fastdqn.plotting.canvas import Canvas as Canvas
 else:
     Canvas = Any  # it needs Pillow, an optional package
 

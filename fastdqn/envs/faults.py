@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 import torch
 
-from ..kernels.tracing.checks import Check
-from ..kernels.tracing.symbol import Value
-from .user_errors import located, since_call
+from fastdqn.envs.user.user_errors import located, since_call
+from fastdqn.kernels.tracing.checks import Check
+from fastdqn.kernels.tracing.symbol import Value
 
 NON_FINITE = 1
 """The number of the one fault that needs no check. 0 is no fault."""

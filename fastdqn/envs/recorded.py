@@ -4,13 +4,13 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import ConfigError
-from ..kinds import parameter_texts
-from .env import Env
-from .registry import make_task
-from .source_digest import source_digest
-from .task import Task
-from .traced import TracedTask
+from fastdqn.config.validators import parameter_texts
+from fastdqn.envs.env import Env
+from fastdqn.envs.registry import make_task
+from fastdqn.envs.task import Task
+from fastdqn.envs.traced.task import TracedTask
+from fastdqn.envs.user.source_digest import source_digest
+from fastdqn.errors import ConfigError
 
 _DIGEST = "#"
 """Starts the value of an object's attribute that is not a number, such as a table."""

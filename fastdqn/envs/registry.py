@@ -8,20 +8,20 @@ from typing import Any
 
 import gymnasium
 
-from ..errors import ConfigError, unknown
-from ..gym import ENTRY_POINT
-from ..kernels.torch_defaults import pinned
-from ..kinds import parse_parameters
-from . import BUILT_IN, consent, user_code, user_errors
-from .env import Env
-from .hosted import HostedTask
-from .task import Task
-from .traced import TracedTask
+from fastdqn.config.validators import parse_parameters
+from fastdqn.envs import BUILT_IN, ENTRY_POINT
+from fastdqn.envs.env import Env
+from fastdqn.envs.python.task import PythonTask
+from fastdqn.envs.task import Task
+from fastdqn.envs.traced.task import TracedTask
+from fastdqn.envs.user import trusted_code, user_code, user_errors
+from fastdqn.errors import ConfigError, unknown
+from fastdqn.kernels.torch_defaults import pinned
 
 
 def _built_in_class(name: str) -> type[Env]:
     module, _, attribute = BUILT_IN[name].partition(":")
-    return getattr(importlib.import_module(f"{__package__}.{module}"), attribute)
+    return getattr(importlib.import_module(f"{__package__}.built_in.{module}"), attribute)
 
 
 def name_of(env: Any) -> str:
@@ -85,7 +85,7 @@ def make_task(env: Any, parameters: Sequence[str] = (), max_steps: int | None = 
     if name in BUILT_IN:
         return _built_in(name, tuple(parameters), max_steps)
     found = _find(name) if isinstance(env, str) else env
-    consent.remember(name)
+    trusted_code.remember(name)
     if isinstance(found, Env) or (isinstance(found, type) and issubclass(found, Env)):
         return _traced(name, found, values, max_steps)
     if any(isinstance(value, tuple) for value in values.values()):
@@ -95,4 +95,4 @@ def make_task(env: Any, parameters: Sequence[str] = (), max_steps: int | None = 
             f"env must be an id, a fastdqn.Env, or a class or function that makes a Gymnasium "
             f"environment, not a {type(found).__name__} object"
         )
-    return HostedTask(name, found, max_steps, values)
+    return PythonTask(name, found, max_steps, values)

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..errors import ConfigError, TrainingError, unknown
-from ..kernels.tracing import checks
-from ..kernels.tracing.formula import Formula, Group, trace
-from ..kernels.tracing.source import to_torch
-from ..kernels.tracing.symbol import Symbol, Value
-from ..kinds import parse_parameters
-from . import consent, eager, purity, user_code, user_errors
-from .calling import as_value, call
-from .faults import Faults
+from fastdqn.config.validators import parse_parameters
+from fastdqn.envs.faults import Faults
+from fastdqn.envs.traced import eager, purity
+from fastdqn.envs.traced.calling import as_value, call
+from fastdqn.envs.user import trusted_code, user_code, user_errors
+from fastdqn.errors import ConfigError, TrainingError, unknown
+from fastdqn.kernels.tracing import checks
+from fastdqn.kernels.tracing.formula import Argument, Formula, trace
+from fastdqn.kernels.tracing.source import to_torch
+from fastdqn.kernels.tracing.symbol import Symbol, Value
 
 LANES_AT_ONCE = 2**13
 
@@ -63,14 +64,19 @@ class Shaping:
         action: Value,
         after: Sequence[Value],
         outcome: Any,
-        age: Value,
+        elapsed_steps: Value,
     ) -> Value:
         """The shaped reward of a step whose `outcome` has a reward and a termination.
 
         The values are symbols, or CPU tensors of one shape.
         """
         step = Transition(
-            tuple(before), action.long(), outcome.reward, tuple(after), outcome.terminated, age
+            tuple(before),
+            action.long(),
+            outcome.reward,
+            tuple(after),
+            outcome.terminated,
+            elapsed_steps,
         )
         with user_errors.reported(f"shaping {self.name}"):
             if (size := len(before)) not in self._pure_at and self.name not in BUILT_IN:
@@ -93,7 +99,7 @@ class Shaping:
                 reward = self._traced(step, through)
             return [[reward, self.faults.first(made)]]
 
-        return trace("shaped", shaped, [Group(size), Group(), Group()] * 2, [Group(2)])
+        return trace("shaped", shaped, [Argument(size), Argument(), Argument()] * 2, [Argument(2)])
 
     def _computed(self, step: Transition) -> torch.Tensor:
         """Through the formula, so that it means what it does in training."""
@@ -133,7 +139,7 @@ def make_shaping(shaping: Any, parameters: Sequence[str]) -> Shaping:
         name, function = shaping, BUILT_IN[shaping]
     else:
         raise unknown("shaping", shaping, BUILT_IN)
-    consent.remember(name)
+    trusted_code.remember(name)
     values = parse_parameters(parameters)
     with user_errors.reported(f"shaping {name}"):
         known = list(inspect.signature(function).parameters)[1:]

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..kernels.tracing.symbol import Value
-from ..rules.layout import Fields, Layout
-from ..rules.random import Random
-from .faults import Faults
+from fastdqn.envs.faults import Faults
+from fastdqn.envs.random import Random
+from fastdqn.kernels.tracing.layout import Fields, Layout
+from fastdqn.kernels.tracing.symbol import Value
 
 MOST_STEPS = 2**24  # an episode's age is a float32
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     """One step inside a formula. `success` only counts if the episode ends here."""
 
     state: Sequence[Value]
@@ -23,8 +23,13 @@ class Outcome(NamedTuple):
     truncated: Value
     success: Value
 
+    @property
+    def ended(self) -> Value:
+        """Whether the episode is over, either way."""
+        return self.terminated | self.truncated
 
-class Step(NamedTuple):
+
+class BatchStep(NamedTuple):
     """One step of a batch of environments in Python. Observations are `[count, size]`."""
 
     observation: np.ndarray  # the episode's own, also at its end
@@ -41,7 +46,7 @@ class Simulator(Protocol):
     def reset(self) -> np.ndarray:
         """Start every environment, and return the observations."""
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: np.ndarray) -> BatchStep:
         """Take one action, counted from 0, in each environment; -1 where the step is not used."""
 
     def close(self) -> None:
@@ -65,20 +70,26 @@ class Task(abc.ABC):
     parameters: Mapping[str, Any] = {}  # all of them, given or not; a range is a (low, high)
     notes: tuple[str, ...] = ()  # lines for the user, on how the environment was adapted
     faults = Faults()  # the checks in a user's traced code
+    kind = "traced"  # the name of its way of being stepped, by which presets are looked up
+    thread_safe = True  # whether several runs may step it at once, in one process
+    cpu_only = ""  # words for it, if a GPU is no use to it
     hosted = False  # whether Python must step it, and report through the inbox
-    inbox = Layout()
+    host_step = Layout()
 
     @abc.abstractmethod
-    def reset(self, rng: Random, inbox: Fields) -> Sequence[Value]:
+    def reset(self, rng: Random, host_step: Fields) -> Sequence[Value]:
         """The first state of an episode."""
 
     @abc.abstractmethod
-    def step(self, episode: Fields, action: Value, rng: Random, inbox: Fields) -> Outcome:
+    def step(self, episode: Fields, action: Value, rng: Random, host_step: Fields) -> StepResult:
         """One step on from `episode.state`, which is `episode.age` steps and `episode.score` in."""
 
     @abc.abstractmethod
     def simulator(self, count: int, seed: int) -> Simulator:
         """`count` environments to step from Python."""
+
+    def reserve(self, num_envs: int) -> None:  # noqa: B027
+        """Get ready to train `num_envs` copies, or raise a `ConfigError`."""
 
     def verify(self) -> None:  # noqa: B027
         """Raise a `ConfigError` if compiled steps differ from the user's code. It runs once."""

@@ -4,9 +4,8 @@ from typing import Any
 
 import gymnasium
 
-from ..errors import ConfigError
-
-ENTRY_POINT = f"{__name__}.single:SingleEnv"
+from fastdqn.envs import ENTRY_POINT
+from fastdqn.errors import ConfigError
 
 _LIMITS = {
     "MountainCar-v0": (200, -110.0),
@@ -33,8 +32,8 @@ def _register(identifier: str, env: Any, max_steps: int | None, threshold: float
 
 def register(identifier: str, env: Any) -> None:
     """Give an `Env` (a class, an object or "file.py:Name") an id for `make` and `make_vec`."""
-    from ..envs.user_code import absolute
-    from .common import traced_task
+    from fastdqn.envs.user.user_code import absolute
+    from fastdqn.gym.common import traced_task
 
     env = absolute(env) if isinstance(env, str) else env
     task = traced_task(env, {}, None)

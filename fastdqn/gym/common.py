@@ -6,11 +6,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from ..config import Config
-from ..envs.registry import make_task
-from ..envs.task import Task
-from ..envs.traced import TracedTask
-from ..errors import ConfigError, unknown
+from fastdqn.config.settings import Config
+from fastdqn.envs.registry import make_task
+from fastdqn.envs.task import Task
+from fastdqn.envs.traced.task import TracedTask
+from fastdqn.errors import ConfigError, unknown
 
 METADATA = {"render_modes": ["rgb_array"], "render_fps": 30}
 
@@ -60,6 +60,6 @@ def bad_action(task: Task, action: Any) -> ConfigError:
 
 def frames(task: TracedTask, states: np.ndarray) -> tuple[np.ndarray, ...]:
     """An RGB picture of each of `states`, which are `[state_size, count]`."""
-    from ..pictures.frames import frame  # an optional extra
+    from fastdqn.plotting.frames import frame  # an optional extra
 
     return tuple(frame(task, states[:, [index]]) for index in range(states.shape[1]))

@@ -7,8 +7,8 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from ..envs.simulator import CompiledSimulator
-from . import common
+from fastdqn.envs.traced.simulator import CompiledSimulator
+from fastdqn.gym import common
 
 
 class SingleEnv(gymnasium.Env[np.ndarray, Any]):

@@ -8,14 +8,14 @@ import torch
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from ..backends.choice import candidates
-from ..config import Config
-from ..envs.simulator import CompiledSimulator, TensorSimulator
-from ..envs.task import MOST_STEPS, Task
-from ..errors import ConfigError, unknown
-from ..kernels.torch_defaults import pinned
-from ..rules.layout import Fields
-from . import common
+from fastdqn.backends.choice import candidates
+from fastdqn.config.settings import Config
+from fastdqn.envs.task import MOST_STEPS, Task
+from fastdqn.envs.traced.simulator import CompiledSimulator, TensorSimulator
+from fastdqn.errors import ConfigError, unknown
+from fastdqn.gym import common
+from fastdqn.kernels.torch_defaults import pinned
+from fastdqn.kernels.tracing.layout import Fields
 
 _MODES = {mode.value: mode for mode in (AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP)}
 

@@ -2,8 +2,8 @@
 
 from .. import TILE
 from ..program import ITERATION
+from .intrinsics import ROW, Address, Record, call, kernel, longs, total
 from .job import ADVANCE, CHOOSE, PLAY, START
-from .memory import ROW, Address, Record, call, kernel, longs, total
 
 
 @kernel
@@ -31,7 +31,7 @@ def advance(job: Record, desk: Record, tile: int, lanes: int, events: Address) -
     iteration = longs(clock)[ITERATION]
     actor, totals, steps = at(job.actors, tile), at(job.totals, tile), at(job.steps, tile)
     place = iteration % job.window
-    inputs = (first, at(job.choices, tile), at(job.inbox, tile), actor, totals)
+    inputs = (first, at(job.choices, tile), at(job.host_step, tile), actor, totals)
     outputs = (actor, totals, steps + place * job.step_bytes, desk.events)
     call(job.advance, (lanes, clock, settings, *inputs, *outputs))
     longs(events)[0] += int(total(desk.events, lanes))
@@ -69,7 +69,7 @@ def act(job: Record, desk: Record, phase: int, tile: int, events: Address) -> No
     if phase == PLAY:
         play(job, desk, tile, lanes)
     elif phase == START:
-        call(job.start, (*common, at(job.inbox, tile), actor))
+        call(job.start, (*common, at(job.host_step, tile), actor))
     else:
         if phase != ADVANCE:
             evaluate(job, desk, lanes, job.parameters, actor, desk.outputs, desk.q_online)

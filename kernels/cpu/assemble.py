@@ -7,23 +7,23 @@ import numpy as np
 import torch
 
 from .. import TILE, VECTOR, count_of, tree
-from ..layers import Model
+from ..layers import Network
 from ..llvm import jit, network, records, table
 from ..llvm.elementwise import compile_formula
 from ..program import Game, Program
-from ..state import Sizes, State, zeros
-from ..tracing.formula import Formula, Group, trace
+from ..state import Sizes, TrainState, zeros
+from ..tracing.formula import Argument, Formula, trace
+from .intrinsics import FLOAT, ROW, Record
 from .job import BLOCK, DESK, JOB, MOST_TASKS, SPACING, scratch_shapes, split_batch
-from .memory import FLOAT, ROW, Record
 from .team import Team
 
 
-def _passes(model: Model) -> Any:
+def _passes(model: Network) -> Any:
     return table if model.table else network
 
 
 @functools.cache
-def _forward(model: Model) -> int:
+def _forward(model: Network) -> int:
     return jit.load(_passes(model).forward_module(model))
 
 
@@ -38,8 +38,8 @@ def _shard_sum(shards: int, size: int) -> Formula:
         gradient = sum(parts[1:], parts[0])
         return [0.0] * shards, [gradient], [gradient * gradient]
 
-    parts = Group(shards, pitch=size)
-    return trace("sum_shards", add, [parts], [parts, Group(), Group()])
+    parts = Argument(shards, pitch=size)
+    return trace("sum_shards", add, [parts], [parts, Argument(), Argument()])
 
 
 @functools.cache
@@ -84,12 +84,12 @@ class Assembly:
         return record
 
 
-def _model_rows(model: Model) -> dict[str, int]:
+def _model_rows(model: Network) -> dict[str, int]:
     scratch = max(BLOCK // TILE, _passes(model).scratch_rows(model))
     return {"hidden": sum(model.widths[1:-1]), "outputs": model.widths[-1], "scratch": scratch}
 
 
-def for_training(program: Program, sizes: Sizes, state: State, threads: int) -> Assembly:
+def for_training(program: Program, sizes: Sizes, state: TrainState, threads: int) -> Assembly:
     """The job that trains one agent, in place in `state`."""
     model, rules = program.model, program.rules
     span, shards = split_batch(sizes.batch_size, model)

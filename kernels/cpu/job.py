@@ -6,7 +6,7 @@ Records are passed by reference, which keeps calls cheap and compilation short.
 import numpy as np
 
 from .. import TILE, VECTOR, count_of, round_up
-from ..layers import Model
+from ..layers import Network
 from ..program import Program, Rules
 
 MOST_TASKS = 256
@@ -28,7 +28,7 @@ SPACING = 128
 _TILED = np.dtype([("address", np.int64), ("stride", np.int64)])  # stride: bytes a tile
 
 
-def split_batch(batch_size: int, model: Model) -> tuple[int, int]:
+def split_batch(batch_size: int, model: Network) -> tuple[int, int]:
     """The samples that are learned from together, and the shards that the gradient is summed in."""
     span = TILE
     if batch_size <= TILE and not model.table and model.size * batch_size >= SHARED_WORK:
@@ -63,7 +63,7 @@ JOB = np.dtype(
     + _fields("needs_online_next needs_target_now clipped")
     # The state.
     + _fields("clock settings parameters replay tree")
-    + _fields("actors choices inbox totals reports steps", _TILED)
+    + _fields("actors choices host_step totals reports steps", _TILED)
     # Shared scratch memory.
     + _fields("zeros gradient shard_sums squares scales slots importance priorities level_starts")
     + _fields("events board threads")

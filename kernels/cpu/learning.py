@@ -2,8 +2,7 @@
 
 from .. import TILE
 from .acting import at, evaluate
-from .job import BLOCK, SPACING
-from .memory import (
+from .intrinsics import (
     FLOAT,
     ROW,
     Address,
@@ -15,6 +14,7 @@ from .memory import (
     ordered_total,
     strict_kernel,
 )
+from .job import BLOCK, SPACING
 
 
 @kernel
@@ -34,7 +34,7 @@ def sample(job: Record, desk: Record, lanes: int, first: int) -> None:
 
 
 @kernel
-def output_slopes(job: Record, desk: Record, lanes: int, importance: Address) -> None:
+def output_gradients(job: Record, desk: Record, lanes: int, importance: Address) -> None:
     """Replace the model's outputs by the slopes of the loss."""
     common = (lanes, job.clock, job.settings)
     record, sums = desk.record, desk.sums
@@ -66,7 +66,7 @@ def learn(job: Record, desk: Record, piece: int, shard: Address) -> None:
         evaluate(job, desk, lanes, online, following, desk.outputs, desk.q_online)
     call(job.forward, (lanes, online, now, desk.hidden, desk.outputs, desk.scratch))
 
-    output_slopes(job, desk, lanes, job.importance + first * FLOAT)
+    output_gradients(job, desk, lanes, job.importance + first * FLOAT)
     call(job.backward, (lanes, online, now, desk.hidden, desk.outputs, desk.scratch, shard))
     reports = at(job.reports, first // TILE) + first % TILE * FLOAT
     priorities = job.priorities + first * FLOAT

@@ -11,9 +11,7 @@ from .. import TILE
 from ..program import EPISODES
 from . import priorities
 from .acting import act
-from .job import ACT, ADVANCE, BLOCK, LEARN, MOST_TASKS, OPTIMIZE, SPACING, STOP, SUM
-from .learning import learn, optimize_block, squared_norm, sum_block
-from .memory import (
+from .intrinsics import (
     FLOAT,
     Record,
     atomic_add,
@@ -26,6 +24,8 @@ from .memory import (
     longs,
     pause,
 )
+from .job import ACT, ADVANCE, BLOCK, LEARN, MOST_TASKS, OPTIMIZE, SPACING, STOP, SUM
+from .learning import learn, optimize_block, squared_norm, sum_block
 
 PHASES = 16  # a ticket is its serial number times this, plus its phase
 

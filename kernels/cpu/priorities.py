@@ -2,7 +2,7 @@
 
 from .. import VECTOR
 from ..program import ITERATION
-from .memory import FLOAT, Record, floats, ints, kernel, longs, ordered_total
+from .intrinsics import FLOAT, Record, floats, ints, kernel, longs, ordered_total
 
 
 @kernel

@@ -13,9 +13,9 @@ import numpy as np
 from .. import cache
 from ..llvm import jit
 from . import loop
-from .governor import Governor
+from .intrinsics import Record, entry_point
 from .job import DESK, JOB
-from .memory import Record, entry_point
+from .thread_tuner import ThreadTuner
 
 SHORTEST_TIMED = 0.002
 """In less time than this, waking a thread outweighs any sign of competition for its core."""
@@ -53,7 +53,7 @@ class Team:
     def __init__(self, job: Record, desks: list[Record], board: np.ndarray) -> None:
         self._job, self._desks, self._board = job, desks, board
         self._run = compiled_loop()
-        self._governor = Governor(len(desks))
+        self._tuner = ThreadTuner(len(desks))
         self._pool = concurrent.futures.ThreadPoolExecutor(max(1, len(desks) - 1), "fastdqn")
         self._rate = 0.0  # work a second in the last slice
         self._on_a_core = [0.0]  # each thread's seconds in the last request
@@ -87,15 +87,15 @@ class Team:
 
     def slice(self, phase: int, updates: np.ndarray, until_episodes: int) -> int:
         """Run as many of these iterations as fit in one slice of time; returns how many."""
-        job, governor = self._job, self._governor
+        job, tuner = self._job, self._tuner
         work = np.cumsum(job["num_envs"] + 5 * job["batch_size"] * updates)
-        count = 1 + int(np.searchsorted(work[:-1], self._rate * governor.seconds))
+        count = 1 + int(np.searchsorted(work[:-1], self._rate * tuner.seconds))
         began = time.perf_counter()
-        count = self.request(phase, updates[:count], until_episodes, governor.threads)
+        count = self.request(phase, updates[:count], until_episodes, tuner.threads)
         taken = time.perf_counter() - began
         self._rate = work[count - 1] / taken
         share = (min(self._on_a_core) + clock_error()) / taken if taken > SHORTEST_TIMED else 1
-        governor.record(self._rate, share)
+        tuner.record(self._rate, share)
         return count
 
     def close(self) -> None:

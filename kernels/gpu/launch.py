@@ -7,9 +7,9 @@ import torch
 
 from .. import TILE, VECTOR, count_of, tree
 from ..program import Game, Program
-from ..state import Sizes, State
+from ..state import Sizes, TrainState
 from . import acting, compatibility, learning, optimizing, priorities, spec
-from .spec import Card, Spec
+from .spec import DeviceProperties, Spec
 
 compatibility.mend_interpreter()
 
@@ -69,12 +69,12 @@ class Launch(NamedTuple):
 class Specs(NamedTuple):
     """One build of the kernels. It runs any sizes, though it suits some best."""
 
-    card: Card
+    card: DeviceProperties
     acting: Spec
     learning: Spec
 
     @classmethod
-    def of(cls, program: Program, sizes: Sizes, card: Card) -> "Specs":
+    def of(cls, program: Program, sizes: Sizes, card: DeviceProperties) -> "Specs":
         """The best for these sizes. The number of agents has no say, so it cannot change bits."""
         lanes = card.lanes(sizes.num_envs), card.lanes(sizes.batch_size)
         return cls(card, *(spec.for_training(program, count, card, spec.QUICK) for count in lanes))
@@ -125,7 +125,7 @@ class Scratch(NamedTuple):
 class Schedule:
     """The launches of each phase, for all the agents of `state`."""
 
-    def __init__(self, specs: Specs, sizes: Sizes, state: State) -> None:
+    def __init__(self, specs: Specs, sizes: Sizes, state: TrainState) -> None:
         _, actor, learner = specs
         envs, batch, agents = sizes.num_envs, sizes.batch_size, len(state.clock)
         actors, shards, stretches, buffers = Scratch.of(specs, sizes)
@@ -170,7 +170,7 @@ class Schedule:
 
 
 def playing(
-    game: Game, match: tuple[Tensor, Tensor, Tensor], episodes: int, card: Card
+    game: Game, match: tuple[Tensor, Tensor, Tensor], episodes: int, card: DeviceProperties
 ) -> tuple[Launch, Tensor]:
     """The launch that plays with this clock, settings and weights, and the players it fills."""
     constants, weights = spec.for_playing(game, card.lanes(TILE), card), match[2]

@@ -13,7 +13,7 @@ import torch
 import triton
 
 from .. import TILE, cache, count_of
-from ..layers import Model
+from ..layers import Network
 from ..program import Game, Program
 from ..tracing.formula import Formula
 from .formulas import to_triton
@@ -28,7 +28,7 @@ Training takes the first. A score should be that of the float32 policy which is 
 """
 
 
-class Card(NamedTuple):
+class DeviceProperties(NamedTuple):
     """The properties of a GPU from which block sizes follow."""
 
     name: str
@@ -36,7 +36,7 @@ class Card(NamedTuple):
     shared_bytes: int  # the most for one block
 
     @classmethod
-    def of(cls, device: torch.device) -> "Card":
+    def of(cls, device: torch.device) -> "DeviceProperties":
         """The card of `device`. The interpreter runs one block at a time, so it gets few."""
         if device.type != "cuda":
             return cls("interpreter", 1, 2**17)
@@ -87,7 +87,12 @@ class Spec:
 
 
 def _spec(
-    model: Model, formulas: Mapping[str, Formula], atoms: int, lanes: int, card: Card, **more: Any
+    model: Network,
+    formulas: Mapping[str, Formula],
+    atoms: int,
+    lanes: int,
+    card: DeviceProperties,
+    **more: Any,
 ) -> Spec:
     layers, place = [], 0
     for layer in model.layers:
@@ -114,7 +119,7 @@ def _spec(
 
 
 @functools.cache
-def for_training(program: Program, lanes: int, card: Card, precision: str) -> Spec:
+def for_training(program: Program, lanes: int, card: DeviceProperties, precision: str) -> Spec:
     """The constants of the kernels that train."""
     rules, model = program.rules, program.model
     _, _, _, choice, _, actor, totals = rules.advance.inputs
@@ -146,7 +151,7 @@ def for_training(program: Program, lanes: int, card: Card, precision: str) -> Sp
 
 
 @functools.cache
-def for_playing(game: Game, lanes: int, card: Card) -> Spec:
+def for_playing(game: Game, lanes: int, card: DeviceProperties) -> Spec:
     """The constants of the kernel that plays."""
     formulas = {"start": game.start, "step": game.step}
     player, desk = game.start.outputs[0].size, sum(game.model.widths[1:])

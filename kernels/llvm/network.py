@@ -8,7 +8,7 @@ zero terms are skipped, so CPUs with fused multiply-add agree to the bit.
 import itertools
 
 from .. import TILE, VECTOR, round_up
-from ..layers import Layer, Model
+from ..layers import Layer, Network
 from . import dense, sparse
 from .builder import ZEROS, Builder, Matrix, Register
 
@@ -16,7 +16,7 @@ GRADIENT_COLUMNS = sparse.PANEL // TILE
 """Outputs whose slopes are turned over together."""
 
 
-def scratch_rows(model: Model) -> int:
+def scratch_rows(model: Network) -> int:
     """The rows of scratch memory that either pass needs."""
     return max(layer.pitch for layer in model.layers) + sparse.MASK_ROWS
 
@@ -147,7 +147,7 @@ def _weight_slopes(
     b.in_pieces(layer.outputs, GRADIENT_COLUMNS, outputs)
 
 
-def _activations(b: Builder, model: Model, x: Register, hidden: Register) -> list[Matrix]:
+def _activations(b: Builder, model: Network, x: Register, hidden: Register) -> list[Matrix]:
     """The input of each layer: the features, then each hidden layer after the one before."""
     starts = itertools.accumulate(model.widths[1:-2], initial=0)
     places = [x, *(b.at(hidden, start, TILE) for start in starts)]
@@ -158,7 +158,7 @@ def _of(b: Builder, layer: Layer, flat: Register) -> Matrix:
     return Matrix(b, b.at(flat, layer.offset), layer.pitch)
 
 
-def forward_module(model: Model) -> str:
+def forward_module(model: Network) -> str:
     """`entry(lanes, weights, features, hidden, outputs, scratch)`."""
     b = Builder(6)
     lanes = b.parameters[0]
@@ -169,7 +169,7 @@ def forward_module(model: Model) -> str:
     return b.finish()
 
 
-def backward_module(model: Model) -> str:
+def backward_module(model: Network) -> str:
     """`entry(lanes, weights, features, hidden, output slopes, scratch, gradient)`.
 
     `hidden` is what the forward pass left, and is overwritten. The gradient is added to.

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from .. import TILE
-from ..layers import Model
+from ..layers import Network
 from .builder import F32, I64, Builder, Register
 
 
 def _each_entry(
-    b: Builder, model: Model, cells: Register, body: Callable[[Register, Register], None]
+    b: Builder, model: Network, cells: Register, body: Callable[[Register, Register], None]
 ) -> None:
     """Call `body(index in the table, index in the tile)` for each lane and output."""
     (layer,) = model.layers
@@ -24,12 +24,12 @@ def _each_entry(
     b.loop(0, b.parameters[0], 1, entries)
 
 
-def scratch_rows(_model: Model) -> int:
+def scratch_rows(_model: Network) -> int:
     """It needs no scratch memory."""
     return 0
 
 
-def forward_module(model: Model) -> str:
+def forward_module(model: Network) -> str:
     """Copy each lane's row of the table to the outputs."""
     b = Builder(6)
     table, cells, _, outputs, _ = map(b.pointer, b.parameters[1:])
@@ -41,7 +41,7 @@ def forward_module(model: Model) -> str:
     return b.finish()
 
 
-def backward_module(model: Model) -> str:
+def backward_module(model: Network) -> str:
     """Add each lane's output slopes to its row of the gradient."""
     b = Builder(7)
     _, cells, _, slopes, _, gradient = map(b.pointer, b.parameters[1:])

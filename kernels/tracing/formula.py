@@ -13,7 +13,7 @@ from .symbol import Symbol, Value, cast
 
 
 @dataclasses.dataclass(frozen=True)
-class Group:
+class Argument:
     """One argument or result of a formula: `size` values of one type.
 
     kind:
@@ -29,8 +29,8 @@ class Group:
     pitch: int = TILE
 
 
-NUMBER = Group(dtype=torch.int64, kind="number")
-INDEX = Group(dtype=torch.int32, kind="index")
+NUMBER = Argument(dtype=torch.int64, kind="number")
+INDEX = Argument(dtype=torch.int32, kind="index")
 
 
 class Node(NamedTuple):
@@ -48,8 +48,8 @@ class Formula:
     """A pure elementwise function, with repeated and unused work removed. Equal if alike."""
 
     name: str
-    inputs: tuple[Group, ...]
-    outputs: tuple[Group, ...]
+    inputs: tuple[Argument, ...]
+    outputs: tuple[Argument, ...]
     nodes: tuple[Node, ...]
     results: tuple[tuple[int, ...], ...]
 
@@ -70,7 +70,7 @@ class Formula:
         return _collect(self.name, self.inputs, self.outputs, results)
 
 
-def symbols(position: int, group: Group) -> list[Symbol]:
+def symbols(position: int, group: Argument) -> list[Symbol]:
     """The inputs of the group at `position`."""
     return [Symbol("input", (), group.dtype, (position, row)) for row in range(group.size)]
 
@@ -79,8 +79,8 @@ def symbols(position: int, group: Group) -> list[Symbol]:
 def trace(
     name: str,
     function: Callable[..., Sequence[Sequence[Value]]],
-    inputs: Sequence[Group],
-    outputs: Sequence[Group],
+    inputs: Sequence[Argument],
+    outputs: Sequence[Argument],
 ) -> Formula:
     """Record `function`, which takes a list for each input and returns one for each output."""
     returned = function(*(symbols(position, group) for position, group in enumerate(inputs)))
@@ -92,7 +92,10 @@ def trace(
 
 
 def _collect(
-    name: str, inputs: tuple[Group, ...], outputs: tuple[Group, ...], results: list[list[Symbol]]
+    name: str,
+    inputs: tuple[Argument, ...],
+    outputs: tuple[Argument, ...],
+    results: list[list[Symbol]],
 ) -> Formula:
     needed: dict[int, Symbol] = {}
     pending = [symbol for group in results for symbol in group]

@@ -1,0 +1,98 @@
+"""What all commands share: parsing flags, and ending with a message in place of a traceback."""
+
+import atexit
+import dataclasses
+import decimal
+import gc
+import os
+import signal
+import sys
+import threading
+import typing
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, NoReturn, TypeVar
+
+import tyro
+
+from fastdqn.errors import ConfigError, FastDQNError
+from fastdqn.kernels import COMPILER_THREAD
+from fastdqn.terminal import printing
+
+Options = TypeVar("Options")
+
+
+def _whole_number(text: str) -> int:
+    """Budgets are easier to write as 1e6."""
+    if not float(text).is_integer():
+        raise ValueError(f"{text} is not a whole number")
+    return int(decimal.Decimal(text))
+
+
+_WHOLE_NUMBER = tyro.constructors.PrimitiveConstructorSpec(
+    nargs=1,
+    metavar="INT",
+    instance_from_str=lambda texts: _whole_number(texts[0]),
+    is_instance=lambda value: isinstance(value, int),
+    str_from_instance=lambda value: [str(value)],
+)
+_PARSERS = tyro.constructors.ConstructorRegistry()
+_PARSERS.primitive_rule(lambda info: _WHOLE_NUMBER if info.type is int else None)
+
+
+def _as_flags(options: Any) -> Any:
+    """The dataclass as tyro should see it."""
+    # The values are checked after parsing, since tyro would print the error in a box.
+    members = {"__post_init__": lambda _: None, "__doc__": options.__doc__}
+    flags: Any = type(options.__name__, (options,), members)
+    flags.__annotations__ = {}
+    for field in dataclasses.fields(options):
+        if (
+            field.default is None and field.name != "run"
+        ):  # which a user cannot type, and which is not what happens
+            marker: Any = tyro.conf.arg(help_behavior_hint="")
+            marker = tyro.conf.Suppress if field.name == "env_defaults" else marker
+            flags.__annotations__[field.name] = Annotated[
+                typing.get_args(field.type)[0] | None, marker
+            ]
+    return flags
+
+
+def _end_on_signal(number: int) -> NoReturn:
+    if any(thread.name == COMPILER_THREAD for thread in threading.enumerate()):
+        os._exit(128 + number)  # the usual exit would free memory under it
+    sys.exit(128 + number)
+
+
+def run(
+    name: str,
+    options: type[Options],
+    command: Callable[[Options], object],
+    args: Sequence[str] | None = None,
+) -> None:
+    """Parse `args` into the dataclass `options`, and call `command` with it."""
+    # Importing torch makes a million objects. Searching them for garbage, then and again at exit,
+    # would take longer than a default run trains.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind and clean up
+    for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # or Gymnasium's pygame seeks a display
+        os.environ.setdefault(driver, "dummy")
+    try:
+        flags = _as_flags(options)
+        style = (tyro.conf.DisallowNone,)
+        parsed: Options = tyro.cli(
+            flags, prog=f"fastdqn {name}", args=args, config=style, registry=_PARSERS
+        )
+        command(options(**vars(parsed)))
+    except BrokenPipeError:
+        printing.give_up()
+        sys.exit(141)
+    except (FastDQNError, OSError, MemoryError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, ConfigError) else 1)
+    except KeyboardInterrupt:
+        _end_on_signal(signal.SIGINT)
+    except SystemExit as ended:
+        if ended.code == 128 + signal.SIGTERM:
+            _end_on_signal(signal.SIGTERM)
+        raise

@@ -1,0 +1,1 @@
+"""Settings: their types and limits, presets, defaults and TOML files."""

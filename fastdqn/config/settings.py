@@ -1,0 +1,218 @@
+"""Every setting of a run. This module imports nothing heavy, so that `--help` is quick."""
+
+import dataclasses
+import typing
+from collections.abc import Mapping
+from typing import Any, Generic, Literal, Never
+
+from typing_extensions import TypeVar
+
+from fastdqn.config.validators import (
+    Code,
+    Count,
+    Decay,
+    Parameters,
+    Positive,
+    Quantiles,
+    Rate,
+    Real,
+    Seeds,
+    Share,
+    Size,
+    Steps,
+    Whole,
+    checked_value,
+)
+from fastdqn.errors import unknown
+
+Unset = TypeVar("Unset", bound=None, default=None)
+"""What a setting with a default may be besides a value: None in a `Config`, and nothing once the
+defaults are filled in. A setting that is `| None` may also be off."""
+
+_LEFT_OUT: Any = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Config(Generic[Unset]):
+    """Train a DQN. A setting that is left out comes from the environment's preset.
+
+    Steps are environment steps, summed over all environments.
+    """
+
+    env: Code | Unset = _LEFT_OUT
+    """MountainCar-v0 (the default), Flyer-v0, CartPole-v1, Acrobot-v1, your own as file.py:Name,
+    or any Gymnasium id or module:Id."""
+    preset: str | None = None
+    """A recipe: mountaincar-tutorial, flyer-tutorial, cartpole-tutorial, q-learning, sarsa."""
+    config: str | None = None
+    """A TOML file of settings, such as a run's config.toml. Flags override it."""
+    env_params: Parameters | Unset = _LEFT_OUT
+    """The environment's parameters: name=value, or name=low:high to draw one for each episode."""
+    env_defaults: Parameters | Unset = _LEFT_OUT
+    """The environment's other parameters, as a run records them. It is not a flag."""
+    max_steps: Count | None = None
+    """The time limit of an episode, in place of the environment's own."""
+    shaping: Code | None = None
+    """A reward for the learner alone: file.py:function, or mountaincar-tutorial."""
+    shaping_params: Parameters | Unset = _LEFT_OUT
+    """The shaping function's coefficients: name=value."""
+
+    num_envs: Count | Unset = _LEFT_OUT
+    """Environments stepped together (4096; 16 for Gymnasium's). The preset's budgets follow it."""
+    seed: Whole | Unset = _LEFT_OUT
+    """The seed of everything random (0)."""
+    num_seeds: Seeds | Unset = _LEFT_OUT
+    """Train this many agents, with seeds counting up from --seed."""
+    total_steps: Count | Unset = _LEFT_OUT
+    """The budget in steps."""
+    total_episodes: Count | None = None
+    """Stop once this many episodes have ended."""
+    schedule_steps: Count | None = None
+    """The step at which the schedules end (--total-steps)."""
+    stop_at_return: Real | None = None
+    """Stop once an evaluation reaches this mean return."""
+    patience: Count | None = None
+    """Stop after this many evaluations in a row with no new best."""
+
+    hidden: tuple[Count, ...] | Unset = _LEFT_OUT
+    """The widths of the hidden layers."""
+    init: Literal["lecun", "glorot"] | Unset = _LEFT_OUT
+    """First weights: uniform in 1/sqrt(inputs) as in torch, or Glorot-uniform with zero biases."""
+    tabular: bool | Unset = _LEFT_OUT
+    """Learn a Q-table in place of a network."""
+    bins: tuple[Count, ...] | Unset = _LEFT_OUT
+    """The table's cells along each observation axis; one number serves for all."""
+    scale_observations: bool | Unset = _LEFT_OUT
+    """Scale observations to about unit size, as measured under random actions."""
+    reward_scale: Size | Unset = _LEFT_OUT
+    """The learner's rewards are multiplied by this; 0 measures a fitting one."""
+    start_from: str | None = None
+    """Fine-tune the policy of this run or checkpoint. Its scales replace the two above."""
+
+    gamma: Share | Unset = _LEFT_OUT
+    """The discount."""
+    n_step: Steps | Unset = _LEFT_OUT
+    """The most rewards in one return."""
+    cut_returns: bool | Unset = _LEFT_OUT
+    """End an n-step return before an action that was not greedy."""
+    double: bool | Unset = _LEFT_OUT
+    """Double DQN (on)."""
+    dueling: bool | Unset = _LEFT_OUT
+    """Separate outputs for the state's value and each action's advantage."""
+    advantage: Decay | Unset = _LEFT_OUT
+    """The weight of advantage learning, or of Munchausen's log-policy; 0 is off."""
+    munchausen: bool | Unset = _LEFT_OUT
+    """Munchausen DQN."""
+    temperature: Positive | Unset = _LEFT_OUT
+    """Munchausen's temperature, in scaled rewards."""
+    quantiles: Quantiles | Unset = _LEFT_OUT
+    """QR-DQN with this many quantiles; 0 is off."""
+    sarsa: bool | Unset = _LEFT_OUT
+    """Back up the action that was taken next, not the best one."""
+    loss: Literal["huber", "squared"] | Unset = _LEFT_OUT
+    """The loss on the TD error (squared). huber discounts rare, large rewards."""
+    huber_delta: Positive | Unset = _LEFT_OUT
+    """The error, in scaled rewards, from which the loss is linear; it implies --loss huber."""
+
+    buffer_size: Count | Unset = _LEFT_OUT
+    """Transitions in the replay, rounded up to a multiple of --num-envs."""
+    batch_size: Count | Unset = _LEFT_OUT
+    """Transitions in one update."""
+    updates_per_step: Positive | Unset = _LEFT_OUT
+    """Updates for each step of all environments; may be a fraction."""
+    learning_starts: Whole | Unset = _LEFT_OUT
+    """Steps before the first update."""
+    prioritized: bool | Unset = _LEFT_OUT
+    """Sample transitions in proportion to their last TD error."""
+    priority_exponent: Share | Unset = _LEFT_OUT
+    """The power of the TD error that is a priority (alpha)."""
+    importance_start: Share | Unset = _LEFT_OUT
+    """The first exponent of the importance weights (beta); it rises to 1."""
+
+    optimizer: Literal["adam", "rmsprop", "sgd"] | Unset = _LEFT_OUT
+    """The optimizer."""
+    learning_rate: Positive | Unset = _LEFT_OUT
+    """The first learning rate."""
+    final_learning_rate: Share | Unset = _LEFT_OUT
+    """The last learning rate, as a share of the first; 1 keeps it constant."""
+    adam_beta1: Decay | Unset = _LEFT_OUT
+    """The decay of Adam's mean gradient."""
+    square_decay: Decay | Unset = _LEFT_OUT
+    """The decay of the mean squared gradient: Adam's beta2, or RMSprop's alpha."""
+    optimizer_epsilon: Positive | Unset = _LEFT_OUT
+    """Added to the root of the mean squared gradient."""
+    max_grad_norm: Size | Unset = _LEFT_OUT
+    """Clip the gradient to this length; 0 is off."""
+    polyak: Rate | Unset = _LEFT_OUT
+    """How far the target network moves in each update; 1 means no target network."""
+    target_every: Whole | Unset = _LEFT_OUT
+    """Copy the target network at this interval; 0 uses --polyak."""
+    target_unit: Literal["steps", "episodes"] | Unset = _LEFT_OUT
+    """What --target-every counts."""
+
+    epsilon_start: Share | Unset = _LEFT_OUT
+    """The first share of exploratory steps."""
+    epsilon_end: Share | Unset = _LEFT_OUT
+    """The last share of exploratory steps."""
+    exploration_fraction: Rate | Unset = _LEFT_OUT
+    """The part of the schedule over which epsilon falls in a line."""
+    epsilon_decay: Rate | Unset = _LEFT_OUT
+    """Multiply epsilon by this at each update; 1 uses the line."""
+    max_hold: Count | Unset = _LEFT_OUT
+    """Repeat an exploratory action for up to this many steps; 1 is plain epsilon-greedy."""
+
+    backend: Literal["auto", "numba", "triton", "torch"] | Unset = _LEFT_OUT
+    """What runs the loop (auto: triton on an NVIDIA GPU, otherwise numba)."""
+    device: str | Unset = _LEFT_OUT
+    """cpu, cuda or cuda:N (auto: a GPU if there is one)."""
+    threads: Count | None = None
+    """The most CPU threads to use. Results do not depend on it with numba."""
+
+    run_dir: str | None = None
+    """A new or empty folder for the run (runs/<env>-<time>)."""
+    resume: str | None = None
+    """Continue the run in this folder; a larger --total-steps extends it."""
+    log_every: Count | Unset = _LEFT_OUT
+    """Steps between TensorBoard points."""
+    eval_every: Whole | Unset = _LEFT_OUT
+    """Steps between greedy evaluations; 0 evaluates only at the end."""
+    eval_episodes: Count | Unset = _LEFT_OUT
+    """Episodes in each of those; the final score takes at least four times as many."""
+    checkpoint_every: Whole | None = None
+    """Steps between checkpoints; 0 saves only at the end (by default, about every 30 seconds)."""
+    keep_checkpoints: Whole | Unset = _LEFT_OUT
+    """How many past policies to keep."""
+    save_state: bool | Unset = _LEFT_OUT
+    """Save the full training state, replay included, which --resume needs (on)."""
+    episode_table: bool | Unset = _LEFT_OUT
+    """Write every episode to episodes.csv (on for up to 8 environments and 200,000 steps)."""
+    video_every: Whole | Unset = _LEFT_OUT
+    """Steps between videos of the greedy policy; 0 is off."""
+    quiet: bool | Unset = _LEFT_OUT
+    """Print nothing."""
+
+    def __post_init__(self) -> None:
+        for name, kind in TYPES.items():
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, checked_value(name, kind, value))
+
+    def given(self) -> dict[str, Any]:
+        """The settings that are not left out."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    @staticmethod
+    def of(settings: Mapping[str, Any]) -> "Config":
+        """A config from names as in Python or as in flags. A wrong name gets a suggestion."""
+        named = {key.replace("-", "_"): value for key, value in settings.items()}
+        for name in named.keys() - TYPES:
+            raise unknown("setting", name, TYPES)
+        return Config(**named)
+
+
+ResolvedConfig = Config[Never]
+"""A config with every default filled in, as `training.resolve` makes it."""
+
+TYPES: dict[str, Any] = {
+    field.name: typing.get_args(field.type)[0] for field in dataclasses.fields(Config)
+}
+"""Each setting's type, without its `| None` or `| Unset`."""

@@ -1,0 +1,107 @@
+"""The kinds of value that a setting may take, and how a given value is checked against one."""
+
+import ast
+import math
+import numbers
+import os
+import types
+import typing
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple
+
+from fastdqn.errors import ConfigError
+
+
+class Within(NamedTuple):
+    """The values that a number may take, and the words for them."""
+
+    low: float
+    high: float
+    text: str
+
+
+_TINY, _HUGE = math.ulp(0), 1e30
+Count = Annotated[int, Within(1, 2**62, "a whole number from 1 up")]
+Whole = Annotated[int, Within(0, 2**62, "a whole number from 0 up")]
+Positive = Annotated[float, Within(_TINY, _HUGE, "a number above 0")]
+Size = Annotated[float, Within(0, _HUGE, "a number from 0 up")]
+Real = Annotated[float, Within(-_HUGE, _HUGE, "a finite number")]
+Share = Annotated[float, Within(0, 1, "from 0 to 1")]
+Rate = Annotated[float, Within(_TINY, 1, "above 0 and at most 1")]
+Decay = Annotated[float, Within(0, 1 - 1e-7, "from 0 to below 1")]
+Steps = Annotated[int, Within(1, 1024, "a whole number from 1 to 1024")]
+Seeds = Annotated[int, Within(1, 100_000, "a whole number from 1 to 100,000")]
+Quantiles = Annotated[int, Within(0, 1024, "a whole number from 0 to 1024")]
+if typing.TYPE_CHECKING:
+    Code = Any
+    Parameters = Any
+else:
+    Code = Annotated[str, "or the object itself, from Python"]
+    Parameters = Annotated[tuple[str, ...], "or a mapping, from Python or TOML"]
+
+
+def flag(name: str) -> str:
+    """How a setting is spelt on the command line."""
+    return "--" + name.replace("_", "-")
+
+
+def checked_value(name: str, kind: Any, value: Any) -> Any:
+    """`value` in the setting's own type."""
+    origin, args = typing.get_origin(kind), typing.get_args(kind)
+    if kind == Code:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+    if kind == Parameters:
+        return parameter_texts(value, name)
+    if origin is tuple:
+        values = value if isinstance(value, list | tuple) else [value]
+        return tuple(checked_value(name, args[0], item) for item in values)
+    if origin is Annotated:
+        number, within = args
+        real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if real and within.low <= value <= within.high and number(value) == value:
+            return number(value)
+        wanted = within.text
+    elif origin is Literal:
+        if value in args:
+            return value
+        wanted = f"one of {', '.join(args)}"
+    elif kind is str and (isinstance(value, os.PathLike) or type(value).__name__ == "device"):
+        return str(value)
+    elif isinstance(value, kind):
+        return value
+    else:
+        wanted = "true or false" if kind is bool else "text"
+    raise ConfigError(f"{flag(name)} must be {wanted}, not {value!r}")
+
+
+def parameter_texts(value: Any, name: str = "env_params") -> tuple[str, ...]:
+    """A mapping, or texts, as the `name=value` texts of the setting `name`."""
+    if isinstance(value, Mapping):
+        value = [
+            f"{key}={':'.join(map(str, item)) if isinstance(item, list | tuple) else item}"
+            for key, item in value.items()
+        ]
+    texts = tuple(value) if isinstance(value, list | tuple) else (value,)
+    if not all(isinstance(text, str) and "=" in text for text in texts):
+        raise ConfigError(f"{flag(name)} takes name=value pairs, not {value!r}")
+    return texts
+
+
+def parse_parameters(texts: Sequence[str]) -> dict[str, Any]:
+    """`name=value` as a number, a truth value or text, and `name=low:high` as a pair."""
+
+    def literal(text: str) -> Any:
+        try:
+            value = ast.literal_eval(text.capitalize())
+        except (ValueError, SyntaxError):
+            return text
+        return value if isinstance(value, int | float | types.NoneType) else text
+
+    parsed = {}
+    for name, _, text in (text.partition("=") for text in texts):
+        ends = tuple(map(literal, text.split(":")))
+        ranged = len(ends) == 2 and all(isinstance(end, int | float) for end in ends)
+        if ranged and ends[0] > ends[1]:
+            raise ConfigError(f"the range {name}={text} must go from low to high")
+        parsed[name.strip()] = ends if ranged else literal(text)
+    return parsed

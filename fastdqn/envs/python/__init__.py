@@ -1,0 +1,1 @@
+"""A Gymnasium environment, which Python steps."""

@@ -1,0 +1,255 @@
+"""Steps Gymnasium environments from Python."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+import numpy as np
+
+from fastdqn.envs.python import generators, interface, reopening
+from fastdqn.envs.task import BatchStep
+from fastdqn.envs.user.user_errors import describe, reported
+from fastdqn.errors import ConfigError, TrainingError
+from fastdqn.policy import spaces
+
+if TYPE_CHECKING:
+    from fastdqn.envs.python.task import PythonTask
+
+_STRIDE = 1_327_217_885  # odd, so that 2^31 seeds in a row are all distinct
+
+
+def nth_seed(seed: int, number: int) -> int:
+    """The seed of environment `number`. It is below 2^31, which every library takes."""
+    return (seed + number * _STRIDE) % 2**31
+
+
+def close_all(envs: Iterable[Any], quietly: bool = False) -> None:
+    """Close each environment, even if closing another fails."""
+    with contextlib.suppress(*[Exception] * quietly), contextlib.ExitStack() as stack:
+        for env in envs:
+            stack.callback(env.close)
+
+
+class GymnasiumSimulator:
+    """Steps single environments in turn, so no vector autoreset convention comes into it.
+
+    They are made by the first `reset`. Generators that they share with the caller, such as
+    `random`'s, are theirs from then until `close`, and each environment has its own stream: so an
+    episode is the same whatever is played beside it. In training they have one stream together,
+    which is cheaper, and only inside `running`.
+    """
+
+    def __init__(self, task: "PythonTask", count: int, seed: int) -> None:
+        self._task, self._count, self._seed, self._training = task, count, seed, False
+        self.envs: list[gymnasium.Env[Any, Any]] = []
+        self._write = spaces.writer(task.description)
+        self._ages, self._scores = [0] * count, [0.0] * count
+        self._shared = generators.PrivateStates(task.shared_sources, nth_seed(seed, 0))
+        self._streams: list[generators.PrivateStates] = []
+        self._until_closed = contextlib.ExitStack()
+
+    def use_for_training(self) -> None:
+        """Call this before the first `reset`."""
+        self._training, self._task.one_at_a_time = True, self._count == 1
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[bool]:
+        """Surrounds `reset` and `step` in training. Gives whether the episodes need a `reset`."""
+        with self._shared:
+            yield False
+
+    def _failure(self, index: int, what: str) -> TrainingError:
+        return TrainingError(f"{self._task.name} (environment {index}) {what}")
+
+    def _explained(self, index: int, error: Exception, doing: str) -> TrainingError:
+        if isinstance(error, spaces.ObservationError):
+            return self._failure(index, f"{doing}: its {error}")
+        return self._failure(index, interface.diagnosis(error) or f"{doing}: {describe(error)}")
+
+    def _check(self, what: str, values: np.ndarray) -> None:
+        if not np.isfinite(values).all():
+            index = int(np.argwhere(~np.isfinite(values))[0, 0])
+            raise self._failure(index, f"returned a non-finite {what}: {values[index]}")
+
+    def open(self) -> None:
+        """Make the environments, if `reset` is not to."""
+        task = self._task
+        if not self._training:
+            self._until_closed.enter_context(self._shared)
+        for index in range(self._count):
+            what = f"cannot make {task.name}"
+            if index:
+                what += f" {index + 1} times (if only one can be open at a time, use --num-envs 1)"
+            with reported(what):
+                generators.seed_all(task.shared_sources, nth_seed(self._seed, index), salt=2)
+                self.envs.append(task.make(training=self._training))
+
+    def _first_reset(self, index: int) -> Any:
+        return self._task.seeded_reset(self.envs[index], nth_seed(self._seed, index))
+
+    def _next_reset(self, index: int) -> Any:
+        return self.envs[index].reset()
+
+    def reset(self) -> np.ndarray:
+        if not self.envs:
+            self.open()
+        if not self._training and (touched := generators.quick(self._task.touched_sources)):
+            seeds = (nth_seed(self._seed, index) for index in range(self._count))
+            self._streams = [generators.PrivateStates(touched, seed) for seed in seeds]
+        observations = np.zeros((self._count, self._task.observations), np.float32)
+        for index in range(self._count):
+            self._ages[index], self._scores[index] = 0, 0.0
+            try:
+                with self._streams[index] if self._streams else contextlib.nullcontext():
+                    result = self._first_reset(index)
+                self._write(interface.observation_of(result), observations[index])
+            except Exception as error:
+                raise self._explained(index, error, "failed in reset") from error
+        self._check("observation", observations)
+        return observations
+
+    def step(self, actions: np.ndarray) -> BatchStep:
+        """An environment whose action is negative rests, and reports zeros. Rewards are float64."""
+        task, write, streams = self._task, self._write, self._streams
+        own = np.zeros((self._count, task.observations), np.float32)
+        rewards, flags = np.zeros(self._count), np.zeros((3, self._count), bool)
+        starts = {}
+        try:
+            for index, action in enumerate(actions.tolist()):
+                if action < 0:
+                    continue
+                if streams:
+                    streams[index].swap()
+                seen, reward, terminated, truncated, info = self.envs[index].step(
+                    int(action) + task.first_action
+                )
+                write(seen, own[index])  # a copy: the array may be reused
+                if not isinstance(reward, float | int):
+                    reward = _number(reward)
+                rewards[index] = reward
+                self._ages[index] += 1
+                self._scores[index] += reward
+                truncated = truncated or self._ages[index] == task.max_steps
+                if terminated or truncated:
+                    flags[:, index] = (
+                        bool(terminated),
+                        bool(truncated),
+                        self._succeeded(index, info),
+                    )
+                    starts[index] = first = np.zeros(task.observations, np.float32)
+                    write(self._next_reset(index)[0], first)
+                    self._ages[index], self._scores[index] = 0, 0.0
+                if streams:
+                    streams[index].swap()
+        except Exception as error:
+            raise self._explained(index, error, "failed") from error
+        following = own.copy()
+        for index, first in starts.items():
+            following[index] = first
+        self._check("observation", own)
+        self._check("reward", rewards)
+        if starts:
+            self._check("observation", following)
+        return BatchStep(own, rewards, flags[0], flags[1], flags[2], following)
+
+    def _succeeded(self, index: int, info: Any) -> bool:
+        if isinstance(info, Mapping) and "is_success" in info:
+            self._task.has_success = True
+            return bool(info["is_success"])
+        return bool(self._task.meets_threshold(self._scores[index]))
+
+    def close(self) -> None:
+        envs, self.envs = self.envs, []
+        private = self._shared if self._training else self._until_closed
+        with private, reported(f"cannot close {self._task.name}"):
+            close_all(envs)
+
+
+def _number(reward: Any) -> float:
+    if isinstance(reward, np.generic):
+        return float(reward)
+    if reward is None or (array := spaces.as_array(reward)).size != 1:
+        raise ValueError(f"a reward must be one number, not {reward!r:.200}")
+    return float(array.item())
+
+
+class SoleSimulator(GymnasiumSimulator):
+    """One environment. In training it is closed whenever its task makes another.
+
+    A new copy then takes over: it replays the episode so far, for the sake of state that lives
+    outside Python, and gets the old copy's attributes. For that, every episode has a seed.
+    """
+
+    def __init__(self, task: "PythonTask", seed: int) -> None:
+        super().__init__(task, 1, seed)
+        self._episodes, self._observation = 0, np.zeros(0)
+        self._actions: list[int] = []
+        self._saved: reopening.SavedAttributes | None = None
+
+    def open(self) -> None:
+        super().open()
+        if self._training:
+            self._initial = reopening.initial_data(self.envs[0])
+            self._task.open_simulators.append(self)
+
+    def _begin(self) -> Any:
+        """Start the current episode, as often as needed."""
+        seed = nth_seed(self._seed, self._episodes)
+        generators.seed_all(self._task.touched_sources, seed)
+        return self._task.seeded_reset(self.envs[0], seed)
+
+    def _first_reset(self, index: int) -> Any:
+        return self._next_reset(index) if self._training else super()._first_reset(index)
+
+    def _next_reset(self, index: int) -> Any:
+        if not self._training:
+            return super()._next_reset(index)
+        self._episodes, self._actions = self._episodes + 1, []
+        return self._begin()
+
+    def reset(self) -> np.ndarray:
+        self._observation = super().reset()
+        return self._observation
+
+    def step(self, actions: np.ndarray) -> BatchStep:
+        self._actions.append(int(actions[0]) + self._task.first_action)
+        self._observation = (step := super().step(actions)).following
+        return step
+
+    def suspend(self) -> None:
+        """Close the environment until the next `running`."""
+        self._saved = reopening.SavedAttributes(self.envs[0], self._initial)
+        self.close()
+
+    def _resume(self, saved: reopening.SavedAttributes) -> bool:
+        """Open a new copy, and return whether it stands where the old one did."""
+        with generators.PrivateStates(self._task.shared_sources, 0):
+            try:
+                self.open()
+            except ConfigError as error:  # there is a run to save
+                raise TrainingError(str(error)) from error
+            row, ended = np.zeros_like(self._observation), False
+            try:
+                seen = self._begin()[0]
+                for action in self._actions:
+                    seen, _, terminated, truncated, _ = self.envs[0].step(action)
+                    if ended := terminated or truncated:
+                        break
+                self._write(seen, row[0])
+            except Exception as error:
+                raise self._explained(0, error, "failed") from error
+        saved.restore(self.envs[0])
+        return saved.complete or (not ended and np.array_equal(row, self._observation))
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[bool]:
+        saved, self._saved = self._saved, None
+        lost = saved is not None and not self._resume(saved)
+        with self._shared:
+            yield lost
+
+    def close(self) -> None:
+        if self in self._task.open_simulators:
+            self._task.open_simulators.remove(self)
+        super().close()

@@ -1,0 +1,154 @@
+"""Steps a stack of Gymnasium wrappers, and records what each does to observations and rewards."""
+
+import contextlib
+import copy
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from fastdqn.envs.python.attributes import layers
+from fastdqn.policy import spaces
+
+PROBE_STEPS = 100
+CHANNELS = ("observation", "reward")
+
+Reset = Callable[[gymnasium.Env[Any, Any]], Any]
+"""Resets an environment with the same seed, in all its generators, at every call."""
+
+
+def _numbers_in(value: Any) -> np.ndarray:
+    """A copy of all the numbers in an observation. An inner layer's space may not describe it."""
+    if isinstance(value, Mapping | tuple):
+        parts = value.values() if isinstance(value, Mapping) else value
+        return np.concatenate([[], *map(_numbers_in, parts)])
+    try:
+        return np.zeros(0) if isinstance(value, str) else spaces.as_array(value).flatten()
+    except (TypeError, ValueError):
+        return np.zeros(0)
+
+
+class _Tap:
+    """Records what one layer gives, and hands the next one test values in `replaced` channels."""
+
+    def __init__(self, layer: Any, replaced: Collection[str], decades: int) -> None:
+        self._replaced, self._decades, self._rng = replaced, decades, np.random.default_rng(0)
+        self.given: dict[str, list[Any]] = {channel: [] for channel in CHANNELS}
+        self.handed: dict[str, list[Any]] = {channel: [] for channel in CHANNELS}
+        self._step, self._reset = layer.step, layer.reset
+        self.script: list[Any] | None = None
+
+    def _noise(self, shape: tuple[int, ...]) -> np.ndarray:
+        sizes = 5 * 10 ** self._rng.uniform(-self._decades, self._decades, shape)
+        return np.asarray(self._rng.normal(size=shape) * sizes, np.float32)
+
+    def _observation(self, observation: Any) -> Any:
+        if self.script is not None:
+            if len(self.script) == (count := len(self.given["observation"])):
+                self.script.append(copy.deepcopy(observation))
+            observation = copy.deepcopy(self.script[count])
+        self.given["observation"].append(row := _numbers_in(observation))
+        if "observation" in self._replaced and isinstance(observation, np.ndarray):
+            observation = self._noise(observation.shape)
+            row = observation.ravel().astype(float)
+        self.handed["observation"].append(row)
+        return observation
+
+    def reset(self, **options: Any) -> Any:
+        observation, info = self._reset(**options)
+        return self._observation(observation), info
+
+    def step(self, action: Any) -> Any:
+        observation, reward, *rest = self._step(action)
+        self.given["reward"].append(spaces.as_array(reward).reshape(1))
+        reward = float(self._noise(())) if "reward" in self._replaced else reward
+        self.handed["reward"].append(spaces.as_array(reward).reshape(1))
+        return self._observation(observation), reward, *rest
+
+
+class Passage(NamedTuple):
+    """What went into a wrapper and what came out, in one channel: each `[steps, values]`."""
+
+    inputs: np.ndarray
+    outputs: np.ndarray
+
+    def head(self) -> "Passage":
+        """Its first steps, of which every recording has as many."""
+        return Passage(self.inputs[:PROBE_STEPS], self.outputs[:PROBE_STEPS])
+
+    def is_unchanged(self) -> bool:
+        return self.inputs.shape == self.outputs.shape and np.allclose(*self)
+
+    def keeps_values(self, channel: str) -> bool:
+        """Whether it only sums rewards; or only stacks, picks or extends observations."""
+        if channel == "reward":
+            return bool(np.isclose(self.inputs.sum(), self.outputs.sum(), 1e-5, 1e-3))
+        inputs, outputs = (np.append(values, 0).astype(np.float32) for values in self)
+        return bool(np.isin(outputs, inputs).all() or np.isin(inputs, outputs).all())
+
+    def squashes(self) -> bool:
+        """Whether it clips or rescales each value, keeping its sign and the order of sizes."""
+        if self.inputs.shape != self.outputs.shape:
+            return False
+        rising = np.diff(np.take_along_axis(self.outputs, self.inputs.argsort(0), 0), axis=0) >= 0
+        return bool(rising.all() and (np.sign(self.inputs) == np.sign(self.outputs)).all())
+
+    def correlation(self) -> float:
+        """How closely a typical output is a rising linear function of its own input."""
+        if self.inputs.shape != self.outputs.shape:
+            return 0
+        varying = np.ptp(self.inputs, axis=0) > 0
+        x, y = (values[:, varying] - values[:, varying].mean(0) for values in self)
+        fit = (x * y).sum(0) / np.sqrt((x * x).sum(0) * (y * y).sum(0) + 1e-300)
+        return float(np.median(fit)) if fit.size else 0
+
+
+def record(
+    env: gymnasium.Env[Any, Any],
+    reset: Reset,
+    script: list[Any],
+    replaced: Callable[[int], Any],
+    decades: int,
+) -> dict[tuple[int, str], Passage]:
+    """Each wrapper's passages, by depth and channel, over the same seed and actions every time.
+
+    The first call fills `script` with the unwrapped environment's observations, and later ones
+    repeat those. The layer at each depth hands on test values in the channels `replaced(depth)`.
+    Their sizes spread over `decades` powers of ten either way.
+    """
+    stack, actions = layers(env), env.action_space
+    assert isinstance(actions, gymnasium.spaces.Discrete)
+    taps = [_Tap(layer, replaced(depth), decades) for depth, layer in enumerate(stack)]
+    taps[0].script = script
+    with contextlib.ExitStack() as undo:
+        for layer, tap in zip(stack, taps, strict=True):
+            for name in ("step", "reset"):
+                undo.callback(setattr, layer, name, getattr(layer, name))
+                setattr(layer, name, getattr(tap, name))
+        reset(env)
+        for action in np.random.default_rng(0).integers(actions.n, size=PROBE_STEPS):
+            if any(env.step(int(action + actions.start))[2:4]):
+                env.reset()
+    return {
+        (depth, channel): Passage(
+            np.array(taps[depth - 1].handed[channel]),
+            np.array(taps[depth].given[channel]),
+        )
+        for depth in range(1, len(stack))
+        for channel in CHANNELS
+    }
+
+
+def drifts(runs: list[Passage]) -> bool:
+    """Whether the same inputs gave other outputs each time, and not because of fresh noise."""
+    first = runs[0]
+    if not all(
+        np.array_equal(run.inputs, first.inputs) and run.outputs.shape == first.outputs.shape
+        for run in runs
+    ):
+        return False
+    early, late = np.diff([run.outputs.ravel() for run in runs], axis=0)
+    if np.allclose(early, 0, atol=1e-6):
+        return False
+    return bool(early @ late >= -0.25 * np.linalg.norm(early) * np.linalg.norm(late))  # noise: -0.5

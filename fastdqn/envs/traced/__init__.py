@@ -1,0 +1,1 @@
+"""A `fastdqn.Env`, which is traced into the backends' loops."""

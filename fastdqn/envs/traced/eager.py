@@ -1,0 +1,199 @@
+"""Holds a user's compiled code against the same code run by torch itself.
+
+Compiled functions such as `sin` round differently from torch's, which a threshold or chaos can
+blow up. So where the two differ, the eager code is run many times more with such results shaken
+by a few ulps. Only a difference that the shaking cannot explain is refused.
+"""
+
+import contextlib
+import contextvars
+import copy
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from fastdqn.envs.random import Random, Stream
+from fastdqn.envs.traced.simulator import CompiledSimulator
+from fastdqn.errors import TrainingError
+from fastdqn.kernels.torch_defaults import pinned
+from fastdqn.kernels.tracing.formula import Argument, trace
+from fastdqn.kernels.tracing.source import to_torch
+from fastdqn.kernels.tracing.symbol import TraceError
+
+if TYPE_CHECKING:
+    from fastdqn.envs.traced.task import TracedTask
+
+ENVS, STEPS, LONGEST_HOLD = 128, 300, 20  # as many as scales are measured with, to share code
+MOST_COMPARED, MOST_SUSPECTS, SHAKES = 4096, 16, 256
+TOLERANCE, SHAKE = 1e-4, 1e-5
+
+_EXACT = frozenset(
+    "add radd sub rsub mul rmul neg abs where clamp clip minimum maximum min max floor ceil trunc "
+    "getitem float to zeros_like ones_like full_like sign relu masked_fill clone get".split()
+)
+_shaker: contextvars.ContextVar[np.random.Generator | None] = contextvars.ContextVar(
+    "shaker", default=None
+)
+
+
+class Eager(torch.Tensor):
+    """A tensor for which `x += 1` makes a new value, as it does in traced code."""
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = super().__torch_function__(func, types, args, kwargs)
+        if (shaker := _shaker.get()) is None or not isinstance(result, Eager):
+            return result
+        with torch._C.DisableTorchFunctionSubclass():
+            exact = func.__name__.strip("_") in _EXACT and result.dtype != torch.float64
+            if exact or not result.is_floating_point():
+                return result
+            factors = torch.from_numpy(1 + SHAKE * shaker.uniform(-1, 1, (*result.shape, 1)))
+            return (result * factors[..., 0]).to(result.dtype).as_subclass(Eager)
+
+    def __array_function__(self, function: Any, _types: Any, args: Any, kwargs: Any) -> Any:
+        return getattr(torch, function.__name__)(*args, **kwargs)
+
+
+for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():
+    setattr(Eager, f"__i{_name}__", getattr(torch.Tensor, f"__{_name}__"))
+
+Arrays = Mapping[str, np.ndarray]
+"""Arrays by name, whose last axis is the lanes."""
+
+
+def _column(value: Any, like: torch.Tensor, dtype: torch.dtype = torch.float32) -> Any:
+    """A returned value as it is stored."""
+    return torch.as_tensor(value, device="cpu").to(dtype).expand(like.shape).as_subclass(Eager)
+
+
+def compare(compiled: Arrays, inputs: Arrays, run: Callable[..., Mapping[str, Any]]) -> None:
+    """Raise if `run(**inputs)`, on tensors, differs from `compiled` where that is not NaN.
+
+    Traced code may do a little that torch refuses, such as `1 - (x > 0)`. Then nothing is compared.
+    """
+
+    def eager(lanes: np.ndarray) -> dict[str, np.ndarray]:
+        given = {k: torch.from_numpy(v[..., lanes]).as_subclass(Eager) for k, v in inputs.items()}
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            results, like = run(**given), torch.from_numpy(lanes)
+        return {name: _column(value, like).numpy() for name, value in results.items()}
+
+    count, rng = len(next(iter(compiled.values()))), np.random.default_rng(0)
+    lanes = np.sort(rng.permutation(count)[:MOST_COMPARED])
+    try:
+        expected = eager(lanes)
+    except Exception:
+        return
+    for name, theirs in expected.items():
+        ours = compiled[name][lanes].astype(float)
+        if not (known := np.isfinite(ours)).any():
+            continue
+        slack = TOLERANCE * (abs(ours) + np.median(abs(ours[known])))
+        with np.errstate(invalid="ignore"):
+            differing = np.flatnonzero(known & ~(abs(ours - theirs) <= slack))
+        if not len(suspects := rng.permutation(differing)[:MOST_SUSPECTS]):
+            continue
+        token = _shaker.set(rng)
+        try:
+            shaken = eager(np.tile(lanes[suspects], SHAKES))[name].reshape(SHAKES, -1)
+        except Exception:
+            continue
+        finally:
+            _shaker.reset(token)
+        for lane, tries in zip(suspects, shaken.T, strict=True):
+            with np.errstate(invalid="ignore"):
+                spread = np.ptp(np.append(tries, theirs[lane]).astype(float))
+            if abs(ours[lane] - theirs[lane]) > slack[lane] + 4 * spread:
+                raise TraceError(
+                    f"{name} is {ours[lane]:.7g} when compiled, but {theirs[lane]:.7g} on plain "
+                    f"tensors, {_situation(inputs, lanes[lane])}; the code must not depend on "
+                    "the type of a value, catch errors, or keep anything between calls"
+                )
+
+
+def _situation(inputs: Arrays, lane: int) -> str:
+    shown = [name for name in ("state", "observation", "action") if name in inputs]
+    return "at " + " and ".join(f"{name} {inputs[name][..., lane]}" for name in shown)
+
+
+def _visit(task: "TracedTask") -> dict[str, np.ndarray] | None:
+    """Steps under random actions that are held for random times. A failed check ends them."""
+    simulator, rng = CompiledSimulator(task, ENVS, seed=0), np.random.default_rng(0)
+    holds, action = rng.integers(1, LONGEST_HOLD + 1, ENVS), np.zeros(ENVS, np.int64)
+    steps = []
+    with contextlib.suppress(TrainingError):  # whoever takes that step will be told
+        simulator.reset()
+        for number in range(STEPS):
+            action = np.where(number % holds, action, rng.integers(task.actions, size=ENVS))
+            state, step = simulator.state.copy(), simulator.step(action)
+            steps.append(
+                {"state": state, "action": action, "after": simulator.state.copy()}
+                | {"number": np.full(ENVS, number), "index": np.arange(ENVS, dtype=np.int32)}
+                | {name: values.T for name, values in step._asdict().items()}
+            )
+    if not steps:
+        return None
+    return {name: np.concatenate([step[name] for step in steps], -1) for name in steps[0]}
+
+
+def _numbered(what: str, values: Sequence[Any]) -> dict[str, Any]:
+    return {f"value {place} of {what}": value for place, value in enumerate(values)}
+
+
+def _named(task: "TracedTask", reset: Any, state: Any, seen: Any, measured: Any) -> dict[str, Any]:
+    own = task.state_size - len(task.ranges)
+    return (
+        _numbered("what reset returns", reset[:own])
+        | _numbered("the next state", state[:own])
+        | _numbered("the next observation", seen)
+        | {f"statistic {name}": v for name, v in zip(task.statistics, measured, strict=True)}
+    )
+
+
+@pinned()
+def check(task: "TracedTask") -> None:
+    """Raise a `TraceError` if the compiled task differs from its methods on states it visits."""
+    if (visited := _visit(task)) is None:
+        return
+    sound = np.flatnonzero(np.isfinite(visited["state"]).all(0))
+    lanes = np.random.default_rng(0).permutation(sound)[:MOST_COMPARED]
+    visited = {name: values[..., lanes] for name, values in visited.items()}
+    ended = visited["terminated"] | visited["truncated"]
+    groups = [Argument(task.state_size)], [Argument(len(task.statistics))]
+    measure = trace("measure", lambda state: [task.measure(state)], *groups)
+    (measured,) = to_torch(measure, torch.device("cpu"))(torch.from_numpy(visited["state"]))
+    compiled = _named(
+        task,
+        np.where(ended, visited["after"], np.nan),
+        np.where(ended, np.nan, visited["after"]),
+        visited["observation"],
+        [value.expand(len(lanes)).numpy() for value in measured],
+    )
+    compiled |= {"the reward": visited["reward"], "terminated": visited["terminated"]}
+    compiled["success"] = np.where(ended, visited["success"], np.nan)
+
+    def run(state: Any, action: Any, number: Any, index: Any) -> dict[str, Any]:
+        env, seed, own = (
+            copy.copy(task.env),
+            torch.zeros_like(number),
+            len(state) - len(task.ranges),
+        )
+        rng = Random(seed, Stream.RESET, number + 1, index)
+        vars(env).update({name: rng.uniform(*limits) for name, limits in task.ranges.items()})
+        fresh = env.reset(rng)
+        env = task.split(state.unbind())[0] if task.ranges else env
+        before, rng = state.unbind()[:own], Random(seed, Stream.NOISE, number, index)
+        after, reward, terminated = env.step(before, action, rng)
+        after = tuple(_column(value, action) for value in after)
+        reward, terminated = _column(reward, action), _column(terminated, action, torch.bool)
+        results = {"the reward": reward, "terminated": terminated}
+        if (success := env.success(after, reward, terminated)) is not None:
+            results["success"] = _column(success, action, torch.bool)
+        seen, measured = env.observe(after), list(env.statistics(before).values())
+        return _named(task, fresh, after, seen, measured) | results
+
+    compare(compiled, {name: visited[name] for name in ("state", "action", "number", "index")}, run)

@@ -1,0 +1,140 @@
+"""Refuses code that keeps state in Python, or draws from a generator other than `rng`.
+
+Such code runs only while it is traced, so its state and its draws would be frozen. It is run
+twice: the first round may fill caches, and in the second no call may change anything.
+"""
+
+import contextlib
+import os
+import random
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+
+from fastdqn.envs.traced.calling import call
+from fastdqn.envs.traced.reachable import Thing, reachable
+from fastdqn.envs.user.user_errors import PACKAGE, Located, located, since_call
+
+Call = Callable[..., Any]
+"""`(function, *args)` to the function's result."""
+
+Stack = list[tuple[str, int]]
+
+STATE_ADVICE = "keep what changes in the state"
+NOISE_ADVICE = "draw noise from `rng`"
+
+
+def _stack(frame: FrameType) -> Stack:
+    return [(f.f_code.co_filename, line) for f, line in traceback.walk_stack(frame)][::-1]
+
+
+def where_it_changes(read: Callable[[], Any], run: Callable[[], Any]) -> Stack:
+    """Step through `run()`, and give the stack at the line after which `read()` differs."""
+    before, lines, found = read(), list[Stack](), list[Stack]()
+
+    def watch(frame: FrameType, event: str, _arg: Any) -> Any:
+        if found or frame.f_code.co_filename.startswith(str(PACKAGE)):
+            return None
+        if lines and read() != before:
+            found.append(lines[0])
+        lines[:] = [_stack(frame.f_back if event == "return" and frame.f_back else frame)]
+        return watch
+
+    previous = sys.gettrace()
+    sys.settrace(watch)
+    try:
+        with contextlib.suppress(Exception):
+            run()
+    finally:
+        sys.settrace(previous)
+    return list(since_call(found[0])) if found else []
+
+
+@contextlib.contextmanager
+def _entropy_drawn() -> Iterator[list[Stack]]:
+    """Where the system is asked for randomness, as it is by a generator made with no seed."""
+    found = list[Stack]()
+
+    def watch(frame: FrameType, event: str, function: Any) -> None:
+        if event == "c_call":
+            owner = getattr(function, "__self__", None)
+            if function is os.urandom or (
+                type(owner) is torch.Generator and function.__name__ == "seed"
+            ):
+                found.append(_stack(frame))
+        elif event == "call" and frame.f_code is random.Random.seed.__code__:
+            found.extend([_stack(frame)] if frame.f_locals["a"] is None else [])
+
+    free = sys.getprofile() is None  # a profiler could not be put back
+    if free:
+        sys.setprofile(watch)
+    try:
+        yield found
+    finally:
+        if free:
+            sys.setprofile(None)
+
+
+def _changed(things: list[Thing], before: list[Any]) -> Thing | None:
+    return next((t for t, old in zip(things, before, strict=True) if t.read() != old), None)
+
+
+def _refusal(exercise: Callable[[Call], Any], thing: Thing, culprit: Any) -> Located:
+    """Go through the calls once more, to find the line that changes `thing`."""
+    found: list[tuple[Any, Stack]] = []
+
+    def watched(function: Any, *args: Any) -> Any:
+        if found:
+            return call(function, *args)
+        results: list[Any] = []
+        if stack := where_it_changes(thing.read, lambda: results.append(call(function, *args))):
+            found.append((function, stack))
+        return results[0]
+
+    with contextlib.suppress(Exception):
+        exercise(watched)
+    culprit, stack = found[0] if found else (culprit, [])
+    doer = getattr(culprit, "__name__", "it")
+    if thing.restore:
+        problem = f"{doer} draws from {thing.name}, which would be frozen; {NOISE_ADVICE}"
+    else:
+        problem = f"{doer} {thing.verb} {thing.name}, which would be frozen; {STATE_ADVICE}"
+    return Located(located(problem, stack))
+
+
+def check(root: Any, name: str, exercise: Callable[[Call], Any]) -> None:
+    """Raise a `TraceError` unless `root`, an object or a function known as `name`, is pure.
+
+    `exercise(call)` makes every call of the user's code through `call`, and returns a formula of
+    all the results. Random generators are left as they were.
+    """
+
+    def strictly(function: Any, *args: Any) -> Any:
+        with _entropy_drawn() as entropy:
+            result = call(function, *args)
+        if entropy:
+            problem = f"random numbers from the system would be frozen; {NOISE_ADVICE}"
+            raise Located(located(problem, since_call(entropy[0])))
+        if thing := _changed(warm, when_warm):
+            raise _refusal(exercise, thing, function)
+        return result
+
+    cold = reachable(root, name)
+    when_cold = [thing.read() for thing in cold]
+    try:
+        first = exercise(call)
+        warm = reachable(root, name)
+        when_warm = [thing.read() for thing in warm]
+        second = exercise(strictly)
+        if first != second and repr(first) != repr(second):  # a NaN equals itself only in print
+            if thing := _changed(cold, when_cold):
+                raise _refusal(exercise, thing, None)
+            raise Located(f"it differs from call to call; {NOISE_ADVICE}, and {STATE_ADVICE}")
+    finally:
+        for each, state in zip(cold, when_cold, strict=True):
+            if each.restore and each.read() != state:
+                each.restore(state)

@@ -1,0 +1,217 @@
+"""Everything changeable that a user's code can reach, and a fingerprint of each thing."""
+
+import contextlib
+import functools
+import gc
+import io
+import logging
+import random
+import sys
+import types
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from fastdqn.envs.user.user_errors import is_users
+from fastdqn.kernels.tracing.symbol import Symbol
+
+_ATOMS = {int, float, complex, bool, str, bytes, type(None)}
+_LEAVES = (Symbol, np.generic, logging.Logger, logging.Handler, io.IOBase, types.CodeType)
+_LRU_CACHE = type(functools.cache(len))
+_OWN_PACKAGE = __name__.partition(".")[0]
+
+
+class Thing(NamedTuple):
+    """An object, the name by which the code gets to it, and how to read its present contents."""
+
+    value: Any
+    name: str
+    read: Callable[[], Any]
+    restore: Callable[[Any], Any] | None = None  # a random generator's
+    verb: str = "changes"
+
+
+class _Same:
+    """Equal to another if it holds the very same object."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is _Same and other.value is self.value
+
+
+def _marks(values: Any) -> list[Any]:
+    return [v if type(v) in _ATOMS and v == v else _Same(v) for v in values]
+
+
+def _generator(value: Any, name: str) -> Thing | None:
+    if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
+        return Thing(value, name, value.getstate, value.setstate)
+    if isinstance(value, np.random.RandomState):
+        return Thing(value, name, lambda: _plain(value.get_state(legacy=False)), value.set_state)
+    if isinstance(value, np.random.Generator | np.random.BitGenerator):
+        bits: Any = getattr(value, "bit_generator", value)
+        setter = functools.partial(setattr, bits, "state")
+        return Thing(value, name, lambda: _plain(bits.state), setter)
+    if isinstance(value, torch.Generator):
+        return Thing(
+            value,
+            name,
+            lambda: value.get_state().numpy().tobytes(),
+            lambda state: value.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8)),
+        )
+    return None
+
+
+def _plain(state: Any) -> Any:
+    """A numpy generator's state with lists for its arrays, so that it can be compared."""
+    if isinstance(state, dict):
+        return {key: _plain(value) for key, value in state.items()}
+    return state.tolist() if isinstance(state, np.ndarray) else state
+
+
+def _numbers(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        if value.layout != torch.strided or value.is_meta:
+            return value._version
+        value = value.detach().cpu().flatten().contiguous().view(torch.uint8).numpy()
+    return zlib.crc32(value.tobytes() if isinstance(value, np.ndarray) else bytes(value))
+
+
+def _position(saved: Any) -> list[Any]:
+    """The numbers in what pickle would save of an iterator, whose position is no object."""
+    if isinstance(saved, Iterator):
+        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+            return _position(saved.__reduce__())
+        return [repr(saved)]
+    if type(saved) is tuple:
+        return [number for part in saved for number in _position(part)]
+    return [saved] if type(saved) in _ATOMS else []
+
+
+def _contents(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return [*value.keys(), *value.values()]
+    attributes = getattr(value, "__dict__", None) if type(value).__dictoffset__ else None
+    parts = [part for part in gc.get_referents(value) if part is not attributes]
+    if isinstance(attributes, dict):
+        parts += _contents(attributes)
+    if isinstance(value, Iterator):
+        parts += _position(value)
+    if isinstance(value, types.GeneratorType) and value.gi_frame:
+        parts = [part for part in parts if not isinstance(part, types.FrameType)]
+        parts.append(value.gi_frame.f_lasti)
+    return parts
+
+
+def _names(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names(constant)
+
+
+class _Walk:
+    """Goes through a user's objects, classes, modules and functions, but not into libraries'."""
+
+    def __init__(self, package: str) -> None:
+        self.things: list[Thing] = []
+        self._package = package
+        self._pending: list[tuple[Any, str]] = []
+
+    def run(self, roots: dict[str, Any]) -> list[Thing]:
+        seen: dict[int, Any] = {}
+        self._pending = [(value, name) for name, value in reversed(roots.items())]
+        while self._pending:
+            value, name = self._pending.pop()
+            if id(value) not in seen and not isinstance(value, _LEAVES):
+                seen[id(value)] = value
+                self._visit(value, name)
+        return self.things
+
+    def _is_users(self, module: str | None) -> bool:
+        """A module that is not known is a notebook's, or a file that was run."""
+        package = str(module).partition(".")[0]
+        if package == _OWN_PACKAGE or package in sys.stdlib_module_names:
+            return False
+        file = getattr(sys.modules.get(str(module)), "__file__", None)
+        return package == self._package or file is None or is_users(file)
+
+    def _follow(self, values: Any, name: str) -> None:
+        self._pending += [(value, name) for value in values if type(value) not in _ATOMS]
+
+    def _namespace(self, owner: Any, space: Any, names: Any, prefix: str) -> None:
+        """Watch `names` one by one, so that the one that changes can be named."""
+        for key in names:
+            name = f"{prefix}{key}"
+            read = functools.partial(lambda key: _marks([space.get(key)]), key)
+            self.things.append(Thing(owner, name, read, verb="sets"))
+            self._follow([space.get(key)], name)
+
+    def _attributes(self, owner: Any, name: str) -> None:
+        def names() -> list[str]:
+            return [key for key in vars(owner) if key not in ("__builtins__", "__slotnames__")]
+
+        self._namespace(owner, vars(owner), names(), f"{name}.")
+        self.things.append(Thing(owner, f"an attribute of {name}", names))
+
+    def _function(self, function: types.FunctionType, name: str) -> None:
+        code, cells = function.__code__, function.__closure__ or ()
+        if not self._is_users(function.__globals__.get("__name__")):
+            held = [part for cell in cells for part in gc.get_referents(cell)]
+            self._follow(filter(callable, held), name)  # what a decorator wraps
+            return
+        self._pending += zip(cells, code.co_freevars, strict=True)
+        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        self._follow(defaults, f"a default argument of {function.__name__}")
+        self._attributes(function, function.__name__)
+        names = dict.fromkeys(_names(code))
+        self._namespace(function, function.__globals__, names, "")
+        self._pending += [(sys.modules[key], key) for key in names if key in sys.modules]
+
+    def _visit(self, value: Any, name: str) -> None:
+        module = type(value).__module__
+        if generator := _generator(value, name):
+            self.things.append(generator)
+        elif isinstance(value, torch.Tensor | np.ndarray | bytearray) or module == "array":
+            self.things.append(Thing(value, name, functools.partial(_numbers, value)))
+            if isinstance(value, np.ndarray) and value.dtype == object:
+                self._follow(value.flat, name)
+        elif isinstance(value, types.FunctionType):
+            self._function(value, name)
+        elif isinstance(value, types.ModuleType):
+            if self._is_users(value.__name__):
+                self._attributes(value, value.__name__)
+        elif isinstance(value, type):
+            if self._is_users(value.__module__):
+                self._attributes(value, value.__name__)
+                self._follow(value.__bases__, name)
+        elif isinstance(value, _LRU_CACHE):  # the cache may change, but not what it hands out
+            for part in gc.get_referents(value):
+                self._follow(part.values() if type(part) is dict else [part], name)
+        elif self._is_users(module) or module.partition(".")[0] in sys.stdlib_module_names:
+            self._follow(_contents(value), name)
+            if self._is_users(module) and type(value).__dictoffset__:
+                self._attributes(value, name)
+            self.things.append(Thing(value, name, lambda: _marks(_contents(value))))
+        else:  # a library's object keeps books of its own; only its numbers and generators count
+            attributes = vars(value) if type(value).__dictoffset__ else {}
+            self._follow([v for k, v in attributes.items() if "cache" not in k], name)
+
+
+def reachable(root: Any, name: str) -> list[Thing]:
+    """What the code of `root`, an object or a function, can change; and the global generators."""
+    function = root.func if isinstance(root, functools.partial) else root
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    roots = {
+        "`random`": random.random.__self__,  # type: ignore[attr-defined]
+        "`np.random`": np.random.random.__self__,  # type: ignore[attr-defined]
+        "torch's generator": torch.default_generator,
+        name: root,
+    }
+    return _Walk(package).run(roots)

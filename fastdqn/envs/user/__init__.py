@@ -1,0 +1,1 @@
+"""Users' code: loading it, trusting it, and reporting on it."""

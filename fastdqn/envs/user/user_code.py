@@ -1,0 +1,114 @@
+"""Loads the code that a user names."""
+
+import contextlib
+import importlib
+import inspect
+import os
+import sys
+import sysconfig
+import types
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from fastdqn.envs.user.user_errors import PACKAGE, reported
+from fastdqn.errors import unknown
+
+
+def is_file(reference: str) -> bool:
+    """Whether `reference` has the form `path/to/file.py:Name`."""
+    return reference.rpartition(":")[0].endswith(".py")
+
+
+def absolute(reference: str) -> str:
+    """The reference in a form that holds in any working directory."""
+    source, _, name = reference.rpartition(":")
+    return f"{Path(source).expanduser().resolve()}:{name}" if is_file(reference) else reference
+
+
+def reference_to(thing: Any) -> str:
+    """`file.py:Name` for a class or function that a file can give again, else `<Name>`."""
+    name, module = getattr(thing, "__qualname__", type(thing).__name__), inspect.getmodule(thing)
+    path = getattr(module, "__file__", None)
+    if path and module and module.__name__ != "__main__" and getattr(module, name, None) is thing:
+        return absolute(f"{path}:{name}") if not module.__package__ else f"{module.__name__}:{name}"
+    return f"<{name}>"
+
+
+_LIBRARY_FOLDERS = (f"{PACKAGE}{os.sep}", sysconfig.get_path("stdlib") + os.sep)
+
+
+def is_library_file(path: str) -> bool:
+    """Whether code from `path` is Python's, an installed package's or fastdqn's."""
+    installed = f"{os.sep}site-packages{os.sep}" in path or f"{os.sep}dist-packages{os.sep}" in path
+    return installed or path.startswith((*_LIBRARY_FOLDERS, "<frozen", "frozen", "built-in"))
+
+
+def is_users_module(module: types.ModuleType | None) -> bool:
+    """Whether a module is the user's own. A notebook's, which has no file, is."""
+    if module is None or module.__name__ == "__main__":
+        return True
+    if file := vars(module).get("__file__"):
+        return not is_library_file(file)
+    package = sys.modules.get(module.__name__.partition(".")[0], module)
+    if package is not module:
+        return is_users_module(package)
+    folders = vars(module).get("__path__", ())
+    return module.__name__ not in sys.stdlib_module_names and not any(map(is_library_file, folders))
+
+
+def is_users_class(cls: type) -> bool:
+    """Whether a class is the user's own."""
+    made_by_a_call = cls.__module__ in ("abc", "types") and cls.__base__ is not object
+    module = sys.modules.get(cls.__module__)
+    return is_users_module(module) or (made_by_a_call and not hasattr(module, cls.__name__))
+
+
+_neighbours: set[str] = set()
+"""The modules that the last file imported from its own folder."""
+
+
+@contextlib.contextmanager
+def _importing_afresh(folder: Path) -> Iterator[None]:
+    """Find the modules in `folder` first, and as they are now: they may have been edited."""
+    for name in _neighbours:
+        sys.modules.pop(name, None)
+    _neighbours.clear()
+    importlib.invalidate_caches()
+    before, writing = set(sys.modules), sys.dont_write_bytecode
+    sys.path.insert(0, str(folder))
+    sys.dont_write_bytecode = True  # bytecode misses an edit within the same second
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = writing
+        sys.path.remove(str(folder))
+        if str(folder) not in sys.path:  # a method may import from it later
+            sys.path.append(str(folder))
+        for name in sys.modules.keys() - before:
+            place, file = folder / name.split(".")[0], getattr(sys.modules[name], "__file__", None)
+            own = file and (Path(file) == place.with_suffix(".py") or place in Path(file).parents)
+            if own and place != PACKAGE:
+                _neighbours.add(name)
+
+
+def import_source(source: str) -> types.ModuleType:
+    """A module by its name, or a file read afresh, with its folder on the import path."""
+    with reported(f"cannot load {source}"):
+        if not source.endswith(".py"):
+            return importlib.import_module(source)
+        path = Path(source)
+        module = types.ModuleType(f"_fastdqn_{path.stem}")
+        module.__file__, sys.modules[module.__name__] = source, module
+        with _importing_afresh(path.parent):
+            exec(compile(path.read_bytes(), source, "exec"), vars(module))
+        return module
+
+
+def load(reference: str) -> Any:
+    """The object that `file.py:Name` or `module:Name` names."""
+    source, _, name = absolute(reference).rpartition(":")
+    module = import_source(source)
+    if not hasattr(module, name):
+        raise unknown(f"name in {source}:", name, [key for key in vars(module) if key[0] != "_"])
+    return getattr(module, name)

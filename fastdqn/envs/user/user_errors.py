@@ -1,0 +1,70 @@
+"""Reports an error in a user's code by its line."""
+
+import contextlib
+import itertools
+import linecache
+import sysconfig
+import traceback
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from fastdqn.errors import ConfigError, FastDQNError
+from fastdqn.kernels.tracing.symbol import TraceError
+
+PACKAGE = Path(__file__).parents[2]
+_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<frozen")
+_CALLER = str(PACKAGE / "envs" / "traced" / "calling.py")
+
+
+class Located(TraceError):
+    """Its text already holds the user's line, if one was found."""
+
+
+def is_users(file: str) -> bool:
+    """Whether the code in `file` is neither fastdqn's nor an installed library's."""
+    return not file.startswith(_LIBRARIES) and not Path(file).is_relative_to(PACKAGE)
+
+
+def located(text: str, stack: Sequence[tuple[str, int]]) -> str:
+    """`text`, after the last line of the user's own code in a stack of (file, line).
+
+    A simulator may be an installed package too: then it is the line that fastdqn called.
+    """
+    own = [place for place in stack if is_users(place[0])]
+    called = [
+        inner
+        for outer, inner in itertools.pairwise(stack)
+        if outer[0] == _CALLER and not Path(inner[0]).is_relative_to(PACKAGE)
+    ]
+    if called and not (own and stack.index(own[-1]) >= stack.index(called[-1])):
+        own = called
+    if not own:
+        return text
+    file, line = own[-1]
+    return f"{file}:{line}: {text}\n    {linecache.getline(file, line).strip()}".rstrip()
+
+
+def since_call(stack: Sequence[tuple[str, int]]) -> Sequence[tuple[str, int]]:
+    """The part of a stack from where fastdqn last called the user's code."""
+    calls = [depth for depth, (file, _) in enumerate(stack) if file == _CALLER]
+    return stack[calls[-1] :] if calls else stack
+
+
+def describe(error: BaseException) -> str:
+    """The error, after the last line of the user's own code that led to it."""
+    if isinstance(error, Located):
+        return str(error)
+    text = str(error) if isinstance(error, TraceError) else f"{type(error).__name__}: {error}"
+    stack = traceback.extract_tb(error.__traceback__)
+    return located(text, [(frame.filename, frame.lineno or 0) for frame in stack])
+
+
+@contextlib.contextmanager
+def reported(what: str) -> Iterator[None]:
+    """Turn any error inside into a `ConfigError` that starts with `what`."""
+    try:
+        yield
+    except FastDQNError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"{what}: {describe(error)}") from error

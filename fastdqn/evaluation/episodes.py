@@ -1,0 +1,170 @@
+"""Plays whole episodes with a fixed policy: exactly one in each environment.
+
+Taking the first episodes to finish instead would favour the short ones.
+"""
+
+import contextlib
+import enum
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from fastdqn.algorithms import schedules, tracing
+from fastdqn.algorithms.acting import Acting
+from fastdqn.backends.base import Match
+from fastdqn.backends.choice import BackendChoice
+from fastdqn.envs.faults import NON_FINITE
+from fastdqn.envs.python.task import PythonTask
+from fastdqn.envs.random import Random, Stream
+from fastdqn.envs.task import BatchStep, Simulator, Task
+from fastdqn.errors import TrainingError
+from fastdqn.kernels.layers import Network
+from fastdqn.kernels.state import by_lane
+from fastdqn.kernels.torch_defaults import pinned
+from fastdqn.policy.policy import Policy
+
+FUSED_BATCH, HOSTED_BATCH = 16384, 32
+
+LONGEST_EPISODE = 5000
+"""Where an episode is cut off if its environment has no time limit."""
+
+
+class Purpose(enum.IntEnum):
+    """Each has its own starts, so that no score comes from the episodes that chose the policy."""
+
+    TRAINING = 0
+    PROGRESS = 1
+    SELECTION = 2
+    REPORT = 3
+    USER = 4
+
+
+def derive_seed(*numbers: int) -> int:
+    """An independent seed for each combination of numbers."""
+    return int(np.random.SeedSequence([*numbers, 1]).generate_state(1, np.uint64)[0]) >> 1
+
+
+class Episodes(NamedTuple):
+    """One entry for each episode, in the environment's own reward."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    successes: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Iterable["Episodes"]) -> "Episodes":
+        """The episodes of several batches, in order."""
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def batches(task: Task, episodes: int, seed: int) -> Iterator[tuple[int, int]]:
+    """The (count, seed) of each group of episodes that is played together."""
+    if isinstance(task, PythonTask):
+        yield from task.batches(episodes, derive_seed(seed, 0), HOSTED_BATCH)
+        return
+    for first in range(0, episodes, FUSED_BATCH):
+        yield min(FUSED_BATCH, episodes - first), derive_seed(seed, first)
+
+
+class Moment(NamedTuple):
+    """One step of a batch. Only the environments that are `playing` count."""
+
+    playing: np.ndarray
+    observation: np.ndarray
+    action: np.ndarray
+    step: BatchStep
+
+
+def _fault(task: Task, number: float) -> TrainingError:
+    return TrainingError(Acting(task).describe(number, "during evaluation"))
+
+
+@pinned()
+def _random_actions(task: Task, count: int, seed: int, steps: int) -> np.ndarray:
+    """The ones that `Acting.play` draws, so that an episode is the same however it is played."""
+    lanes = torch.arange(count, dtype=torch.int32)
+    rng = Random(torch.tensor(seed), Stream.EXPLORE, torch.tensor(steps), lanes)
+    rng.uniform()  # whether to act at random
+    return (rng.uniform() * task.actions).long().numpy()
+
+
+def moments(
+    policy: Policy | None, task: Task, simulator: Simulator, seed: int, first: int = 0
+) -> Iterator[Moment]:
+    """Each step of one episode in the environments from `first` on. No policy acts at random."""
+    observation = simulator.reset()
+    playing = np.arange(len(observation)) >= first
+    for steps in range(task.max_steps or LONGEST_EPISODE):
+        if policy:
+            action = np.zeros(len(playing), int)
+            action[playing] = policy.flat_q_values(observation[playing]).argmax(1)
+        else:
+            action = _random_actions(task, len(playing), seed, steps)
+        step = simulator.step(np.where(playing, action, -1))
+        if not all(np.isfinite(values[playing]).all() for values in step[:2]):
+            raise _fault(task, NON_FINITE)
+        yield Moment(playing, observation, action, step)
+        observation, playing = step.following, playing & ~(step.terminated | step.truncated)
+        if not playing.any():
+            break
+
+
+def play_stepwise(
+    policy: Policy | None, task: Task, count: int, seed: int, watch: Callable[[Moment], None]
+) -> Episodes:
+    """One batch, stepped from Python, with `watch` called after each step."""
+    played = Episodes(np.zeros(count), np.zeros(count, int), np.zeros(count, bool))
+    with contextlib.closing(task.simulator(count, seed)) as simulator:
+        for moment in moments(policy, task, simulator, seed):
+            played.returns[moment.playing] += moment.step.reward[moment.playing]
+            played.lengths[moment.playing] += 1
+            played.successes[moment.playing & moment.step.success] = True
+            watch(moment)
+    return played
+
+
+def play_fused(
+    policy: Policy | None, task: Task, count: int, seed: int, on: BackendChoice
+) -> Episodes:
+    """One batch, inside the backend."""
+    grid = tuple(policy.info.grid) if policy else ()
+    layers = policy.layers if policy else [(np.zeros((task.observations, task.actions)), 0)]
+    model = Network((len(layers[0][0]), *(weights.shape[1] for weights, _ in layers)), bool(grid))
+    flat = model.flatten(layers)
+
+    layout = schedules.settings_layout(task.observations)
+    clock, settings = np.zeros(schedules.COUNTERS.size, np.int64), np.zeros(layout.size, np.float32)
+    clock[schedules.COUNTERS.places["seed"]] = seed
+    given = {"center": policy.center, "scale": policy.scale} if policy else {"epsilon_end": 1}
+    for name, value in given.items():
+        settings[layout.places[name]] = value
+
+    acting = Acting(task, grid)
+    match = Match(*(torch.from_numpy(array).to(on.device) for array in (clock, settings, flat)))
+    players = on.module.play(tracing.playing(model, acting), match, count, on.threads)
+    result = acting.player.unpack(by_lane(players.cpu(), count).numpy())
+    if result.faults.any():
+        raise _fault(task, result.faults[result.faults != 0][0])
+    returns = result.score.astype(float) + result.score_error
+    return Episodes(returns, result.elapsed_steps.astype(int), result.success > 0)
+
+
+def play(
+    policy: Policy | None,
+    task: Task,
+    episodes: int,
+    seed: int,
+    on: BackendChoice,
+    check: Callable[[], None] = lambda: None,
+) -> Episodes:
+    """Play `episodes` the fastest way. `check` is called often, and may raise to cancel."""
+    parts = []
+    for count, batch_seed in batches(task, episodes, seed):
+        check()
+        if task.hosted:
+            parts.append(play_stepwise(policy, task, count, batch_seed, lambda _: check()))
+        else:
+            parts.append(play_fused(policy, task, count, batch_seed, on))
+    return Episodes.joined(parts)

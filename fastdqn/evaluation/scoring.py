@@ -1,0 +1,99 @@
+"""Scores a policy."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from fastdqn.evaluation import verdict
+from fastdqn.evaluation.episodes import LONGEST_EPISODE, Episodes
+from fastdqn.evaluation.spec import EvalSpec
+from fastdqn.evaluation.trajectories import record
+from fastdqn.files import outputs
+from fastdqn.policy.policy import Policy
+
+
+@dataclasses.dataclass(frozen=True)
+class Score:
+    """Returns in the environment's own reward. `played` has an entry for each episode."""
+
+    env: str
+    env_params: Sequence[str]
+    gymnasium: bool
+    policy_env_steps: int | None  # None for random actions
+    episodes: int
+    mean_return: float
+    interval: tuple[float, float] | None  # 95%, of the mean; None for one episode
+    std_return: float
+    worst_return: float
+    best_return: float
+    mean_length: float
+    success_rate: float | None
+    threshold: float | None
+    solved: bool | None
+    cut_off: int  # episodes that had no time limit, and were stopped at LONGEST_EPISODE
+    played: Episodes = dataclasses.field(repr=False, compare=False)
+
+    def summary(self) -> dict[str, Any]:
+        """All but the single episodes, ready for JSON."""
+        return {name: value for name, value in vars(self).items() if name != "played"}
+
+    def __str__(self) -> str:
+        steps = self.policy_env_steps
+        who = "random actions" if steps is None else f"the policy of step {steps:,}"
+        where = f"Gymnasium's {self.env}" if self.gymnasium else self.env
+        where += f" ({', '.join(self.env_params)})" if self.env_params else ""
+        around = " (95% interval {:.5g} to {:.5g})".format(*self.interval) if self.interval else ""
+        rows = {
+            "episodes": f"{self.episodes:,}",
+            "mean return": f"{self.mean_return:.5g}{around}",
+            "worst, best": f"{self.worst_return:.5g}, {self.best_return:.5g}",
+            "mean length": f"{self.mean_length:.5g}",
+        }
+        if self.success_rate is not None:
+            share = f"{100 * self.success_rate:.5g}%"
+            rows["successes"] = f"{self.played.successes.sum():,} ({share})"
+        if self.threshold is not None:
+            answer = "yes" if self.solved else "no"
+            if not verdict.is_clear(self.played.returns, self.threshold):
+                answer = "it takes more --episodes to tell"
+            rows["solved"] = f"{answer} (threshold {self.threshold:g})"
+        if self.cut_off:
+            rows["cut off"] = f"{self.cut_off:,} at {LONGEST_EPISODE:,} steps; see --max-steps"
+        return "\n".join([f"{where}, {who}", *(f"{name:13}{text}" for name, text in rows.items())])
+
+
+def score(spec: EvalSpec, trajectories: outputs.PathLike | None = None) -> Score:
+    """Play a trial. With `trajectories`, the score is that of the very episodes in the file."""
+    task, policy = spec.task, spec.policy
+    if trajectories is not None:
+        path = outputs.checked(trajectories, [".csv"])
+        spec.played = record(policy, task, spec.episodes, spec.seed, path)
+    returns, lengths, successes = spec.played
+    return Score(
+        env=task.name,
+        env_params=spec.env_params,
+        gymnasium=task.hosted,
+        policy_env_steps=policy.info.env_steps if policy else None,
+        episodes=len(returns),
+        mean_return=float(returns.mean()),
+        interval=verdict.interval(returns),
+        std_return=float(returns.std()),
+        worst_return=float(returns.min()),
+        best_return=float(returns.max()),
+        mean_length=float(lengths.mean()),
+        success_rate=float(successes.mean()) if task.has_success else None,
+        threshold=None if task.threshold is None else float(task.threshold),
+        solved=verdict.solved(returns, task.threshold),
+        cut_off=0 if task.max_steps else int((lengths == LONGEST_EPISODE).sum()),
+        played=spec.played,
+    )
+
+
+def evaluate_policy(
+    run: outputs.PathLike | Policy | None = None,
+    *,
+    trajectories: outputs.PathLike | None = None,
+    **settings: Any,
+) -> Score:
+    """Score a run, a checkpoint or a `Policy`. `settings` are those of `EvalSpec`."""
+    return score(EvalSpec(run, **settings), trajectories)

@@ -1,0 +1,74 @@
+"""Every step of some episodes, as a CSV file."""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastdqn.envs.task import Task
+from fastdqn.envs.traced.task import TracedTask
+from fastdqn.evaluation import episodes
+from fastdqn.evaluation.episodes import Episodes, Moment
+from fastdqn.files import outputs
+from fastdqn.policy import columns
+from fastdqn.policy.policy import Policy
+
+ROWS_AT_ONCE = 2**14
+
+
+def layout_of(task: Task) -> list[columns.Column]:
+    """The numbers in the task's observation, under the environment's names for them."""
+    names = task.env.observation_names if isinstance(task, TracedTask) else None
+    return columns.columns(task.space, task.observations, names or ())
+
+
+class _Table:
+    """Gathers a batch step by step, and writes it episode by episode."""
+
+    def __init__(self, task: Task, writer: Any) -> None:
+        self._task, self._writer, self._layout = task, writer, layout_of(task)
+        self._steps: list[list[np.ndarray]] = []
+        self._written = 0
+        before, after = (
+            [columns.joined(prefix, column.name) for column in self._layout]
+            for prefix in ("observation", "next_observation")
+        )
+        ends = ("terminated", "truncated")
+        writer.writerow(["episode", "step", *before, "action", "reward", *after, *ends])
+
+    def add(self, moment: Moment) -> None:
+        envs, step, age = np.flatnonzero(moment.playing), moment.step, len(self._steps)
+        last = age + 1 == (self._task.max_steps or episodes.LONGEST_EPISODE)
+        self._steps.append(
+            [
+                envs + self._written,
+                np.full(len(envs), age, np.int32),
+                *columns.from_flat(moment.observation[envs], self._layout),
+                moment.action[envs] + self._task.first_action,
+                step.reward[envs],
+                *columns.from_flat(step.observation[envs], self._layout),
+                step.terminated[envs].astype(np.int8),
+                (step.truncated[envs] | last).astype(np.int8),
+            ]
+        )
+
+    def flush(self) -> None:
+        table = [np.concatenate(column) for column in zip(*self._steps, strict=True)]
+        self._written += len(self._steps[0][0])
+        self._steps.clear()
+        order = np.argsort(table[0], kind="stable")
+        for start in range(0, len(order), ROWS_AT_ONCE):
+            texts = (c[order[start : start + ROWS_AT_ONCE]].astype(str).tolist() for c in table)
+            self._writer.writerows(zip(*texts, strict=True))
+
+
+def record(policy: Policy | None, task: Task, count: int, seed: int, path: Path) -> Episodes:
+    """Play the episodes that `episodes.play` would, and write their steps to `path`."""
+    parts = []
+    with outputs.writing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        table = _Table(task, csv.writer(file))
+        for size, batch_seed in episodes.batches(task, count, seed):
+            parts.append(episodes.play_stepwise(policy, task, size, batch_seed, table.add))
+            table.flush()
+    return Episodes.joined(parts)

@@ -1,0 +1,105 @@
+"""What a group's seeds come to: summary.json, two CSV files, and lines for the terminal."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastdqn.evaluation.statistics import bootstrap_interval, interquartile_mean
+from fastdqn.experiments.seeds.folder import GroupFolder
+from fastdqn.files import storage
+from fastdqn.training import stopping
+from fastdqn.training.console import counted
+from fastdqn.training.plan import Plan
+
+SEED_COLUMNS = (
+    *("seed", "status", "eval_return", "solved", "env_steps", "updates", "episodes"),
+    *("first_success_episode", "train_seconds", "eval_seconds"),
+)
+SCORES = ("eval_return", "eval_return_low", "eval_return_high", "median_return", "worst_return")
+GROUP_COLUMNS = ("num_seeds", "scored", "failed", "unfinished", *SCORES, "solved_share")
+
+
+def _row(folder: GroupFolder, plan: Plan, seed: int) -> dict[str, Any]:
+    summary = folder.summary(seed) or {}
+    row = {name: summary.get(name) for name in SEED_COLUMNS} | {"seed": seed}
+    by_a_rule = row["eval_return"] is not None and row["status"] != stopping.BY_THE_CALLER
+    extended_since = by_a_rule and not stopping.has_ended(plan.config, summary)
+    if not summary or extended_since:
+        row |= {"status": "unfinished", "eval_return": None, "solved": None}
+    return row
+
+
+def summarize(
+    folder: GroupFolder, plan: Plan, random_return: Callable[[], float | None]
+) -> dict[str, Any]:
+    """The group's summary, from its seeds' own.
+
+    A seed that failed counts as the worst of the others, or as random actions if they do worse.
+    """
+    rows = [_row(folder, plan, seed) for seed in folder.seeds]
+    returns = [row["eval_return"] for row in rows if row["eval_return"] is not None]
+    failed = sum(row["status"] == "failed" for row in rows)
+    ended, threshold = len(returns) + failed, plan.task.threshold
+    scores: Sequence[Any] = [None] * len(SCORES)
+    failed_return = None
+    if returns and failed:
+        failed_return = min(score for score in (*returns, random_return()) if score is not None)
+    if counted_returns := returns and [*returns, *[failed_return] * failed]:
+        spread = np.median(counted_returns), min(counted_returns)
+        centre = interquartile_mean(counted_returns), *bootstrap_interval(counted_returns)
+        scores = list(map(float, (*centre, *spread)))
+    solved = sum(bool(row["solved"]) for row in rows)
+    return {
+        "env": plan.config.env,
+        "run_dir": str(folder.path),
+        "status": "unfinished" if ended < len(rows) else "finished" if returns else "failed",
+        "num_seeds": len(rows),
+        "scored": len(returns),
+        "failed": failed,
+        "failed_return": failed_return,
+        "unfinished": len(rows) - ended,
+        **dict(zip(SCORES, scores, strict=True)),
+        "threshold": threshold,
+        "solved_share": solved / ended if ended and threshold is not None else None,
+        "seeds": rows,
+    }
+
+
+def write(path: Path, summary: Mapping[str, Any]) -> None:
+    """Write the report's files."""
+    storage.write_json(path / "summary.json", summary)
+    storage.write_csv(path / "summary.csv", GROUP_COLUMNS, [summary])
+    storage.write_csv(path / "seeds.csv", SEED_COLUMNS, summary["seeds"])
+
+
+def seed_line(summary: Mapping[str, Any]) -> str:
+    """How one seed ended."""
+    s = summary
+    line = f"seed {s['seed']}: {s['status']} at {s['env_steps']:,} steps"
+    if s["error"]:
+        return f"{line}: {s['error'].splitlines()[0]}"
+    score = "" if s["eval_return"] is None else f"; greedy return {s['eval_return']:.5g}"
+    return f"{line} in {s['train_seconds']:.2f} s{score}"
+
+
+def lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    """The report, for the terminal."""
+    s = summary
+    if s["scored"]:
+        yield (
+            f"greedy return over {counted(s['scored'] + s['failed'], 'seed')}: interquartile mean "
+            f"{s['eval_return']:.5g} (95% interval {s['eval_return_low']:.5g} to "
+            f"{s['eval_return_high']:.5g}), median {s['median_return']:.5g}, "
+            f"worst {s['worst_return']:.5g}"
+        )
+    if s["solved_share"] is not None:
+        ended = s["scored"] + s["failed"]
+        yield (
+            f"solved: {round(s['solved_share'] * ended)} of {ended} "
+            f"({s['solved_share']:.0%}; threshold {s['threshold']:g})"
+        )
+    if s["failed"]:
+        counting = f", each counted as the worst, {s['failed_return']:.5g}" if s["scored"] else ""
+        yield f"failed: {counted(s['failed'], 'seed')}{counting}"

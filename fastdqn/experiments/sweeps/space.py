@@ -1,0 +1,143 @@
+"""The search space: which settings vary, and over what."""
+
+import typing
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from fastdqn.config import config_file
+from fastdqn.config.settings import TYPES, Config
+from fastdqn.config.validators import flag, parse_parameters
+from fastdqn.errors import ConfigError
+
+FIXED = (
+    *("env", "preset", "config", "env_params", "env_defaults", "max_steps", "shaping"),
+    "shaping_params",
+    *("seed", "num_seeds", "start_from", "backend", "device", "threads", "run_dir", "resume"),
+    *("log_every", "eval_every", "eval_episodes", "checkpoint_every", "keep_checkpoints"),
+    *("save_state", "episode_table", "video_every", "quiet", "stop_at_return"),
+)
+"""They define the problem, or how it is run and scored, so all trials must agree on them."""
+
+
+class Range(NamedTuple):
+    """The numbers from `low` to `high`: whole ones if those are."""
+
+    low: float
+    high: float
+    log: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.low}:{self.high}{':log' if self.log else ''}"
+
+
+class Choices(dict[Any, Any]):
+    """Values by their labels, which are plain enough for any storage."""
+
+    def __str__(self) -> str:
+        return ",".join(str(label) for label in self)
+
+
+Space = dict[str, Range | Choices]
+
+
+def label(value: Any) -> Any:
+    """A setting's value as a number, a truth value or text: (64, 64) is 64x64."""
+    return "x".join(map(str, value)) or "none" if isinstance(value, tuple) else value
+
+
+def _checked(name: str, value: Any) -> Any:
+    return getattr(Config.of({name: value}), name)
+
+
+def _dimension(name: str, spec: Any) -> Range | Choices:
+    if name in FIXED:
+        raise ConfigError(f"{flag(name)} cannot be searched; all trials share it")
+    if isinstance(spec, list) and spec:
+        values = [_checked(name, value) for value in spec]
+        if None not in values:
+            return Choices({label(value): value for value in values})
+    if not isinstance(spec, dict) or spec.keys() | {"log"} != {"low", "high", "log"}:
+        raise ConfigError(
+            f"{name} needs a list of choices, or a range with low, high and maybe log"
+        )
+    low, high = (_checked(name, spec[end]) for end in ("low", "high"))
+    log = spec.get("log", False)
+    if type(low) not in (int, float):
+        raise ConfigError(f"{name} is not a number, so it takes choices, not a range")
+    if not low < high or not isinstance(log, bool) or (log and low <= 0):
+        raise ConfigError(
+            f"the range of {name} must go from low to high, and be above 0 if log is true"
+        )
+    return Range(low, high, log)
+
+
+def _value(name: str, text: str) -> Any:
+    if typing.get_origin(TYPES.get(name)) is tuple:
+        return [] if text == "none" else [_value("", part) for part in text.split("x")]
+    return text if ":" in text else parse_parameters([f"value={text}"])["value"]
+
+
+def _spec(name: str, text: str) -> Any:
+    """What a TOML file would hold for the flag `name=text`."""
+    if ":" not in text:
+        return [_value(name, part.strip()) for part in text.split(",")]
+    low, high, *scale = text.split(":")
+    if scale not in ([], ["log"]):
+        raise ConfigError(f"write {name}={text} as {name}=low:high or {name}=low:high:log")
+    return {"low": _value(name, low), "high": _value(name, high), "log": bool(scale)}
+
+
+def _file(path: str) -> dict[str, Any]:
+    specs = config_file.table(path, "; --space takes a TOML file or name=low:high")
+    if not specs:
+        raise ConfigError(f"{path} names no setting to search")
+    return {name.replace("-", "_"): spec for name, spec in specs.items()}
+
+
+def read(items: Sequence[str]) -> Space:
+    """The space that TOML files and `name=...` texts describe; later ones override."""
+    specs: dict[str, Any] = {}
+    for item in items:
+        name, equals, text = item.partition("=")
+        name = name.replace("-", "_")
+        specs |= {name: _spec(name, text)} if equals and not item.endswith(".toml") else _file(item)
+    return {name: _dimension(name, specs[name]) for name in sorted(specs)}
+
+
+def default(recipe: Any, fixed: Mapping[str, Any]) -> Space:
+    """The settings that matter most and act in the complete config `recipe`, less `fixed` ones."""
+    c, rate = recipe, recipe.learning_rate
+    low, high = (float(f"{end:.3g}") for end in (rate / 8, rate * 4))
+    space: Space = {"learning_rate": Range(low, min(high, 1.0) if c.tabular else high, log=True)}
+    space["n_step"] = Range(1, max(24, c.n_step), log=True)
+    space["max_hold"] = Range(1, max(40, c.max_hold), log=True)
+    if c.epsilon_decay == 1 and c.epsilon_start != c.epsilon_end:
+        space["exploration_fraction"] = Range(0.05, 0.9)
+    if not c.target_every and c.polyak < 1:
+        space["polyak"] = Range(0.005, 0.5, log=True)
+    if c.advantage:  # 0 would be another program
+        space["advantage"] = Range(0.05, 0.95)
+    space = {name: space[name] for name in sorted(space) if name not in fixed}
+    if not space:
+        raise ConfigError("every setting of the usual search is given; name others with --space")
+    return space
+
+
+def point_of(recipe: Config, space: Space) -> dict[str, Any] | None:
+    """Where `recipe` lies in the space, if it does."""
+    point = {name: label(getattr(recipe, name)) for name in space}
+    for name, within in space.items():
+        if point[name] is None:
+            return None
+        inside = isinstance(within, Range) and within.low <= point[name] <= within.high
+        if not inside and not (isinstance(within, Choices) and point[name] in within):
+            return None
+    return point
+
+
+def settings_at(point: Mapping[str, Any], space: Space) -> dict[str, Any]:
+    """The settings that a point's labels stand for."""
+    return {
+        name: within[point[name]] if isinstance(within, Choices) else point[name]
+        for name, within in space.items()
+    }

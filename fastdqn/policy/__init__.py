@@ -1,0 +1,1 @@
+"""A trained policy, which acts and is exported without torch."""

@@ -1,0 +1,198 @@
+"""A policy as one C header that includes nothing, allocates nothing and uses no double."""
+
+import re
+import string
+import textwrap
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastdqn import __version__
+from fastdqn.envs import short_name
+from fastdqn.policy import columns, heads
+from fastdqn.policy.policy import Policy
+
+HEADER = string.Template("""\
+/* The greedy policy of step $steps in $env, written by fastdqn $version.
+ *
+ * An observation is ${NAME}_OBSERVATIONS raw values, with a Discrete one as its number:
+$legend
+ */
+#ifndef ${NAME}_FASTDQN_H
+#define ${NAME}_FASTDQN_H
+
+#define ${NAME}_OBSERVATIONS $observations
+#define ${NAME}_ACTIONS $actions
+#define ${NAME}_FIRST_ACTION ($first_action)
+
+$definitions
+
+/* Writes the value of each of the ${NAME}_ACTIONS actions to q. */
+static inline void ${name}_q_values(const float *observation, float *q) {
+$body
+}
+
+/* The action to take, counted from ${NAME}_FIRST_ACTION. */
+static inline int ${name}_act(const float *observation) {
+    float q[${NAME}_ACTIONS];
+    int best = 0;
+    ${name}_q_values(observation, q);
+    for (int action = 1; action < ${NAME}_ACTIONS; ++action)
+        if (q[action] > q[best]) best = action;
+    return best + ${NAME}_FIRST_ACTION;
+}
+
+#endif
+""")
+
+LAYER = string.Template("""\
+/* Each output has a row of weights, which ends in its bias. */
+static inline void ${name}_layer(
+    const float *weights, const float *x, int inputs, float *y, int outputs, int relu) {
+    for (int row = 0; row < outputs; ++row) {
+        float sum = 0.0f;
+        for (int i = 0; i < inputs; ++i) sum += *weights++ * x[i];
+        sum += *weights++;
+        y[row] = relu && sum < 0.0f ? 0.0f : sum;
+    }
+}""")
+
+CELL = string.Template("""\
+/* A value past an edge of the table falls in the cell at that edge. */
+static inline long ${name}_cell(float x, long cells) {
+    return x >= (float)cells ? cells - 1 : x > 0.0f ? (long)x : 0;
+}""")
+
+
+SOFT_GAP = string.Template("""\
+/* temperature * log(sum(exp((q - best) / temperature))), by series, so that it needs no library. */
+static inline float ${name}_soft_gap(const float *q, float best, float temperature) {
+    float total = 0.0f, logarithm = 0.0f;
+    for (int i = 0; i < ${NAME}_ACTIONS; ++i) {
+        float x = (q[i] - best) / temperature / 64.0f, change = 0.0f;
+        if (x < -0.5f) continue;
+        for (int n = 8; n > 0; --n) change = (1.0f + change) * x / (float)n;
+        for (int n = 0; n < 6; ++n) change *= 2.0f + change;
+        total += 1.0f + change;
+    }
+    for (; total > 1.5f; total *= 0.5f) logarithm += 0.69314718f;
+    float ratio = (total - 1.0f) / (total + 1.0f), power = 2.0f * ratio;
+    for (int n = 1; n < 12; n += 2, power *= ratio * ratio) logarithm += power / (float)n;
+    return temperature * logarithm;
+}""")
+
+
+def _literal(value: float) -> str:
+    return f"{np.float32(value).astype(str)}f"
+
+
+def _plain(text: str) -> str:
+    """A user's text, with nothing left that could end a comment."""
+    return re.sub(r"[^\w .,-]", "_", text, flags=re.ASCII)
+
+
+def _array(name: str, values: np.ndarray) -> str:
+    literals = [f"{text}f" for text in values.astype(np.float32).ravel().astype(str)]
+    rows = (", ".join(literals[start : start + 6]) for start in range(0, len(literals), 6))
+    return f"static const float {name}[{values.size}] = {{\n    " + ",\n    ".join(rows) + "\n};"
+
+
+def _loop(count: int, statement: str) -> str:
+    return f"for (int i = 0; i < {count}; ++i) {statement};"
+
+
+def _features(policy: Policy, name: str) -> Iterator[str]:
+    """Statements that fill `x0` with the flat, scaled observation."""
+    size, source, raw, flat = len(policy.center), "observation", 0, 0
+    yield f"float x0[{size}];"
+    for part in columns.parts(policy.info.space, size) if policy.info.space else ():
+        source = "x0"
+        if not part.columns[0].choices:
+            yield _loop(count := len(part.columns), f"x0[{flat} + i] = observation[{raw} + i]")
+            raw, flat = raw + count, flat + count
+            continue
+        for column in part.columns:
+            chosen = f"(long)observation[{raw}] == {column.choices.start}L + i"
+            yield _loop(column.width, f"x0[{flat} + i] = {chosen} ? 1.0f : 0.0f")
+            raw, flat = raw + 1, flat + column.width
+    yield _loop(size, f"x0[i] = ({source}[i] - {name}_center[i]) * {name}_scale[i]")
+
+
+def _scaling(policy: Policy, name: str) -> list[str]:
+    return [_array(f"{name}_center", policy.center), _array(f"{name}_scale", policy.scale)]
+
+
+def _network(policy: Policy, name: str) -> tuple[list[str], list[str]]:
+    """The definitions that the model needs, and the statements that fill `q`."""
+    definitions, body = _scaling(policy, name), list(_features(policy, name))
+    for number, (weights, biases) in enumerate(policy.layers):
+        (inputs, outputs), hidden = weights.shape, number + 1 < len(policy.layers)
+        array, y = f"{name}_weights{number}", f"x{number + 1}" if hidden else "q"
+        definitions.append(_array(array, np.vstack([weights, biases]).T))
+        body += [f"float {y}[{outputs}];"] * hidden
+        body.append(f"{name}_layer({array}, x{number}, {inputs}, {y}, {outputs}, {hidden:d});")
+    return [*definitions, LAYER.substitute(name=name)], body
+
+
+def _table(policy: Policy, name: str) -> tuple[list[str], list[str]]:
+    """The same for a table, whose row is found as `encoding.cell` does."""
+    grid, space = [int(cells) for cells in policy.info.grid], policy.info.space
+    actions = int(policy.info.actions)
+    if space and "n" in space:
+        definitions = []
+        body = [f"long row = {name}_cell(observation[0] - {space['start']:.1f}f, {grid[0]});"]
+    else:
+        definitions, body = _scaling(policy, name), [*_features(policy, name), "long row = 0;"]
+        body += [f"row = row * {n} + {name}_cell(x0[{axis}], {n});" for axis, n in enumerate(grid)]
+    definitions += [_array(f"{name}_table", policy.layers[0][0]), CELL.substitute(name=name)]
+    return definitions, [*body, _loop(actions, f"q[i] = {name}_table[row * {actions} + i]")]
+
+
+def _without_bonus(policy: Policy, name: str) -> tuple[list[str], list[str]]:
+    """The same for what `Policy.flat_q_values` takes off the model's outputs."""
+    info, actions = policy.info, int(policy.info.actions)
+    if not info.advantage:
+        return [], []
+    definitions, log_policy = [], "(q[i] - best)"
+    body = ["float best = q[0];", _loop(actions, "best = q[i] > best ? q[i] : best")]
+    if info.temperature:
+        temperature, lowest = (
+            _literal(value / info.reward_scale)
+            for value in (info.temperature, heads.LOWEST_LOG_POLICY)
+        )
+        definitions.append(SOFT_GAP.substitute(name=name, NAME=name.upper()))
+        body.append(f"best += {name}_soft_gap(q, best, {temperature});")
+        log_policy = f"({log_policy} < {lowest} ? {lowest} : {log_policy})"
+    return definitions, [
+        *body,
+        _loop(actions, f"q[i] -= {_literal(info.advantage)} * {log_policy}"),
+    ]
+
+
+def _legend(policy: Policy) -> Iterator[str]:
+    first = 0
+    for part in columns.parts(policy.info.space, len(policy.center)):
+        last = first + len(part.columns) - 1
+        places = f"{first} to {last}" if last > first else first
+        yield f" *   {places}: {_plain(columns.joined('observation', part.name))}"
+        first = last + 1
+
+
+def encode(policy: Policy, name: str) -> bytes:
+    """The header, which is both C99 and C++."""
+    info = policy.info
+    model, bonus = (_table if info.grid else _network)(policy, name), _without_bonus(policy, name)
+    definitions, body = model[0] + bonus[0], model[1] + bonus[1]
+    return HEADER.substitute(
+        name=name,
+        NAME=name.upper(),
+        version=__version__,
+        env=_plain(short_name(info.env)),
+        steps=_plain(str(info.env_steps)),
+        legend="\n".join(_legend(policy)),
+        observations=len(columns.columns(info.space, len(policy.center))),
+        actions=int(info.actions),
+        first_action=int(info.first_action),
+        definitions="\n\n".join(definitions),
+        body=textwrap.indent("\n".join(body), "    "),
+    ).encode("ascii")

@@ -1,0 +1,161 @@
+"""A trained policy: numpy in, numpy out, and no torch."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastdqn.errors import ConfigError, unknown
+from fastdqn.files import storage
+from fastdqn.policy import encoding, heads, spaces
+
+Layer = tuple[np.ndarray, np.ndarray]
+"""Weights `[inputs, outputs]` and biases `[outputs]`."""
+
+
+@dataclasses.dataclass(frozen=True)
+class PolicyInfo:
+    """What a policy was trained on, and how to read its outputs."""
+
+    env: str
+    env_params: Sequence[str]
+    max_steps: int | None
+    env_steps: int
+    actions: int
+    first_action: int
+    space: spaces.Description | None  # None if observations are flat vectors
+    grid: Sequence[int]  # a Q-table's cells along each axis; empty for a network
+    atoms: int
+    dueling: bool
+    reward_scale: float
+    env_defaults: Sequence[str] = ()  # the parameters that `env_params` did not set
+    advantage: float = 0.0  # the weight of the bonus that the learner added to its targets
+    temperature: float = 0.0  # Munchausen's, in scaled rewards; 0 for advantage learning
+
+
+class Policy:
+    """Greedy actions and their values, for raw observations.
+
+    `trained` holds the layers as they were learned. `layers` is the same model with one output
+    for each action, in the environment's own reward: a ReLU network, or a table with zero biases.
+    Both take `(observation - center) * scale`. Their outputs rank the actions, but include the
+    bonus by which the learner widened the gaps between them; `q_values` takes it off.
+    """
+
+    def __init__(
+        self, trained: Sequence[Layer], center: np.ndarray, scale: np.ndarray, info: PolicyInfo
+    ) -> None:
+        self.trained, self.info = list(trained), info
+        self.center, self.scale = center.astype(np.float32), scale.astype(np.float32)
+        weights, biases = (self._by_atom(array).mean(-2) for array in self.trained[-1])
+        self.layers = [*self.trained[:-1], (weights, biases)]
+        self._flatten = spaces.flattener(info.space) if info.space else spaces.as_vectors
+
+    def _by_atom(self, outputs: np.ndarray) -> np.ndarray:
+        """Raw outputs as `[..., atoms, actions]`. Being linear, it serves for weights too."""
+        columns = np.moveaxis(outputs.reshape(*outputs.shape[:-1], self.info.atoms, -1), -1, 0)
+        values = np.stack(heads.action_values(list(columns), self.info.dueling), -1)
+        return values / np.float32(self.info.reward_scale)
+
+    def _flat(self, observation: Any) -> np.ndarray:
+        flat = self._flatten(observation)
+        if flat.shape[-1:] != self.center.shape:
+            raise ConfigError(
+                f"an observation has {len(self.center)} values here; got shape {flat.shape}"
+            )
+        if not np.isfinite(flat).all():
+            raise ConfigError("an observation holds NaN or an infinity, so no action is best")
+        return flat
+
+    def _outputs(self, flat: np.ndarray, layers: Sequence[Layer]) -> np.ndarray:
+        x = encoding.scaled(flat, self.center, self.scale)
+        if self.info.grid:
+            cells = encoding.cell(list(np.moveaxis(x, -1, 0)), self.info.grid)
+            return layers[0][0].take(cells.astype(int), 0)
+        for weights, biases in layers[:-1]:
+            x = np.maximum(x.dot(weights) + biases, 0)
+        return x.dot(layers[-1][0]) + layers[-1][1]
+
+    def _bonus(self, learned: np.ndarray) -> np.ndarray:
+        """What advantage learning or Munchausen added to each of these `[..., actions]` values."""
+        info, log_policy = self.info, learned - learned.max(-1, keepdims=True)
+        if info.temperature:
+            temperature = np.float32(info.temperature / info.reward_scale)
+            odds = np.exp(log_policy / temperature)
+            log_policy -= temperature * np.log(odds.sum(-1, keepdims=True))
+            log_policy = log_policy.clip(np.float32(heads.LOWEST_LOG_POLICY / info.reward_scale))
+        return np.float32(info.advantage) * log_policy
+
+    def flat_q_values(self, flat: np.ndarray) -> np.ndarray:
+        """`q_values` for observations that are already flattened."""
+        learned = self._outputs(flat, self.layers)
+        return learned - self._bonus(learned) if self.info.advantage else learned
+
+    def q_values(self, observation: Any) -> np.ndarray:
+        """Each action's value: `[actions]` for one observation, `[batch, actions]` for a batch."""
+        return self.flat_q_values(self._flat(observation))
+
+    def act(self, observation: Any) -> Any:
+        """The greedy action: a numpy integer for one observation, an array for a batch."""
+        learned = self._outputs(self._flat(observation), self.layers)
+        return learned.argmax(-1) + self.info.first_action
+
+    def quantiles(self, observation: Any) -> np.ndarray:
+        """QR-DQN's quantiles of each action's return, `[..., actions, quantiles]`."""
+        learned = self._by_atom(self._outputs(self._flat(observation), self.trained))
+        return (learned - self._bonus(learned.mean(-2, keepdims=True))).swapaxes(-1, -2)
+
+    def describe(self) -> str:
+        """The model's shape, in words. Policies with the same words can swap their weights."""
+        info = self.info
+        kind = "a dueling" if info.dueling else "a"
+        quantiles = f" and {info.atoms} quantiles" if info.atoms > 1 else ""
+        if info.grid:
+            cells = "x".join(map(str, info.grid))
+            return f"{kind} Q-table with {cells} cells, {info.actions} actions{quantiles}"
+        widths = (len(self.center), *(len(biases) for _, biases in self.layers))
+        return f"{kind} network with layers {'-'.join(map(str, widths))}{quantiles}"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a checkpoint that `load` reads with nothing beside it."""
+        arrays = {"center": self.center, "scale": self.scale}
+        for number, (weights, biases) in enumerate(self.trained):
+            arrays |= {f"weights.{number}": weights, f"biases.{number}": biases}
+        storage.save(Path(path), "policy", arrays, dataclasses.asdict(self.info))
+
+
+def locate(run: str | os.PathLike[str], checkpoint: str | int = "best") -> Path:
+    """The file of a run's checkpoint. A path to a file stands for itself."""
+    run = Path(run)
+    if run.is_file():
+        return run
+    if not run.exists():
+        raise ConfigError(f"{run} does not exist")
+    found = {path.stem: path for path in sorted(run.glob(f"checkpoints/[!.]*{storage.SUFFIX}"))}
+    found.pop("state", None)
+    if not found:
+        seeds = sorted(run.glob("seed-*"))
+        advice = f"; name one of its seeds, such as {seeds[0]}" if seeds else ""
+        raise ConfigError(f"{run} holds no policy{advice}")
+    name = f"step-{checkpoint}" if str(checkpoint).isdigit() else str(checkpoint)
+    if name not in found:
+        raise unknown("checkpoint", name, found)
+    return found[name]
+
+
+def load(run: str | os.PathLike[str], checkpoint: str | int = "best") -> Policy:
+    """The policy that a run reports, or its "last" one, or the one saved at a step."""
+    with storage.opened(locate(run, checkpoint), "policy") as (file, info, _):
+        depth = sum(name.startswith("weights.") for name in file.keys())  # noqa: SIM118
+        trained = [
+            (file.get_tensor(f"weights.{number}"), file.get_tensor(f"biases.{number}"))
+            for number in range(depth)
+        ]
+        center, scale = file.get_tensor("center"), file.get_tensor("scale")
+        policy = Policy(trained, center, scale, PolicyInfo(**info))
+        if policy.flat_q_values(center).shape != (policy.info.actions,):
+            raise ValueError("its layers do not give one value for each action")
+        return policy

@@ -1,0 +1,1 @@
+"""The person at the terminal: what is printed, long waits, and signals."""

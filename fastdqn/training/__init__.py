@@ -1,0 +1,1 @@
+"""The training loop, and a run's monitor, metrics and stopping."""

@@ -1,0 +1,75 @@
+"""Refuses a run that will not fit, before anything is allocated."""
+
+import contextlib
+from pathlib import Path
+
+import psutil
+import torch
+
+from fastdqn.backends.base import Footprint
+from fastdqn.backends.choice import candidates, cause_of
+from fastdqn.errors import ConfigError
+from fastdqn.kernels.state import state_bytes
+from fastdqn.training.plan import Plan
+
+MOST_RECORDS = 2**31 - 1
+USABLE_SHARE = 0.8
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def size_text(size: float) -> str:
+    """A number of bytes, in kB, MB or GB."""
+    unit, name = (1e9, "GB") if size >= 1e9 else (1e6, "MB") if size >= 1e6 else (1e3, "kB")
+    return f"{size / unit:,.1f} {name}"
+
+
+def _footprint(plan: Plan, device: torch.device | None) -> Footprint:
+    """That of the first backend which can state one on `device`, with the state counted in."""
+    c, state = plan.config, state_bytes(plan.program, plan.sizes)
+    place = c.device if device is None else str(device)
+    for choice in candidates(c.backend, place, 1, table=c.tabular, cpu_only=plan.task.cpu_only):
+        with contextlib.suppress(Exception):  # building it will fail too, and say why
+            each, shared = choice.module.footprint(plan.program, plan.sizes, choice.device)
+            return Footprint(state + each, shared)
+    return Footprint(state)
+
+
+def needed(plan: Plan, device: torch.device | None = None, agents: int = 1) -> int:
+    """The bytes for `agents` in one loop on `device`, or else where the config puts them."""
+    each, shared = _footprint(plan, device)
+    return agents * each + shared
+
+
+def available(device: torch.device) -> int:
+    """The bytes that are free on `device`, or that torch holds there for reuse."""
+    if device.type == "cuda":
+        try:
+            cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+            return torch.cuda.mem_get_info(device)[0] + cached
+        except RuntimeError as error:
+            raise ConfigError(f"{device} cannot be used ({cause_of(error)})") from error
+    free = psutil.virtual_memory().available
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            free = min(free, int(Path(path).read_text()) - psutil.Process().memory_info().rss)
+    return free
+
+
+def room_for(plan: Plan, device: torch.device) -> int:
+    """How many agents fit on `device` together, with some left for compiling and evaluating."""
+    each, shared = _footprint(plan, device)
+    return max(0, int(USABLE_SHARE * available(device)) - shared) // each
+
+
+def check(plan: Plan, device: torch.device, free: int | None = None) -> None:
+    """Raise unless one agent fits in `free` bytes, or else in all that `device` has free."""
+    size, free = needed(plan, device), available(device) if free is None else free
+    if size > free:
+        replay = plan.sizes.capacity * plan.program.record_size * 4
+        raise ConfigError(
+            f"this run needs {size_text(size)} on {device} ({size_text(replay)} for the replay), "
+            f"but {size_text(free)} is free; lower --buffer-size, --num-envs, --batch-size or "
+            f"--hidden{'' if device.type == 'cpu' else ', or use --device cpu'}"
+        )
+    if plan.sizes.capacity > MOST_RECORDS:
+        raise ConfigError(f"--buffer-size may be at most {MOST_RECORDS:,}")

@@ -1,0 +1,114 @@
+"""Takes the sums that backends keep, checks them, and writes them to a run's logs."""
+
+import csv
+import io
+from typing import Any
+
+import numpy as np
+import torch
+
+from fastdqn.algorithms.logged import scheduled_values
+from fastdqn.algorithms.td import REPORTS
+from fastdqn.errors import TrainingError
+from fastdqn.kernels.state import TrainState
+from fastdqn.kernels.tracing.layout import Fields
+from fastdqn.runs.events import EventFile
+from fastdqn.runs.run_folder import RunFolder
+from fastdqn.training.plan import Plan
+from fastdqn.training.snapshot import RunHistory
+
+
+def _take(sums: torch.Tensor, count: int) -> np.ndarray:
+    """`[tiles, rows, TILE]` as a `[rows, count]` copy; the sums start again from zero."""
+    tiles = sums.cpu().numpy()
+    rows = tiles.transpose(1, 0, 2).copy().reshape(tiles.shape[1], -1)[:, :count]
+    if sums.is_cpu:
+        tiles.fill(0)  # torch would wake its own threads for this
+    else:
+        sums.zero_()
+    return rows
+
+
+class Metrics:
+    """One agent's TensorBoard curves and episode table."""
+
+    def __init__(
+        self, plan: Plan, state: TrainState, folder: RunFolder, history: RunHistory
+    ) -> None:
+        self._plan, self._state, self._folder, self._history = plan, state, folder, history
+        self.events = EventFile(folder.path)
+        self.recent_return: float | None = None
+        self._reward_scale = float(plan.settings_layout.unpack(state.settings).reward_scale)
+
+    def _span(self, iteration: int) -> str:
+        first, last = (
+            i * self._plan.sizes.num_envs for i in (self._history.logged_iteration, iteration)
+        )
+        return f"between steps {first:,} and {last:,}"
+
+    def episodes(self, iteration: int, finished: int) -> dict[str, float]:
+        """The curves' values for the episodes since the last call; `finished` have ended in all."""
+        plan, task = self._plan, self._plan.task
+        totals = plan.acting.totals.unpack(_take(self._state.totals, plan.sizes.num_envs))
+        if totals.faults.any():
+            env = np.flatnonzero(totals.faults)[0]
+            when = f"{self._span(iteration)}, in environment {env}"
+            raise TrainingError(plan.acting.describe(totals.faults[env], when))
+        ended = totals.episodes > 0
+        if not ended.any():
+            return {}
+        columns = {"episodic_return": totals.score, "episodic_length": totals.length}
+        columns |= {"shaped_return": totals.shaped_score} if plan.acting.shaping else {}
+        columns |= {"success_rate": totals.successes} if task.has_success else {}
+        count = totals.episodes.sum(dtype=float)
+        values = {name: float(column.sum(dtype=float) / count) for name, column in columns.items()}
+        for name, peaks in zip(task.statistics, totals.peaks, strict=True):
+            key, peak = f"max_{name}", float(peaks[ended].max())
+            values[key], self._history.peaks[key] = (
+                peak,
+                max(peak, self._history.peaks.get(key, peak)),
+            )
+        self.recent_return = values["episodic_return"]
+        if plan.config.episode_table:
+            self._tabulate(totals, np.flatnonzero(ended), iteration, finished)
+        return {f"charts/{name}": value for name, value in values.items()}
+
+    def _tabulate(self, totals: Fields, envs: np.ndarray, iteration: int, finished: int) -> None:
+        """Add the one episode that each of `envs` has just ended, the successful ones first."""
+        plan, text = self._plan, io.StringIO()
+        columns: dict[str, Any] = {
+            "return": totals.score,
+            "shaped_return": totals.shaped_score,
+            "length": totals.length.astype(int),
+            "success": totals.successes.astype(int),
+        }
+        columns |= {f"max_{n}": p for n, p in zip(plan.task.statistics, totals.peaks, strict=True)}
+        writer = csv.writer(text)
+        if not self._folder.episodes.exists():
+            writer.writerow(["episode", "env_steps", "env", *columns])
+        envs = envs[np.argsort(-totals.successes[envs], kind="stable")]
+        for number, env in enumerate(envs, finished - len(envs) + 1):
+            steps = iteration * plan.sizes.num_envs
+            writer.writerow([number, steps, env, *(column[env] for column in columns.values())])
+        with self._folder.episodes.open("a", encoding="utf-8", newline="") as file:
+            file.write(text.getvalue())
+
+    def learning(self, iteration: int, seconds: float, weights: np.ndarray) -> dict[str, float]:
+        """The curves' values for the updates since the last call."""
+        plan, history, state = self._plan, self._history, self._state
+        reports = REPORTS.unpack(_take(state.reports, plan.sizes.batch_size).sum(1, dtype=float))
+        if not np.isfinite(reports.loss) or not np.isfinite(weights).all():
+            raise TrainingError(
+                f"the loss or the weights became non-finite {self._span(iteration)}; "
+                "try a lower --learning-rate, or --max-grad-norm"
+            )
+        scheduled = scheduled_values(state.clock.tolist(), state.settings.tolist())
+        steps = (iteration - history.logged_iteration) * plan.sizes.num_envs
+        values = {f"charts/{name}": value for name, value in scheduled.items()}
+        values["charts/SPS"] = steps / (seconds - history.logged_seconds)
+        if updates := plan.updates_by(iteration) - plan.updates_by(history.logged_iteration):
+            samples = updates * plan.sizes.batch_size
+            values["losses/td_loss"] = reports.loss / samples
+            values["losses/q_values"] = reports.value / samples / self._reward_scale
+        history.logged_iteration, history.logged_seconds = iteration, seconds
+        return values

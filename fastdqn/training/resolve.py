@@ -1,0 +1,123 @@
+"""From flags, a config file or a run to resume, to one complete config."""
+
+from pathlib import Path
+from typing import Any
+
+from fastdqn.config import config_file, defaults
+from fastdqn.config.defaults import Settings
+from fastdqn.config.settings import Config
+from fastdqn.config.validators import flag
+from fastdqn.envs import BUILT_IN, recorded, short_name
+from fastdqn.envs.registry import make_task, name_of
+from fastdqn.envs.task import Task
+from fastdqn.envs.user import trusted_code
+from fastdqn.errors import ConfigError
+
+
+def _task(given: Settings) -> Task:
+    return make_task(defaults.env_of(given), given.get("env_params", ()), given.get("max_steps"))
+
+
+def _check_consent(stored: Settings, given: Settings) -> None:
+    for name in ("env", "shaping"):
+        if name in stored and name not in given:
+            trusted_code.from_a_file(stored[name], flag(name))
+
+
+def _read(path: Path, given: Settings) -> Settings:
+    config = config_file.read(path)
+    if config_file.is_stored(path, config):
+        if path.is_dir() or not config.given():
+            config = config_file.read_run(path if path.is_dir() else path.parent)
+        _check_consent(config.given(), given)
+    return config.given()
+
+
+def _over_a_file(given: Settings, path: str) -> Settings:
+    """A flag acts as if it had been added to the command that made the file's run."""
+    filed = _read(Path(path), given)
+    before, env_defaults = name_of(defaults.env_of(filed)), filed.pop("env_defaults", ())
+    env_params = filed.get("env_params", ())
+    if filed.keys() >= config_file.ALWAYS_SAVED:
+        moved = "env" in given and before not in BUILT_IN
+        filed = defaults.chosen_in(filed, _task(given if moved else filed))
+    stale = [other for name in given for other in defaults.OVERRULED.get(name, ())]
+    if "env" in given and name_of(given["env"]) != before:
+        stale += ["env_params", "max_steps"] if before in BUILT_IN else []
+    merged = {name: value for name, value in filed.items() if name not in stale} | given
+
+    env = defaults.env_of(merged)
+    if env_defaults and short_name(name_of(env)) == short_name(before):
+        # Only those that would now come out otherwise, so that the rest can follow a flag.
+        needed = recorded.restored(env, env_params, env_defaults, None)[0][len(env_params) :]
+        texts = recorded.by_name([*needed, *merged.get("env_params", ())])
+        merged["env_params"] = tuple(texts.values())
+    return merged
+
+
+def _over_a_run(given: Settings) -> Settings:
+    folder = Path(given["resume"])
+    if not (folder / "config.toml").is_file():
+        raise ConfigError(f"cannot resume {folder}: it is not a run folder")
+    if Path(given.pop("run_dir", folder)).resolve() != folder.resolve():
+        raise ConfigError("--resume continues in the run's own folder, so leave out --run-dir")
+    saved = config_file.read_run(folder).given()
+    _check_consent(saved, given)
+    for name in {"env", "shaping"} & saved.keys() & given.keys():
+        if ":" in saved[name] or saved[name].startswith("<"):  # code may have moved
+            saved[name] = given[name]
+    for name, value in given.items():
+        if name not in config_file.FREE_ON_RESUME and value != saved.get(name):
+            advice = "--start-from begins a new run from this one's policy"
+            if name in ("seed", "num_seeds"):
+                advice = "train other seeds in a new folder, with --config and --seed"
+            raise ConfigError(
+                f"{flag(name)} cannot change on --resume (it was {saved.get(name)}); {advice}"
+            )
+    if given.get("total_steps", saved["total_steps"]) != saved["total_steps"]:
+        saved.setdefault("schedule_steps", saved["total_steps"])
+        saved.pop("total_episodes", None)
+    elif given.get("total_episodes", saved.get("total_episodes")) != saved.get("total_episodes"):
+        saved.setdefault("schedule_steps", saved["total_steps"])
+        saved["total_steps"] += defaults.steps_for(given["total_episodes"], saved["num_envs"], None)
+    if given.keys() & {"backend", "device"}:  # each decides the other
+        saved |= {"backend": "auto", "device": "auto"}
+    return saved | given
+
+
+def gather(config: Config) -> Settings:
+    """The settings given directly, over those in the config file or the run to resume."""
+    given = config.given()
+    if isinstance(config.env, str) and not config.resume:  # or Gymnasium would give its own
+        given["env"] = next((n for n in BUILT_IN if n.partition("-v")[0] == config.env), config.env)
+    if config.config:
+        given = _over_a_file(given, given.pop("config"))
+    return _over_a_run(given) if "resume" in given else given
+
+
+def _check(c: Any) -> None:
+    stops_early = c.patience or c.stop_at_return is not None
+    contradictions = {
+        "--sarsa and --munchausen are different targets": c.sarsa and c.munchausen,
+        "--quantiles needs --loss huber": c.quantiles and c.loss == "squared",
+        "--shaping-params needs --shaping": c.shaping_params and not c.shaping,
+        "--stop-at-return and --patience need evaluations, and --eval-every is 0": (
+            stops_early and not c.eval_every
+        ),
+        f"--schedule-steps must be above --learning-starts ({c.learning_starts:,})": (
+            c.schedule_steps and c.schedule_steps <= c.learning_starts < c.total_steps
+        ),
+    }
+    for message, found in contradictions.items():
+        if found:
+            raise ConfigError(message)
+
+
+def resolve(config: Config) -> tuple[Config, Task]:
+    """The complete config, with the environment as its name, and that environment's task."""
+    given = gather(config)
+    env, task = defaults.env_of(given), _task(given)
+    given["env_defaults"] = recorded.defaults_of(task, env, given.get("env_params", ()))
+    resolved = Config(**defaults.complete(given, task), env=name_of(env))
+    _check(resolved)
+    return resolved, task

@@ -1,0 +1,144 @@
+"""The training loop: one backend drives some agents in chunks, and each is attended between."""
+
+import contextlib
+import functools
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import torch
+
+from fastdqn.backends.base import NEVER, Loop
+from fastdqn.backends.choice import BackendChoice, first_that_works
+from fastdqn.backends.hosted import HostedLoop
+from fastdqn.envs.task import Simulator
+from fastdqn.errors import TrainingError
+from fastdqn.evaluation import episodes
+from fastdqn.evaluation.episodes import Purpose, derive_seed
+from fastdqn.kernels.state import TrainState, allocate
+from fastdqn.runs.run_folder import RunFolder
+from fastdqn.terminal import waiting
+from fastdqn.terminal.interrupts import Interrupted, Interrupts
+from fastdqn.training import memory
+from fastdqn.training.console import Console
+from fastdqn.training.monitor import Evaluation, RunContext, RunMonitor
+from fastdqn.training.plan import Plan
+
+LONGEST_CHUNK = 4096
+
+OnEvaluation = Callable[[Evaluation], object]
+
+_COMPILING = threading.Lock()  # so that threads find each other's code, and do not make it twice
+
+
+class SeedBatch:
+    """Agents that share one compiled loop, and so must all be at the same iteration.
+
+    There may be several only on a backend that launches work on a device, and only if nothing
+    depends on single episodes. Making one compiles it, with the first of `choices` that works.
+    """
+
+    def __init__(
+        self, plan: Plan, choices: Sequence[BackendChoice], size: int, console: Console
+    ) -> None:
+        self.plan, self._console = plan, console
+        with _COMPILING:
+            began = time.perf_counter()
+            build = functools.partial(self._build, size, choices[0].device)
+            self.choice, self.state, self.loop = first_that_works(choices, build, console.say)
+            self.compile_seconds = time.perf_counter() - began
+
+    @classmethod
+    def announced(
+        cls, plan: Plan, choices: Sequence[BackendChoice], size: int, console: Console
+    ) -> "SeedBatch":
+        """A cohort, made while the user is told what they are waiting for."""
+        console.say("compiling (slow only the first time)")
+        with waiting.explained(console.say, "still compiling"):
+            seed_batch = cls(plan, choices, size, console)
+        console.say(f"ready in {seed_batch.compile_seconds:.1f} s")
+        return seed_batch
+
+    def _build(
+        self, size: int, checked: torch.device, choice: BackendChoice
+    ) -> tuple[BackendChoice, TrainState, Loop]:
+        if choice.device != checked:  # the run was only known to fit on the GPU
+            memory.check(self.plan, choice.device)
+        plan, rate = self.plan, self.plan.config.updates_per_step
+        state = allocate(plan.program, plan.sizes, size, choice.device)
+        for agent in range(size):
+            plan.sketch(state[agent], plan.config.seed)
+        loop = choice.module.build(plan.program, plan.sizes, state, choice.threads)
+        loop.prepare({0, math.floor(rate), math.ceil(rate)})
+        if not plan.task.hosted:
+            with contextlib.suppress(TrainingError):  # training will say where
+                episodes.play(plan.blank_policy(), plan.task, 1, 0, choice)  # compiles evaluation
+        return choice, state, loop
+
+    def train(
+        self,
+        folders: Mapping[int, Path],
+        interrupts: Interrupts,
+        on_evaluation: OnEvaluation | None = None,
+        console: Console | None = None,
+        new: bool = True,
+    ) -> list[RunMonitor]:
+        """Train the seed of each folder to its end. One that fails does not stop the rest.
+
+        Folders must be empty if they are `new`; otherwise each goes on from what it holds.
+        """
+        self._console = console or self._console
+        context = RunContext(self.plan, self.choice, self._console, interrupts, on_evaluation)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.accelerator.device_index(self.choice.device.index))
+            stack.callback(lambda: self.loop.close())
+            agents = []
+            for number, (seed, path) in enumerate(folders.items()):
+                folder = RunFolder(path, new)
+                stack.callback(folder.close)
+                agents.append(RunMonitor(context, seed, folder, self.state[number]))
+                stack.callback(agents[-1].metrics.events.close)
+                agents[-1].history.compile_seconds += self.compile_seconds
+            try:
+                self.start(agents[0].seed, agents[0].iteration)
+                context.stopwatch.restart()
+                self._drive(agents, interrupts)
+            except (TrainingError, Interrupted) as error:  # the loop stopped between iterations
+                for agent in agents:
+                    if not agent.summary:
+                        agent.abandon(error if isinstance(error, TrainingError) else None, True)
+        return agents
+
+    def start(self, seed: int, iteration: int) -> Simulator | None:
+        """Begin the episodes, unless they are under way. Returns a hosted task's simulator."""
+        task, count, simulator = self.plan.task, self.plan.sizes.num_envs, None
+        if task.hosted:  # its simulators cannot be saved, so a resumed run starts new episodes
+            simulator = task.simulator(count, derive_seed(seed, Purpose.TRAINING, iteration))
+            self.loop = HostedLoop(self.loop, task, simulator, self.state[0], count)
+        if task.hosted or not iteration:
+            self.loop.start()
+        return simulator
+
+    def advance(self, iteration: int, stop: int, until_episodes: int | None = None) -> None:
+        """Train for a moment from `iteration` on, up to iteration `stop` or that many episodes."""
+        updates = self.plan.updates_in(iteration, min(stop, iteration + LONGEST_CHUNK))
+        self.loop.run(updates, until_episodes or NEVER)
+
+    def _drive(self, agents: list[RunMonitor], interrupts: Interrupts) -> None:
+        while True:
+            for agent in agents:
+                try:
+                    agent.attend()
+                    if agent.status:
+                        agent.finish()
+                except TrainingError as error:
+                    agent.abandon(error, state_is_sound=False)
+            agents = [agent for agent in agents if not agent.status]
+            if not agents:
+                return
+            interrupts.check()
+            first = agents[0]
+            self._console.progress(first.progress)
+            self.advance(first.iteration, first.next_stop(), first.next_episode_stop())

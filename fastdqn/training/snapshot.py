@@ -1,0 +1,118 @@
+"""The full training state on disk, from which a run resumes."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from fastdqn.algorithms.schedules import COUNTED, COUNTERS
+from fastdqn.errors import ConfigError
+from fastdqn.files import migration, storage
+from fastdqn.kernels.state import TrainState
+from fastdqn.networks.scaling import Scales
+from fastdqn.runs.run_folder import STATE
+from fastdqn.training import identity
+from fastdqn.training.plan import Plan
+
+ROWS_AT_ONCE = 2**18
+
+
+@dataclasses.dataclass
+class RunHistory:
+    """What the trainer remembers about a run, beside the state that backends work on."""
+
+    train_seconds: float = 0.0
+    compile_seconds: float = 0.0
+    eval_seconds: float = 0.0
+    evaluations: list[dict[str, float]] = dataclasses.field(default_factory=list)
+    attended_iteration: int = 0
+    logged_iteration: int = 0
+    logged_seconds: float = 0.0
+    peaks: dict[str, float] = dataclasses.field(default_factory=dict)
+    log_sizes: dict[str, int] = dataclasses.field(default_factory=dict)
+    best_steps: int = 0
+    best_weights: np.ndarray | None = None  # of the best of `evaluations`
+
+
+def counters(state: TrainState) -> dict[str, int]:
+    """One agent's counters, by name."""
+    return dict(zip(COUNTED, state.clock.tolist(), strict=False))
+
+
+def save(
+    path: Path,
+    plan: Plan,
+    state: TrainState,
+    scales: Scales,
+    history: RunHistory,
+    trained_on: identity.Identity,
+) -> None:
+    """Write one agent's state. The clock's fixed part and the settings follow from the config."""
+    counted = counters(state)
+    tensors = {k: v for k, v in state.tensors().items() if k not in ("clock", "settings")}
+    tensors["replay"] = state.replay[: counted["iteration"] * plan.sizes.num_envs]
+    arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+    arrays |= {"center": scales.center, "scale": scales.scale}
+    noted = dict(vars(history))
+    if (weights := noted.pop("best_weights")) is not None:
+        arrays["best_weights"] = weights
+    info = {"counters": counted, "reward_scale": scales.reward_scale, "books": noted}
+    storage.save(path, "state", arrays, info | {"identity": trained_on})
+
+
+def check_identity(run: Path, plan: Plan, seed: int) -> None:
+    """Refuse a run folder that was trained with other settings or dynamics than these."""
+    saved = None
+    if (run / STATE).exists():
+        with storage.opened(run / STATE, "state", verify=False) as (_, info, _):
+            saved = info.get("identity")
+    identity.check(saved or identity.from_other_files(run), plan, seed)
+
+
+def iteration_in(path: Path, plan: Plan, seed: int) -> int:
+    """The iteration at which a state was saved, or 0.
+
+    Refuses a state that is damaged, or that this seed of `plan` cannot go on from.
+    """
+    if not path.exists():
+        return 0
+    with storage.opened(path, "state") as (_, info, _):
+        iteration = int(info["counters"]["iteration"])
+    check_identity(path.parents[1], plan, seed)
+    if iteration > plan.iterations:
+        steps = iteration * plan.sizes.num_envs
+        raise ConfigError(f"this run has taken {steps:,} steps already; raise --total-steps")
+    return iteration
+
+
+def _read_into(tensor: torch.Tensor, file: Any, name: str, version: int) -> None:
+    if name == "replay":  # too large to hold twice
+        stored = file.get_slice(name)
+        shape = tuple(stored.get_shape())
+    else:
+        stored = migration.state_array(version, name, file.get_tensor(name))
+        shape = stored.shape
+    tensor = tensor[: shape[0]] if name == "replay" else tensor
+    if shape != tuple(tensor.shape):
+        raise ValueError(f"{name} has shape {shape}, but this config needs {tuple(tensor.shape)}")
+    for first in range(0, len(tensor) if tensor.numel() else 0, ROWS_AT_ONCE):
+        rows = slice(first, min(first + ROWS_AT_ONCE, len(tensor)))
+        tensor[rows] = torch.from_numpy(stored[rows])
+
+
+def load(path: Path, plan: Plan, state: TrainState, seed: int) -> tuple[Scales, RunHistory]:
+    """Read a state into one agent's tensors. `iteration_in` has checked it."""
+    with storage.opened(path, "state", verify=False) as (file, info, version):
+        for name, tensor in state.tensors().items():
+            if name not in ("clock", "settings", "host_step"):
+                _read_into(tensor, file, name, version)
+        for name in COUNTED:
+            state.clock[COUNTERS.places[name]] = info["counters"][name]
+        scales = Scales(file.get_tensor("center"), file.get_tensor("scale"), info["reward_scale"])
+        plan.configure(state, seed, scales)
+        history = RunHistory(**info["books"])
+        if history.evaluations:
+            history.best_weights = file.get_tensor("best_weights")
+        return scales, history

@@ -1,0 +1,1 @@
+"""The `torch` backend: passes as batched tensor operations, on any device."""

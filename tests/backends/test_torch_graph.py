@@ -1,0 +1,211 @@
+"""What the `torch` backend needs in order to be replayed as a CUDA graph, shown without a GPU."""
+
+import contextlib
+import math
+import re
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from torch._inductor import config as inductor_config
+from torch._inductor.codegen.triton import TritonKernel
+from torch._inductor.graph import GraphLowering
+from torch._inductor.utils import run_and_get_code
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from fastdqn.backends import launching, uncompiled
+from fastdqn.backends import torch as torch_backend
+from fastdqn.backends.torch import compile_phase
+from fastdqn.kernels.layers import Network
+from fastdqn.kernels.state import TrainState
+from fastdqn.kernels.torch.lowering import Iteration, backward
+from tests.cases import BASE, CASES
+from tests.support import Rig, assert_same_state
+
+CPU = torch.device("cpu")
+# A build of torch without CUDA cannot index even a fake CUDA tensor.
+CARD = torch.device("cuda:0" if torch.version.cuda else "meta")
+
+
+def rig(settings):
+    return Rig(backend="torch", device="cpu", **settings)
+
+
+def drive(one, act, update, iterations):
+    """Run these phases by the rig's own timetable."""
+    for updates in one.plan.updates_in(0, iterations):
+        act(one.state)
+        for _ in range(updates):
+            update(one.state)
+    return one
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_no_phase_waits_for_the_device(name):
+    """Fake tensors raise on a value read by the host, a shape that needs one, or mixed devices."""
+    real = rig(CASES[name])
+    with FakeTensorMode():
+        tensors = real.state.tensors().items()
+        state = TrainState(
+            **{k: torch.empty(t.shape, dtype=t.dtype, device=CARD) for k, t in tensors}
+        )
+        iteration = Iteration(real.plan.program, real.plan.sizes, CARD)
+        for phase in (iteration.start, iteration.act, iteration.update):
+            phase(state)
+        for misuse in (lambda x: int(x[0]), torch.nonzero, lambda x: x + torch.ones(len(x))):
+            with pytest.raises(RuntimeError):
+                misuse(state.clock)
+
+
+@pytest.mark.parametrize("name", ["default", "rainbow", "table"])
+def test_each_phase_is_one_graph_for_all_iterations_and_agents(name):
+    graphs, one = [], rig(CASES[name])
+    iteration = Iteration(one.plan.program, one.plan.sizes, CPU)
+
+    def backend(graph, _inputs, **_options):
+        graphs.append(graph)
+        return graph
+
+    phases = [compile_phase(phase, backend=backend) for phase in (iteration.act, iteration.update)]
+    assert_same_state(drive(one, *phases, 12), rig(CASES[name]).run(12))
+    drive(rig(CASES[name] | {"seed": 1}), *phases, 4)
+    assert len(graphs) == 2
+
+
+@pytest.mark.parametrize("name", ["clipped", "rainbow"])
+def test_nothing_is_frozen_at_capture(name):
+    """Like a CUDA graph, a trace keeps only the operations, with any Python value baked in."""
+    one, traced_on = rig(CASES[name]), rig(CASES[name] | {"seed": 1, "learning_rate": 0.1}).run(3)
+    iteration = Iteration(one.plan.program, one.plan.sizes, CPU)
+
+    def captured(phase):
+        graph = make_fx(lambda tensors: phase(TrainState(**tensors)))(traced_on.state.tensors())
+        return lambda state: graph(state.tensors())
+
+    # All schedules run to their ends, and the ring fills and wraps.
+    drive(one, captured(iteration.act), captured(iteration.update), 40)
+    assert_same_state(one, rig(CASES[name]).run(40))
+
+
+@inductor_config.patch(fx_graph_cache=False)
+def test_inductor_agrees_and_leaves_the_replay_in_place():
+    settings = BASE | {"buffer_size": 2**21, "prioritized": True, "n_step": 2, "hidden": (24,)}
+    one = rig(settings)
+    iteration = Iteration(one.plan.program, one.plan.sizes, CPU)
+    phases = [compile_phase(phase) for phase in (iteration.act, iteration.update)]
+    generate, options = GraphLowering.codegen, []
+
+    def watched(graph):
+        options.append((inductor_config.deterministic, TritonKernel.triton_meta_common()))
+        return generate(graph)
+
+    with mock.patch.object(GraphLowering, "codegen", watched):
+        _, sources = run_and_get_code(drive, one, *phases, 9)
+    assert [(fixed, meta["enable_fp_fusion"]) for fixed, meta in options] == [(True, False)] * 2
+    assert_same_state(one, rig(settings).run(9), rtol=2e-3, atol=2e-4)
+    assert len(sources) == 2
+    for source in sources:
+        buffers = re.findall(r"= empty_strided_cpu\(\(([\d, ]*)\)", source)
+        sizes = [math.prod(map(int, re.findall(r"\d+", shape))) for shape in buffers]
+        loops = [int(end) for end in re.findall(r"for\(.*?<static_cast<int64_t>\((\d+)", source)]
+        assert max(sizes) < 10_000 and max(loops) < 10_000
+
+
+@pytest.mark.parametrize(("name", "expected"), [("default", ["act", "update"]), ("table", ["act"])])
+def test_a_tables_gradient_is_kept_from_inductors_atomics(name, expected, monkeypatch):
+    one, compiled = rig(CASES[name]), []
+    monkeypatch.setattr(torch_backend, "compile_phase", lambda f: compiled.append(f.__name__))
+    torch_backend.phases(one.plan.program, one.plan.sizes, one.state[None], 1, compiled=True)
+    assert compiled == expected
+
+
+def test_a_tables_gradient_is_summed_in_order_on_any_threads():
+    model, rng = Network((5, 3), table=True), np.random.default_rng(0)
+    cells, gradients = rng.integers(5, size=10**5), rng.normal(size=(3, 10**5)).astype(np.float32)
+    expected = np.zeros((5, 3), np.float32)
+    np.add.at(expected, cells, gradients.T)
+    rows = [torch.tensor(cells[None]).float()]
+    with torch_backend._threads(4):
+        found = backward(model, torch.zeros(model.size), rows, torch.tensor(gradients))
+    np.testing.assert_array_equal(model.layers[0].split(found)[0], expected)
+
+
+class Recording(TorchDispatchMode):
+    """Plays a CUDA graph's part: it keeps operations and their tensors, and repeats only those."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operation, _types, args=(), kwargs=None):
+        # A value for the host, or a tensor made from the host's, would end a real capture.
+        assert operation.overloadpacket.__name__ not in ("_local_scalar_dense", "lift_fresh")
+        result = operation(*args, **kwargs or {})
+        if not operation.is_view:
+            self.calls.append((operation, args, kwargs or {}, result))
+        return result
+
+    def replay(self):
+        for operation, args, kwargs, result in self.calls:
+            for kept, new in zip(
+                *map(tree_leaves, (result, operation(*args, **kwargs))), strict=True
+            ):
+                kept.copy_(new)
+
+
+@pytest.mark.parametrize("name", ["clipped", "rainbow", "table"])
+def test_uncompiled_phases_give_the_same_bits_when_replayed(name, monkeypatch):
+    one, graphs = rig(CASES[name]), []
+    first = {key: tensor.clone() for key, tensor in one.state.tensors().items()}
+
+    def capture(launch):
+        with Recording() as graph:
+            launch()
+        graphs.append(graph)
+        return graph.replay
+
+    recorder = SimpleNamespace(warm_up=lambda launch: launch(), capture=capture)
+    monkeypatch.setattr(launching, "Graphs", lambda _: recorder)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.Tensor, "is_cuda", True)
+        patch.delattr(torch, "compile")
+        one.loop = uncompiled.build(one.plan.program, one.plan.sizes, one.state[None], 1)
+    counts = set(one.plan.updates_in(0, 14).tolist())
+    one.loop.prepare(counts)
+    for key, tensor in one.state.tensors().items():  # unlike CUDA's, this capture does the work
+        tensor.copy_(first[key])
+    assert_same_state(one.run(14), rig(CASES[name]).run(14))
+    assert len(graphs) == len(counts) and one.counters["updates"] > 0
+
+
+def test_the_loop_replays_few_graphs_for_the_right_work():
+    """A list plays CUDA's part: a capture records the launches, and a replay repeats them."""
+    one, done, captures = rig(BASE), [], []
+
+    class Graph:
+        def replay(self):
+            done.extend(self.launches)
+
+    @contextlib.contextmanager
+    def capture(graph, *_, **__):
+        first = len(done)
+        yield
+        graph.launches, done[first:] = done[first:], []
+        captures.append(graph)
+
+    phases = launching.Phases(*(lambda name=name: done.append(name) for name in "sau"))
+    updates = np.array([0] * 300 + [2] * 100 + [2, 3] * 5)
+    with mock.patch.object(torch, "cuda", mock.MagicMock(CUDAGraph=Graph, graph=capture)):
+        loop = launching.LaunchingLoop(phases, one.plan.sizes, one.state[None], graphs=True)
+        loop.prepare({0, 2, 3})
+        done.clear()
+        count = 0
+        while count < len(updates):
+            count += loop.run(updates[count:])
+    assert "".join(done) == "".join("a" + "u" * number for number in updates)
+    assert len(captures) == 6 and max(len(graph.launches) for graph in captures) > 100

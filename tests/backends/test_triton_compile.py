@@ -1,0 +1,108 @@
+"""The kernels compile to machine code for real cards, and fit them. No card is needed for that."""
+
+import re
+import subprocess
+import types
+from pathlib import Path
+
+import pytest
+import torch
+
+import fastdqn
+from fastdqn.algorithms import tracing
+from fastdqn.config import presets
+from fastdqn.kernels.layers import Network
+from fastdqn.kernels.state import allocate
+from tests.cases import NETWORK_CASES
+
+triton = pytest.importorskip("triton")
+launch = pytest.importorskip("fastdqn.kernels.gpu.launch")
+
+CARDS = {
+    80: launch.DeviceProperties("A100", 108, 163 * 1024),
+    86: launch.DeviceProperties("RTX 3090", 82, 99 * 1024),
+    89: launch.DeviceProperties("RTX 4090", 128, 99 * 1024),
+    90: launch.DeviceProperties("H100", 132, 227 * 1024),
+}
+NAMED = [name for name, preset in presets.NAMED.items() if not preset.get("tabular")]
+
+
+@pytest.fixture
+def compile_for(monkeypatch):
+    """Compiles a run's kernels by Triton's usual path, with a driver that only names a target."""
+
+    def kernels(architecture, **settings):
+        target = triton.backends.compiler.GPUTarget("cuda", architecture, 32)
+        driver = types.SimpleNamespace(
+            get_current_device=lambda: architecture,
+            get_current_stream=lambda _: 0,
+            get_current_target=lambda: target,
+        )
+        monkeypatch.setattr(triton.runtime.driver, "_active", driver)
+        plan, card = fastdqn.Trainer(fastdqn.Config(**settings)).plan, CARDS[architecture]
+        state = allocate(plan.program, plan.sizes, 1, torch.device("cpu"))
+        schedule = launch.Schedule(
+            launch.Specs.of(plan.program, plan.sizes, card), plan.sizes, state
+        )
+        game = tracing.playing(Network((*plan.model.widths[:-1], plan.task.actions)), plan.acting)
+        match = (state.clock[0], state.settings[0], state.parameters[0, 0])
+        play, _ = launch.playing(game, match, plan.config.eval_episodes, card)
+        compiled = [
+            kernel.warmup(*arguments, grid=grid, **launch.OPTIONS)
+            for kernel, grid, arguments in (*schedule.start, *schedule.act, *schedule.update, play)
+        ]
+        for kernel in compiled:
+            assert kernel.metadata.shared <= card.shared_bytes, kernel.name
+            assert not re.search(r"\b(atom|red)\.\S*f(16|32|64)", kernel.asm["ptx"]), kernel.name
+        return compiled
+
+    return kernels
+
+
+def spilled_bytes(kernel):
+    Path("kernel.cubin").write_bytes(kernel.asm["cubin"])
+    dump = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", "kernel.cubin"]
+    return int(re.search(r"STACK:(\d+)", subprocess.check_output(dump, text=True))[1])
+
+
+@pytest.mark.parametrize("architecture", CARDS)
+@pytest.mark.parametrize("env", presets.BY_ENV)
+def test_default_presets_fit_without_spills(compile_for, env, architecture):
+    spills = {kernel.name: spilled_bytes(kernel) for kernel in compile_for(architecture, env=env)}
+    assert spills.keys() >= {"act", "learn", "optimize", "play"} and not any(spills.values()), (
+        spills
+    )
+
+
+@pytest.mark.parametrize("architecture", CARDS)
+@pytest.mark.parametrize("preset", NAMED)
+def test_named_presets_fit(compile_for, preset, architecture):
+    assert compile_for(architecture, preset=preset)
+
+
+@pytest.mark.parametrize("architecture", [86, 90])
+def test_every_switch_and_a_wide_network_fit(compile_for, architecture):
+    large = {"hidden": (1024, 700), "num_envs": 2**15, "batch_size": 2**14, "total_steps": 2**20}
+    kernels = compile_for(architecture, **NETWORK_CASES["rainbow"] | large | {"quantiles": 200})
+    assert {"revise", "refresh", "measure"} <= {kernel.name for kernel in kernels}
+
+
+def test_only_a_formulas_own_multiply_adds_are_contracted(compile_for):
+    """`round(x * 10)` and `frac` need the rounded product, and CartPole has sums of products."""
+    act = next(kernel for kernel in compile_for(90, env="CartPole-v1") if kernel.name == "act")
+    # The assembler may contract any product or sum that names no rounding mode.
+    assert not re.search(r"\b(mul|add|sub)(\.ftz)?\.f32", act.asm["ptx"])
+    assert "mul.rn.f32" in act.asm["ptx"]
+
+
+def test_numeric_settings_compile_nothing(compile_for):
+    changes = {"learning_rate": 0.1, "gamma": 0.5, "n_step": 1, "batch_size": 129, "seed": 9}
+    changes |= {"buffer_size": 1, "num_envs": 4001, "polyak": 0.3, "eval_episodes": 1}
+    first, second = compile_for(90), compile_for(90, **changes)
+    assert all(one is other for one, other in zip(first, second, strict=True))
+
+
+def test_other_dynamics_are_other_kernels(compile_for):
+    first, second = compile_for(90), compile_for(90, env_params=("gravity=0.003",))
+    act = [next(k for k in kernels if k.name == "act") for kernels in (first, second)]
+    assert act[0].hash != act[1].hash
