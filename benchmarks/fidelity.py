@@ -29,7 +29,7 @@ def _compare(name: str, policy: fastdqn.Policy) -> dict[str, Any]:
             simulator.state[:, 0], action = stock.unwrapped.state, policy.act(observation)
             observation, _, terminated, truncated, _ = stock.step(action)
             step = simulator.step(np.full(2, action))
-            copied, free = abs(step.observation - observation).max(1)
+            copied, free = abs(step.next_obs - observation).max(1)
             step_error, drift = max(step_error, copied), max(drift, free * alive)
             alive &= not step.terminated[1]
             agreed, steps = agreed + (step.terminated[0] == terminated), steps + 1

@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, Any
 from fastdqn.config.settings import Config
 from fastdqn.errors import ConfigError, FastDQNError, TrainingError
 from fastdqn.gym import register
+from fastdqn.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from fastdqn.envs.env import Env
     from fastdqn.envs.shaping import Transition
     from fastdqn.evaluation.scoring import evaluate_policy
+    from fastdqn.experiments.filming import record_video
     from fastdqn.experiments.trainer import Result, Trainer
     from fastdqn.plotting.curves import plot_curves
     from fastdqn.plotting.maps import plot_values
-    from fastdqn.plotting.video import record_video
     from fastdqn.policy.exporters import export_policy
     from fastdqn.policy.policy import Policy, load
 
 if os.path.isfile(os.path.join(__path__[0], "kernels")):  # a checkout that has no links
     __path__.append(os.path.dirname(__path__[0]))
 
-__version__ = "0.1.0"
 __all__ = [
     "Config",
     "ConfigError",
@@ -53,7 +53,7 @@ _LAZY = {
     "load": "policy.policy",
     "plot_curves": "plotting.curves",
     "plot_values": "plotting.maps",
-    "record_video": "plotting.video",
+    "record_video": "experiments.filming",
 }
 
 

@@ -65,19 +65,19 @@ def _evaluate(options: Options) -> None:
         video = movie.checked(video, filming.frames)
     table = table if table is None else outputs.checked(table, [".csv"])
 
-    from fastdqn.evaluation.scoring import (
-        score,  # torch is slow to import, so the flags are checked first
-    )
+    # Torch is slow to import, so the flags are checked first.
+    from fastdqn.evaluation.scoring import score
     from fastdqn.evaluation.spec import EvalSpec
 
     spec, notes = EvalSpec(**settings), [f"wrote {table}"] if table else []
     if video:
-        from fastdqn.plotting.video import film, shots_of
+        from fastdqn.experiments.filming import frames_of
+        from fastdqn.plotting.video import film
 
-        shots = shots_of(spec, filming)
+        frames = frames_of(spec, filming)
     result = score(spec, table)
     if video:
-        notes.append(f"wrote {film(shots, filming, video)}")
+        notes.append(f"wrote {film(frames, filming, video)}")
     print(json.dumps(result.summary()) if as_json else "\n".join([str(result), *notes]))
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from fastdqn.backends.base import NEVER, Loop
-from fastdqn.envs.python.gymnasium_simulator import GymnasiumSimulator
 from fastdqn.envs.task import Simulator, Task
 from fastdqn.kernels import TILE
 from fastdqn.kernels.program import EPISODES
@@ -22,7 +21,6 @@ class HostedLoop:
     def __init__(
         self, loop: Loop, task: Task, simulator: Simulator, state: TrainState, count: int
     ) -> None:
-        assert isinstance(simulator, GymnasiumSimulator)
         simulator.use_for_training()
         self._loop, self._simulator, self._state, self._count = loop, simulator, state, count
         self._places = task.host_step.places
@@ -43,7 +41,7 @@ class HostedLoop:
             self._start()
 
     def _start(self) -> None:
-        self._post(["following"], [self._simulator.reset()])
+        self._post(["autoreset_obs"], [self._simulator.reset()])
         self._loop.start()
 
     def choose(self) -> None:
@@ -61,7 +59,7 @@ class HostedLoop:
         while done < len(updates) and episodes < until_episodes and time.perf_counter() < deadline:
             self.choose()
             step = self._simulator.step(self._actions.cpu().numpy().ravel()[: self._count])
-            self._post(step._fields, step)
+            self._post(step._fields[:-1], step[:-1])
             done += self._loop.run(updates[done : done + 1], chosen=True)
             episodes += int(np.count_nonzero(step.terminated | step.truncated))
         return done

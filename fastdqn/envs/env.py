@@ -9,7 +9,7 @@ from fastdqn.errors import unknown
 from fastdqn.kernels.tracing.symbol import Value
 
 if TYPE_CHECKING:
-    from fastdqn.plotting.canvas import Canvas as Canvas
+    from fastdqn.envs.canvas import Canvas as Canvas
 else:
     Canvas = Any  # it needs Pillow, an optional package
 
@@ -57,7 +57,7 @@ class Env:
         raise NotImplementedError(f"{type(self).__name__} needs step(self, state, action, rng)")
 
     def observe(self, state: State) -> State:
-        """What the agent sees. By default, the whole state."""
+        """The observation of a state. By default, the whole state."""
         return state
 
     def success(self, state: State, reward: Value, terminated: Value) -> Value:

@@ -6,6 +6,7 @@ Every backend gets the same numbers, and resuming needs no generator state.
 import enum
 import math
 
+import numpy as np
 import torch
 
 from fastdqn.kernels.tracing.checks import forbid, recording
@@ -22,6 +23,11 @@ class Stream(enum.IntEnum):
     EXPLORE = 3
     SAMPLE = 4
     TIES = 5
+
+
+def derive_seed(*numbers: int) -> int:
+    """A 63-bit seed, independent for each combination of `numbers`."""
+    return int(np.random.SeedSequence([*numbers, 1]).generate_state(1, np.uint64)[0]) >> 1
 
 
 def _signed(number: int, bits: int) -> int:

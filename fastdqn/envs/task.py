@@ -1,21 +1,22 @@
-"""What training needs to know about an environment, wherever it runs."""
+"""The one interface to every kind of environment: a `Task`, and the `Simulator`s that it makes."""
 
 import abc
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastdqn.envs.faults import Faults
-from fastdqn.envs.random import Random
+from fastdqn.envs.random import Random, derive_seed
 from fastdqn.kernels.tracing.layout import Fields, Layout
 from fastdqn.kernels.tracing.symbol import Value
 
-MOST_STEPS = 2**24  # an episode's age is a float32
+MOST_STEPS = 2**24  # `elapsed_steps` is a float32
 
 
 class StepResult(NamedTuple):
-    """One step inside a formula. `success` only counts if the episode ends here."""
+    """The result of `Task.step`, as symbols. `success` only counts if the episode ends here."""
 
     state: Sequence[Value]
     reward: Value
@@ -25,56 +26,86 @@ class StepResult(NamedTuple):
 
     @property
     def ended(self) -> Value:
-        """Whether the episode is over, either way."""
+        """Whether the episode terminated or was truncated."""
         return self.terminated | self.truncated
 
 
 class BatchStep(NamedTuple):
-    """One step of a batch of environments in Python. Observations are `[count, size]`."""
+    """The result of `Simulator.step`. Observations are `[count, size]`, the rest `[count]`."""
 
-    observation: np.ndarray  # the episode's own, also at its end
+    next_obs: np.ndarray  # the episode's own, also at its end
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
     success: np.ndarray
-    following: np.ndarray  # the observation to act on next: a new episode's after an end
+    autoreset_obs: np.ndarray  # to act on next: `next_obs`, or a new episode's first after an end
+    episode_return: np.ndarray  # float64: the episode's rewards so far, this step's included
 
 
-class Simulator(Protocol):
-    """Environments that Python steps. Each starts a new episode as soon as one ends."""
+class Simulator(abc.ABC):
+    """A batch of environments, stepped from Python. An episode that ends restarts at once."""
 
+    @abc.abstractmethod
     def reset(self) -> np.ndarray:
-        """Start every environment, and return the observations."""
+        """Start every environment, and return the observations, `[count, size]`."""
 
+    @abc.abstractmethod
     def step(self, actions: np.ndarray) -> BatchStep:
         """Take one action, counted from 0, in each environment; -1 where the step is not used."""
 
-    def close(self) -> None:
+    @abc.abstractmethod
+    def render(self, envs: range) -> list[np.ndarray]:
+        """RGB pictures of `envs` after their last used step, before any autoreset.
+
+        There is one for each, or one of them all. The task must come from `Task.renderable`.
+        """
+
+    def use_for_training(self) -> None:  # noqa: B027
+        """Switch from evaluation to training. Call it before the first `reset`."""
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[bool]:
+        """Surrounds `reset` and `step` in training. Yields True if the episodes need a `reset`."""
+        yield False
+
+    def close(self) -> None:  # noqa: B027
         """Free whatever the environments hold."""
 
 
 class Task(abc.ABC):
-    """An environment as the rules see it. Its methods, but for `simulator`, are traced."""
+    """An environment with its parameters fixed. The defaults are those of a traced one.
+
+    `reset`, `step`, `observe` and `measure` are traced into formulas; the rest is plain Python.
+    """
 
     name: str
     actions: int
-    first_action = 0
-    observations: int
+    first_action = 0  # the environment's own number for action 0
+    observations: int  # the size of a flattened observation
     state_size: int
     max_steps: int | None
     threshold: float | None
     has_success: bool
     bounds: np.ndarray  # [observations, 2], infinite where unknown
     space: dict[str, Any] | None = None  # see `spaces`; None for a flat vector
-    statistics: tuple[str, ...] = ()
+    observation_names: Sequence[str] = ()  # empty if the environment gives none
+    action_names: Sequence[str] = ()
+    statistics: tuple[str, ...] = ()  # the names of what `measure` returns
     parameters: Mapping[str, Any] = {}  # all of them, given or not; a range is a (low, high)
     notes: tuple[str, ...] = ()  # lines for the user, on how the environment was adapted
     faults = Faults()  # the checks in a user's traced code
-    kind = "traced"  # the name of its way of being stepped, by which presets are looked up
+
+    kind = "traced"  # how it is stepped; presets are looked up by this name
+    is_gymnasium = False  # whether the user wrote it for Gymnasium, however it is stepped
     thread_safe = True  # whether several runs may step it at once, in one process
-    cpu_only = ""  # words for it, if a GPU is no use to it
-    hosted = False  # whether Python must step it, and report through the inbox
-    host_step = Layout()
+    cpu_only = ""  # what to call it in a message, if a GPU is no use to it
+    hosted = False  # whether a `Simulator` steps it in training, and not the backend
+    host_step = Layout()  # the fields of `BatchStep` that the traced methods then read
+
+    eval_episodes = 1000  # how many `evaluate` plays by default
+    eval_batch = 16384  # the most episodes that are played together
+    scaling_batches: tuple[int, ...] = (128,)  # the sizes of the simulators that measure scales
+    most_rendered = 64  # environments in one frame of a video
 
     @abc.abstractmethod
     def reset(self, rng: Random, host_step: Fields) -> Sequence[Value]:
@@ -82,7 +113,15 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def step(self, episode: Fields, action: Value, rng: Random, host_step: Fields) -> StepResult:
-        """One step on from `episode.state`, which is `episode.age` steps and `episode.score` in."""
+        """One step from `episode`, which has the fields of `episode.layout`."""
+
+    def observe(self, state: Sequence[Value]) -> Sequence[Value]:
+        """The flat observation of a state."""
+        return state
+
+    def measure(self, state: Sequence[Value]) -> Sequence[Value]:
+        """The value of each of `statistics` in a state."""
+        return []
 
     @abc.abstractmethod
     def simulator(self, count: int, seed: int) -> Simulator:
@@ -91,6 +130,27 @@ class Task(abc.ABC):
     def reserve(self, num_envs: int) -> None:  # noqa: B027
         """Get ready to train `num_envs` copies, or raise a `ConfigError`."""
 
+    def most_at_once(self, wanted: int) -> int:
+        """How many environments may be open together, up to `wanted`."""
+        return wanted
+
+    def batches(self, episodes: int, seed: int) -> Iterator[tuple[int, int]]:
+        """The (count, seed) of each batch in which `episodes` episodes are played."""
+        for first in range(0, episodes, self.eval_batch):
+            yield min(self.eval_batch, episodes - first), derive_seed(seed, first)
+
+    def renderable(self) -> "Task":
+        """The same task, with simulators that can `render`. Raises a `ConfigError` if none can."""
+        return self
+
+    def draw(self, states: np.ndarray) -> np.ndarray:
+        """One RGB picture of `[state_size, count]` states, for a task that a backend steps."""
+        raise NotImplementedError(f"only a simulator can render {self.name}")
+
+    def grid_width(self) -> int | None:
+        """The number of columns, if the environment is a grid world that declares it."""
+        return None
+
     def verify(self) -> None:  # noqa: B027
         """Raise a `ConfigError` if compiled steps differ from the user's code. It runs once."""
 
@@ -98,20 +158,15 @@ class Task(abc.ABC):
         """A digest of the user's code, by which resuming notices an edit."""
         return ""
 
-    def observe(self, state: Sequence[Value]) -> Sequence[Value]:
-        """What the agent sees."""
-        return state
-
-    def measure(self, state: Sequence[Value]) -> Sequence[Value]:
-        """The value of each of `statistics`."""
-        return []
-
     def set_limits(self, max_steps: int | None, usual: int | None, threshold: float | None) -> None:
-        """`threshold` is for episodes of `usual` length. Shorter ones might meet it by ending."""
+        """Set the time limit to `max_steps`, or else to the environment's `usual` one.
+
+        A shorter limit drops `threshold`, since an episode might meet it merely by being cut off.
+        """
         self.max_steps = max_steps or usual
         cut_short = max_steps is not None and usual is not None and max_steps < usual
         self.threshold = None if cut_short or threshold is None else float(threshold)
 
     def meets_threshold(self, score: Value) -> Value:
-        """The measure of success for environments that have none of their own."""
+        """Whether a return counts as a success, for an environment with no test of its own."""
         return False if self.threshold is None else score >= self.threshold

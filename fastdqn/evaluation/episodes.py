@@ -16,7 +16,6 @@ from fastdqn.algorithms.acting import Acting
 from fastdqn.backends.base import Match
 from fastdqn.backends.choice import BackendChoice
 from fastdqn.envs.faults import NON_FINITE
-from fastdqn.envs.python.task import PythonTask
 from fastdqn.envs.random import Random, Stream
 from fastdqn.envs.task import BatchStep, Simulator, Task
 from fastdqn.errors import TrainingError
@@ -24,8 +23,6 @@ from fastdqn.kernels.layers import Network
 from fastdqn.kernels.state import by_lane
 from fastdqn.kernels.torch_defaults import pinned
 from fastdqn.policy.policy import Policy
-
-FUSED_BATCH, HOSTED_BATCH = 16384, 32
 
 LONGEST_EPISODE = 5000
 """Where an episode is cut off if its environment has no time limit."""
@@ -41,11 +38,6 @@ class Purpose(enum.IntEnum):
     USER = 4
 
 
-def derive_seed(*numbers: int) -> int:
-    """An independent seed for each combination of numbers."""
-    return int(np.random.SeedSequence([*numbers, 1]).generate_state(1, np.uint64)[0]) >> 1
-
-
 class Episodes(NamedTuple):
     """One entry for each episode, in the environment's own reward."""
 
@@ -57,15 +49,6 @@ class Episodes(NamedTuple):
     def joined(cls, parts: Iterable["Episodes"]) -> "Episodes":
         """The episodes of several batches, in order."""
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def batches(task: Task, episodes: int, seed: int) -> Iterator[tuple[int, int]]:
-    """The (count, seed) of each group of episodes that is played together."""
-    if isinstance(task, PythonTask):
-        yield from task.batches(episodes, derive_seed(seed, 0), HOSTED_BATCH)
-        return
-    for first in range(0, episodes, FUSED_BATCH):
-        yield min(FUSED_BATCH, episodes - first), derive_seed(seed, first)
 
 
 class Moment(NamedTuple):
@@ -106,7 +89,7 @@ def moments(
         if not all(np.isfinite(values[playing]).all() for values in step[:2]):
             raise _fault(task, NON_FINITE)
         yield Moment(playing, observation, action, step)
-        observation, playing = step.following, playing & ~(step.terminated | step.truncated)
+        observation, playing = step.autoreset_obs, playing & ~(step.terminated | step.truncated)
         if not playing.any():
             break
 
@@ -161,7 +144,7 @@ def play(
 ) -> Episodes:
     """Play `episodes` the fastest way. `check` is called often, and may raise to cancel."""
     parts = []
-    for count, batch_seed in batches(task, episodes, seed):
+    for count, batch_seed in task.batches(episodes, seed):
         check()
         if task.hosted:
             parts.append(play_stepwise(policy, task, count, batch_seed, lambda _: check()))

@@ -14,7 +14,7 @@ from fastdqn.policy.policy import Policy
 
 @dataclasses.dataclass(frozen=True)
 class Score:
-    """Returns in the environment's own reward. `played` has an entry for each episode."""
+    """An evaluation's result, in the environment's own reward. `played` lists the episodes."""
 
     env: str
     env_params: Sequence[str]
@@ -34,7 +34,7 @@ class Score:
     played: Episodes = dataclasses.field(repr=False, compare=False)
 
     def summary(self) -> dict[str, Any]:
-        """All but the single episodes, ready for JSON."""
+        """The fields other than `played`, ready for JSON."""
         return {name: value for name, value in vars(self).items() if name != "played"}
 
     def __str__(self) -> str:
@@ -63,7 +63,7 @@ class Score:
 
 
 def score(spec: EvalSpec, trajectories: outputs.PathLike | None = None) -> Score:
-    """Play a trial. With `trajectories`, the score is that of the very episodes in the file."""
+    """Play and score the episodes of `spec`. With `trajectories`, write their steps there too."""
     task, policy = spec.task, spec.policy
     if trajectories is not None:
         path = outputs.checked(trajectories, [".csv"])
@@ -72,7 +72,7 @@ def score(spec: EvalSpec, trajectories: outputs.PathLike | None = None) -> Score
     return Score(
         env=task.name,
         env_params=spec.env_params,
-        gymnasium=task.hosted,
+        gymnasium=task.is_gymnasium,
         policy_env_steps=policy.info.env_steps if policy else None,
         episodes=len(returns),
         mean_return=float(returns.mean()),

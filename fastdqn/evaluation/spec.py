@@ -1,58 +1,30 @@
-"""Settles what is to be played: which policy, in which environment, from which starts."""
+"""Resolves the settings of an evaluation into a policy, a task, a seed and a backend."""
 
 import functools
 import sys
 from collections.abc import Sequence
 from typing import Any
 
-import gymnasium
-import numpy as np
-
 from fastdqn.backends.choice import candidates, first_that_works
 from fastdqn.config.presets import DEFAULT_ENV
 from fastdqn.config.settings import Config
 from fastdqn.config.validators import Count, checked_value
-from fastdqn.envs import BUILT_IN, recorded, short_name
-from fastdqn.envs.env import Env
-from fastdqn.envs.python.task import PythonTask
+from fastdqn.envs import recorded, short_name
+from fastdqn.envs.gymnasium_version import gymnasium_version
+from fastdqn.envs.random import derive_seed
 from fastdqn.envs.registry import make_task, name_of
 from fastdqn.envs.task import Task
-from fastdqn.envs.traced.task import TracedTask
 from fastdqn.envs.user import trusted_code
 from fastdqn.errors import ConfigError
 from fastdqn.evaluation import episodes
-from fastdqn.evaluation.episodes import Episodes, Purpose, derive_seed
+from fastdqn.evaluation.episodes import Episodes, Purpose
 from fastdqn.files.outputs import PathLike
 from fastdqn.policy.policy import Policy, load
 from fastdqn.terminal import waiting
 
-FUSED_EPISODES, HOSTED_EPISODES = 1000, 100
-
 
 def _say(line: str) -> None:
     print(line, file=sys.stderr)  # so that --json stays JSON
-
-
-class _Stock(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Gymnasium's own environment, with success judged as in our port of it."""
-
-    def __init__(self, name: str, port: Env, **options: Any) -> None:
-        super().__init__(gymnasium.make(name, disable_env_checker=True, **options))
-        self._port = port
-
-    def step(self, action: Any) -> Any:
-        seen, reward, terminated, truncated, info = self.env.step(action)
-        success = self._port.success(seen, reward, np.bool_(terminated))
-        return seen, reward, terminated, truncated, info | {"is_success": success}
-
-
-def _stock(task: TracedTask, given: Config) -> Task:
-    if task.name not in BUILT_IN or task.name not in gymnasium.registry:
-        raise ConfigError(f"Gymnasium has no {task.name} of its own; leave out --gymnasium")
-    if given.env_params:
-        raise ConfigError(f"--gymnasium plays {task.name} unchanged, so it takes no --env-params")
-    make = functools.partial(_Stock, task.name, task.env, max_episode_steps=given.max_steps)
-    return PythonTask(task.name, make, given.max_steps)
 
 
 def _check_fit(policy: Policy, task: Task) -> None:
@@ -67,7 +39,7 @@ def _check_fit(policy: Policy, task: Task) -> None:
 
 
 class EvalSpec:
-    """Some episodes of a policy. The settings are those of `python -m fastdqn.evaluate`.
+    """What to evaluate. The settings are those of `python -m fastdqn.evaluate`.
 
     `run` is a run folder, a checkpoint file or a `Policy`. With `random` it may be left out.
     """
@@ -103,12 +75,13 @@ class EvalSpec:
         elsewhere = stored is None or short_name(self.task.name) != short_name(stored.info.env)
         self.changed = bool(elsewhere or given.env_params or max_steps or gymnasium)
         """Whether the environment may differ from the one that the policy learned in."""
-        if gymnasium and isinstance(self.task, TracedTask):
-            self.task, self.env_params = _stock(self.task, given), ()
+        if gymnasium and not self.task.is_gymnasium:
+            self.task = gymnasium_version(self.task, given.env_params, given.max_steps)
+            self.env_params = ()
         if self.policy:
             _check_fit(self.policy, self.task)
 
-        usual = HOSTED_EPISODES if self.task.hosted else FUSED_EPISODES
+        usual = self.task.eval_episodes
         self.episodes = usual if episodes is None else checked_value("episodes", Count, episodes)
         self.seed = derive_seed(given.seed, Purpose.USER)
         table = bool(self.policy and self.policy.info.grid)
@@ -139,7 +112,7 @@ class EvalSpec:
 
     @functools.cached_property
     def played(self) -> Episodes:
-        """How each episode went."""
+        """Each episode's return, length and success. They are played at the first use."""
         play = functools.partial(episodes.play, self.policy, self.task, self.episodes, self.seed)
         with waiting.explained(_say, "still compiling or playing"):
             return first_that_works(self.choices, play, _say)

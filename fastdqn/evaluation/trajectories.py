@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from fastdqn.envs.task import Task
-from fastdqn.envs.traced.task import TracedTask
 from fastdqn.evaluation import episodes
 from fastdqn.evaluation.episodes import Episodes, Moment
 from fastdqn.files import outputs
@@ -17,37 +16,36 @@ from fastdqn.policy.policy import Policy
 ROWS_AT_ONCE = 2**14
 
 
-def layout_of(task: Task) -> list[columns.Column]:
-    """The numbers in the task's observation, under the environment's names for them."""
-    names = task.env.observation_names if isinstance(task, TracedTask) else None
-    return columns.columns(task.space, task.observations, names or ())
+def observation_columns(task: Task) -> list[columns.Column]:
+    """A named column for each number in the task's observation."""
+    return columns.columns(task.space, task.observations, task.observation_names)
 
 
 class _Table:
     """Gathers a batch step by step, and writes it episode by episode."""
 
     def __init__(self, task: Task, writer: Any) -> None:
-        self._task, self._writer, self._layout = task, writer, layout_of(task)
+        self._task, self._writer, self._columns = task, writer, observation_columns(task)
         self._steps: list[list[np.ndarray]] = []
         self._written = 0
         before, after = (
-            [columns.joined(prefix, column.name) for column in self._layout]
+            [columns.joined(prefix, column.name) for column in self._columns]
             for prefix in ("observation", "next_observation")
         )
         ends = ("terminated", "truncated")
         writer.writerow(["episode", "step", *before, "action", "reward", *after, *ends])
 
     def add(self, moment: Moment) -> None:
-        envs, step, age = np.flatnonzero(moment.playing), moment.step, len(self._steps)
-        last = age + 1 == (self._task.max_steps or episodes.LONGEST_EPISODE)
+        envs, step, elapsed_steps = np.flatnonzero(moment.playing), moment.step, len(self._steps)
+        last = elapsed_steps + 1 == (self._task.max_steps or episodes.LONGEST_EPISODE)
         self._steps.append(
             [
                 envs + self._written,
-                np.full(len(envs), age, np.int32),
-                *columns.from_flat(moment.observation[envs], self._layout),
+                np.full(len(envs), elapsed_steps, np.int32),
+                *columns.from_flat(moment.observation[envs], self._columns),
                 moment.action[envs] + self._task.first_action,
                 step.reward[envs],
-                *columns.from_flat(step.observation[envs], self._layout),
+                *columns.from_flat(step.next_obs[envs], self._columns),
                 step.terminated[envs].astype(np.int8),
                 (step.truncated[envs] | last).astype(np.int8),
             ]
@@ -68,7 +66,7 @@ def record(policy: Policy | None, task: Task, count: int, seed: int, path: Path)
     parts = []
     with outputs.writing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         table = _Table(task, csv.writer(file))
-        for size, batch_seed in episodes.batches(task, count, seed):
+        for size, batch_seed in task.batches(count, seed):
             parts.append(episodes.play_stepwise(policy, task, size, batch_seed, table.add))
             table.flush()
     return Episodes.joined(parts)

@@ -9,17 +9,16 @@ import numpy as np
 from fastdqn.config.settings import Config
 from fastdqn.envs.registry import make_task
 from fastdqn.envs.task import Task
-from fastdqn.envs.traced.task import TracedTask
 from fastdqn.errors import ConfigError, unknown
 
 METADATA = {"render_modes": ["rgb_array"], "render_fps": 30}
 
 
-def traced_task(env: Any, parameters: Mapping[str, Any], max_steps: int | None) -> TracedTask:
+def traced_task(env: Any, parameters: Mapping[str, Any], max_steps: int | None) -> Task:
     """The task of an `Env`. A parameter is a number, or a (low, high) to draw from."""
     checked = Config(env_params=parameters, max_steps=max_steps)
     task = make_task(env, checked.env_params or (), checked.max_steps)
-    if not isinstance(task, TracedTask):
+    if task.is_gymnasium:
         raise ConfigError(
             f"{task.name} is not a fastdqn.Env; it is a Gymnasium environment already"
         )
@@ -27,7 +26,7 @@ def traced_task(env: Any, parameters: Mapping[str, Any], max_steps: int | None) 
 
 
 def spaces_of(task: Task) -> tuple[gymnasium.spaces.Box, gymnasium.spaces.Discrete]:
-    """The observations and actions of one environment."""
+    """The observation space and the action space of one environment."""
     low, high = task.bounds.astype(np.float32).T
     return gymnasium.spaces.Box(low, high), gymnasium.spaces.Discrete(task.actions)
 
@@ -58,8 +57,6 @@ def bad_action(task: Task, action: Any) -> ConfigError:
     )
 
 
-def frames(task: TracedTask, states: np.ndarray) -> tuple[np.ndarray, ...]:
+def frames(task: Task, states: np.ndarray) -> tuple[np.ndarray, ...]:
     """An RGB picture of each of `states`, which are `[state_size, count]`."""
-    from fastdqn.plotting.frames import frame  # an optional extra
-
-    return tuple(frame(task, states[:, [index]]) for index in range(states.shape[1]))
+    return tuple(task.draw(states[:, [index]]) for index in range(states.shape[1]))

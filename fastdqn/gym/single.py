@@ -53,7 +53,7 @@ class SingleEnv(gymnasium.Env[np.ndarray, Any]):
         simulator.advance()
         report = simulator.report
         return (
-            report.following.flatten(),
+            report.autoreset_obs.flatten(),
             report.reward.item(),
             report.terminated.item() > 0,
             False,

@@ -125,7 +125,7 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         super().reset(seed=seed)
         report = self._steps.start(common.draw_seed(self.np_random, options))
         self._started = True
-        return self._steps.values(report.following), {}
+        return self._steps.values(report.autoreset_obs), {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         if not self._started:
@@ -134,10 +134,10 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         report = steps.advance(actions)
         terminated, truncated = steps.flags(report.terminated), steps.flags(report.truncated)
         if self._same_step and (ended := terminated | truncated).any():
-            info = {"final_obs": steps.values(report.observation), "_final_obs": ended}
+            info = {"final_obs": steps.values(report.next_obs), "_final_obs": ended}
             info |= {"final_info": {}, "_final_info": terminated | truncated}
         return (
-            steps.values(report.following),
+            steps.values(report.autoreset_obs),
             steps.values(report.reward),
             terminated,
             truncated,

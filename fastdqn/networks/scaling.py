@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from fastdqn.envs.shaping import Shaping
-from fastdqn.envs.task import Task
+from fastdqn.envs.task import BatchStep, Task
 from fastdqn.kernels.torch_defaults import pinned
 from fastdqn.kernels.tracing.layout import Fields
 
@@ -16,11 +16,11 @@ TYPICAL_RETURN = 4.0
 """Rewards are scaled so that the largest discounted returns under random actions are about this."""
 
 LONGEST_HOLD = 20
-_TRACED, _HOSTED = (128, 500), (4, 500)  # environments, and the most steps for each
+SAMPLE_STEPS = 500  # in each environment
 
 
 class Scales(NamedTuple):
-    """A model sees `(observation - center) * scale`, and learns from `reward * reward_scale`."""
+    """A network gets `(observation - center) * scale`, and learns from `reward * reward_scale`."""
 
     center: np.ndarray
     scale: np.ndarray
@@ -36,35 +36,36 @@ class Sample(NamedTuple):
 
 
 def _play(task: Task, actions: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
-    """Observations before and after, rewards, terminations and truncations, as `[steps, envs]`."""
+    """The (obs, next_obs, reward, terminated, truncated) under `[steps, envs]` actions."""
     with contextlib.closing(task.simulator(actions.shape[1], seed)) as simulator:
         first = simulator.reset()
         taken = [simulator.step(row) for row in actions]
-    after, rewards, terminated, truncated, _, following = map(np.stack, zip(*taken, strict=True))
-    return np.concatenate([first[None], following[:-1]]), after, rewards, terminated, truncated
+    steps = BatchStep(*map(np.stack, zip(*taken, strict=True)))
+    obs = np.concatenate([first[None], steps.autoreset_obs[:-1]])
+    return obs, steps.next_obs, steps.reward, steps.terminated, steps.truncated
 
 
 @functools.lru_cache(maxsize=8)
 def sample(task: Task, shaping: Shaping | None = None) -> Sample:
-    """Hold random actions for random times, which reaches further than fresh ones each step."""
-    count, steps = _HOSTED if task.hosted else _TRACED
+    """Play random actions. Each is held for a random time, which reaches more states."""
+    count, steps = sum(task.scaling_batches), SAMPLE_STEPS
     rng = np.random.default_rng(0)  # scales belong to the task, so all seeds share them
     holds = rng.integers(1, LONGEST_HOLD + 1, count)
     actions = rng.integers(task.actions, size=(steps, count))
     actions = np.take_along_axis(actions, np.arange(steps)[:, None] // holds, 0)
-    groups = np.hsplit(actions, count if task.hosted else 1)  # some can be open only one at a time
+    groups = np.hsplit(actions, np.cumsum(task.scaling_batches)[:-1])
     played = [_play(task, group, 2**63 - 1 - number) for number, group in enumerate(groups)]
-    before, after, rewards, terminated, truncated = map(np.hstack, zip(*played, strict=True))
+    obs, next_obs, rewards, terminated, truncated = map(np.hstack, zip(*played, strict=True))
     ended = terminated | truncated
     if shaping:
         now = np.arange(steps)[:, None]
         starts = np.maximum.accumulate(np.where(np.roll(ended, 1, 0), now, 0))
         with pinned():
             outcome = Fields(reward=torch.tensor(rewards), terminated=torch.tensor(terminated))
-            seen = [torch.tensor(values).unbind(-1) for values in (before, after)]
+            seen = [torch.tensor(values).unbind(-1) for values in (obs, next_obs)]
             ages = torch.tensor(now - starts).float()
             rewards = shaping.reward(seen[0], torch.tensor(actions), seen[1], outcome, ages).numpy()
-    observations = before.reshape(-1, task.observations).astype(float)
+    observations = obs.reshape(-1, task.observations).astype(float)
     finite = np.isfinite(observations).all(1)  # training reports where the others come from
     return Sample(observations[finite], np.nan_to_num(rewards, posinf=0, neginf=0), ended)
 

@@ -6,9 +6,6 @@ from typing import Literal
 from fastdqn.config.validators import Count, checked_value
 from fastdqn.errors import ConfigError
 
-PAPER, MIST, GREY, INK = "#ffffff", "#e6ebf0", "#9aa5b1", "#27313c"
-BLUE, ORANGE, GREEN, RED = "#2a6fdb", "#f08c2e", "#2f9e6b", "#d9484a"
-
 Show = Literal["first", "best", "worst", "many", "each", "training"]
 MOST_FPS = 50  # browsers slow down any GIF that is faster
 

@@ -8,10 +8,11 @@ from typing import Any, Literal
 import numpy as np
 
 from fastdqn.config.validators import Count, Real, checked_value
+from fastdqn.envs.colors import GREY
 from fastdqn.errors import ConfigError, unknown
 from fastdqn.evaluation.statistics import bootstrap_interval, interquartile_mean
 from fastdqn.files.outputs import PathLike
-from fastdqn.plotting import GREY, figure
+from fastdqn.plotting import figure
 from fastdqn.plotting.figure import PALETTE, Figure
 from fastdqn.runs import logs
 from fastdqn.runs.logs import Curve

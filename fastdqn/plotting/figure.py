@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from fastdqn.envs.colors import BLUE, GREEN, GREY, INK, MIST, ORANGE, RED
 from fastdqn.errors import missing_extra
 from fastdqn.files import outputs
-from fastdqn.plotting import BLUE, GREEN, GREY, INK, MIST, ORANGE, RED
 
 try:
     import matplotlib

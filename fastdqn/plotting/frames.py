@@ -1,49 +1,53 @@
-"""One picture of one or many environments."""
+"""Composes a video's frame from a simulator's pictures and a caption."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from fastdqn.envs.env import Env
-from fastdqn.envs.traced.task import TracedTask
-from fastdqn.envs.user.user_errors import reported
-from fastdqn.kernels.torch_defaults import pinned
-from fastdqn.kernels.tracing.formula import Argument, trace
-from fastdqn.kernels.tracing.source import to_torch
-from fastdqn.plotting.canvas import Canvas
+from fastdqn.envs.canvas import WIDTH, Image, ImageDraw, ImageFont
+from fastdqn.envs.colors import GREY, INK, PAPER
 
-MOST_DRAWN = 256
-MOST_TRACKS = 12
+STRIP = 32
+"""The height of the caption."""
+
+WIDEST = 640
+"""Pictures are shrunk to this width, together if there are several."""
 
 
-@pinned()
-def _draw_observations(canvas: Canvas, task: TracedTask, states: np.ndarray) -> None:
-    """A track for each observation. One with no bounds is squeezed onto it, around 0."""
-    groups = [Argument(task.state_size)], [Argument(task.observations)]
-    observe = trace("observe", lambda state: [task.observe(state)], *groups)
-    observations = to_torch(observe, torch.device("cpu"))(torch.from_numpy(states))[0][:MOST_TRACKS]
-    names = dict(enumerate(task.env.observation_names or ()))
-    margin = max(1, (7 - len(observations)) / 2)
-    canvas.view(-2, 1.5, len(observations) - 1 + margin, -margin - 0.5)
-    for row, (observation, (low, high)) in enumerate(zip(observations, task.bounds, strict=False)):
-        values = np.asarray(observation)
-        if 0 < high - low < np.inf:
-            places = (2 * (values - low) / (high - low) - 1).clip(-1, 1)
-        else:
-            places = values / (1 + abs(values))
-        canvas.text(-1.1, row, names.get(row, f"observation {row}"), anchor="rm")
-        canvas.line([(-1, row), (1, row)], "mist", 4)
-        canvas.dot(places, row, radius=6)
-        if values.size == 1:
-            canvas.text(1.1, row, f"{values.item():.3g}")
+class Frame(NamedTuple):
+    """One step of a video, not yet rendered. `render` only holds until the next frame is made."""
+
+    render: Callable[[], Sequence[np.ndarray]]
+    caption: str
+    note: str
+    last: bool = False  # of an episode, which a fast video must not skip
+
+    def pixels(self) -> np.ndarray:
+        """The rendered pictures under the caption, as `[height, width, 3]` bytes."""
+        return _captioned(_tiled(self.render()), self.caption, self.note)
 
 
-def frame(task: TracedTask, states: np.ndarray) -> np.ndarray:
-    """`[state_size, count]` states as `[height, width, 3]` bytes. The first 256 are drawn."""
-    canvas, states = Canvas(), np.array(states[:, :MOST_DRAWN], np.float32)
-    if type(task.env).draw is Env.draw:
-        _draw_observations(canvas, task, states)
-    else:
-        env, own = task.split(list(states))
-        with reported(f"cannot draw {task.name}"):
-            env.draw(canvas, own)
-    return canvas.pixels()
+def _tiled(pictures: Sequence[np.ndarray]) -> np.ndarray:
+    """The pictures side by side, in a square grid."""
+    across = math.ceil(math.sqrt(len(pictures)))
+    height, width, _ = pictures[0].shape
+    if across * width > WIDEST:
+        width, height = WIDEST // across, max(1, round(height * (WIDEST // across) / width))
+    sheet = Image.new("RGB", (across * width, math.ceil(len(pictures) / across) * height), PAPER)
+    for number, picture in enumerate(pictures):
+        tile = Image.fromarray(picture).resize((width, height), Image.Resampling.BOX)
+        sheet.paste(tile, (number % across * width, number // across * height))
+    return np.asarray(sheet)
+
+
+def _captioned(picture: np.ndarray, left: str, right: str) -> np.ndarray:
+    """The picture under a strip of text."""
+    height, width, _ = picture.shape
+    image = Image.new("RGB", (max(width, WIDTH), height + STRIP), PAPER)
+    image.paste(Image.fromarray(picture), ((image.width - width) // 2, STRIP))
+    pen, font = ImageDraw.Draw(image), ImageFont.load_default(14)
+    pen.text((14, STRIP / 2 + 1), left, INK, font, "lm")
+    pen.text((image.width - 14, STRIP / 2 + 1), right, GREY, font, "rm")
+    return np.asarray(image)

@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastdqn.config.validators import Count, Parameters, checked_value, parse_parameters
-from fastdqn.envs.python.task import PythonTask
+from fastdqn.envs.colors import INK, MIST, RED
 from fastdqn.envs.task import Task
-from fastdqn.envs.traced.task import TracedTask
 from fastdqn.errors import ConfigError, unknown
 from fastdqn.evaluation import episodes
 from fastdqn.evaluation.spec import EvalSpec
-from fastdqn.evaluation.trajectories import layout_of
+from fastdqn.evaluation.trajectories import observation_columns
 from fastdqn.files.outputs import PathLike
 from fastdqn.networks import scaling
-from fastdqn.plotting import INK, MIST, RED, figure
+from fastdqn.plotting import figure
 from fastdqn.plotting.figure import PALETTE, Figure, matplotlib
 from fastdqn.policy import columns
 from fastdqn.policy.columns import Column
@@ -52,7 +51,7 @@ def _label(column: Column) -> str:
 
 def _slice(task: Task, axes: Sequence[str | int], at: dict[str, Any]) -> tuple[Plane, list[int]]:
     """Two observations over their extent, and the others at `at` or at their usual values."""
-    layout = layout_of(task)
+    layout = observation_columns(task)
     chosen = [_place(name, layout) for name in axes] or [0, 1][: len(layout)]
     if len(set(chosen)) != len(chosen) or len(chosen) != min(2, len(layout)):
         raise ConfigError("--axes takes two different observations, by name or number")
@@ -82,12 +81,9 @@ def _slice(task: Task, axes: Sequence[str | int], at: dict[str, Any]) -> tuple[P
     return Plane(x, y, values, (names[0], names[1]), text), chosen
 
 
-def _board(task: PythonTask, states: range, width: Any) -> Plane:
+def _board(task: Task, states: range, width: int | None) -> Plane:
     """A `Discrete` observation in rows, as Gymnasium's grid worlds number their squares."""
-    if width is None:
-        with task.make() as env:
-            world = env.unwrapped
-            width = getattr(world, "ncol", None) or getattr(world, "shape", [len(states)])[-1]
+    width = width or task.grid_width() or len(states)
     if len(states) % width:
         raise ConfigError(f"--width must divide the {len(states)} states")
     x, y = np.arange(width), np.arange(len(states) // width)
@@ -97,15 +93,15 @@ def _board(task: PythonTask, states: range, width: Any) -> Plane:
 def _path(spec: EvalSpec) -> list[np.ndarray]:
     """The columns of the observations in one greedy episode."""
     seen: list[episodes.Moment] = []
-    _, seed = next(episodes.batches(spec.task, 1, spec.seed))
+    _, seed = next(spec.task.batches(1, spec.seed))
     episodes.play_stepwise(spec.policy, spec.task, 1, seed, seen.append)
-    flat = np.vstack([seen[0].observation, *(moment.step.observation for moment in seen)])
-    return columns.from_flat(flat, layout_of(spec.task))
+    flat = np.vstack([seen[0].observation, *(moment.step.next_obs for moment in seen)])
+    return columns.from_flat(flat, observation_columns(spec.task))
 
 
 def _q_values(policy: Policy, task: Task, plane: Plane) -> np.ndarray:
     """`[rows, columns, actions]`."""
-    layout, parts = layout_of(task), []
+    layout, parts = observation_columns(task), []
     for start in range(0, len(plane.values[0]), POINTS_AT_ONCE):
         values = [value[start : start + POINTS_AT_ONCE] for value in plane.values]
         parts.append(policy.flat_q_values(columns.to_flat(values, layout)))
@@ -133,7 +129,7 @@ def _show_actions(axes: Any, plane: Plane, actions: np.ndarray, task: Task) -> N
     if task.actions > MOST_IN_A_LEGEND:
         axes.figure.colorbar(_show(axes, plane, actions + task.first_action, cmap="turbo"))
         return
-    own = dict(enumerate(task.env.action_names or ())) if isinstance(task, TracedTask) else {}
+    own = dict(enumerate(task.action_names))
     names = [own.get(action, str(action + task.first_action)) for action in range(task.actions)]
     colors = matplotlib.colors.ListedColormap(PALETTE[: task.actions])
     image = _show(axes, plane, actions, cmap=colors, vmin=-0.5, vmax=len(names) - 0.5, alpha=0.6)
@@ -156,11 +152,11 @@ def plot_values(
     The settings are those of `python -m fastdqn.plot --values`.
     """
     path, spec = figure.checked(output), EvalSpec(run, checkpoint=checkpoint, env=env, device="cpu")
-    policy, task, layout = spec.policy, spec.task, layout_of(spec.task)
+    policy, task, layout = spec.policy, spec.task, observation_columns(spec.task)
     assert policy is not None
     width = None if width is None else checked_value("width", Count, width)
     states = layout[0].choices if len(layout) == 1 else None
-    if isinstance(task, PythonTask) and states:
+    if states:
         if axes or at:
             raise ConfigError(f"{task.name} has one observation, so it takes no --axes or --at")
         plane = _board(task, states, width)

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from fastdqn.envs.canvas import Image
 from fastdqn.errors import ConfigError, missing_extra
 from fastdqn.files import outputs
-from fastdqn.plotting.canvas import Image
 
 MOST_GIF_FRAMES = 4096  # Pillow holds them all in memory
 OWN_COLORS = 128

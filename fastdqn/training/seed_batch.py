@@ -13,17 +13,19 @@ import torch
 from fastdqn.backends.base import NEVER, Loop
 from fastdqn.backends.choice import BackendChoice, first_that_works
 from fastdqn.backends.hosted import HostedLoop
+from fastdqn.envs.random import derive_seed
 from fastdqn.envs.task import Simulator
 from fastdqn.errors import TrainingError
 from fastdqn.evaluation import episodes
-from fastdqn.evaluation.episodes import Purpose, derive_seed
+from fastdqn.evaluation.episodes import Purpose
 from fastdqn.kernels.state import TrainState, allocate
 from fastdqn.runs.run_folder import RunFolder
 from fastdqn.terminal import waiting
+from fastdqn.terminal.console import Console
 from fastdqn.terminal.interrupts import Interrupted, Interrupts
 from fastdqn.training import memory
-from fastdqn.training.console import Console
-from fastdqn.training.monitor import Evaluation, RunContext, RunMonitor
+from fastdqn.training.context import Evaluation, RunContext
+from fastdqn.training.monitor import RunMonitor
 from fastdqn.training.plan import Plan
 
 LONGEST_CHUNK = 4096
@@ -108,7 +110,7 @@ class SeedBatch:
             except (TrainingError, Interrupted) as error:  # the loop stopped between iterations
                 for agent in agents:
                     if not agent.summary:
-                        agent.abandon(error if isinstance(error, TrainingError) else None, True)
+                        agent.abort(error if isinstance(error, TrainingError) else None, True)
         return agents
 
     def start(self, seed: int, iteration: int) -> Simulator | None:
@@ -130,11 +132,11 @@ class SeedBatch:
         while True:
             for agent in agents:
                 try:
-                    agent.attend()
+                    agent.after_chunk()
                     if agent.status:
                         agent.finish()
                 except TrainingError as error:
-                    agent.abandon(error, state_is_sound=False)
+                    agent.abort(error, state_is_valid=False)
             agents = [agent for agent in agents if not agent.status]
             if not agents:
                 return

@@ -48,7 +48,7 @@ def rollout(env, count=2, steps=12, seed=0):
     with contextlib.closing(make_task(env).simulator(count, seed)) as simulator:
         simulator.reset()
         taken = [simulator.step(np.ones(count, int)) for _ in range(steps)]
-    return np.array([s.observation for s in taken]), np.array([s.reward for s in taken])
+    return np.array([s.next_obs for s in taken]), np.array([s.reward for s in taken])
 
 
 def last_weights(env, on_evaluation=None, **settings):

@@ -120,7 +120,7 @@ def test_episodes_start_as_the_references_do(name):
     env.reset(seed=0)
     theirs = np.array([env.reset()[0] for _ in range(4000)])
     simulator = make_task(name, max_steps=1).simulator(4000, seed=0)
-    first, second = simulator.reset(), simulator.step(np.zeros(4000)).following
+    first, second = simulator.reset(), simulator.step(np.zeros(4000)).autoreset_obs
     for ours in (first, second):
         assert min(stats.ks_2samp(ours, theirs).pvalue) > 1e-3
     varied = np.hstack([first, second])[:, np.tile(first.std(0) > 0, 2)]

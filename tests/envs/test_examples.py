@@ -25,7 +25,7 @@ def test_it_learns_with_no_settings(env):
     for _ in range(task.max_steps):
         step = simulator.step(result.policy.act(observation))
         returns += playing * step.reward
-        observation, playing = step.following, playing & ~step.terminated
+        observation, playing = step.autoreset_obs, playing & ~step.terminated
     assert returns.mean() >= result.threshold
 
 
@@ -43,7 +43,7 @@ def test_compiled_steps_are_those_of_plain_tensors(env):
         )
         step = simulator.step(actions)
         seen = torch.stack([*task.env.observe(state)], 1)
-        np.testing.assert_allclose(step.observation, seen, rtol=1e-5, atol=1e-4)
+        np.testing.assert_allclose(step.next_obs, seen, rtol=1e-5, atol=1e-4)
         np.testing.assert_allclose(step.reward, reward, rtol=1e-5, atol=1e-5)
         np.testing.assert_array_equal(step.terminated, ended)
 

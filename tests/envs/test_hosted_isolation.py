@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import fastdqn
+from fastdqn.envs.python.task import PythonTask
 from fastdqn.envs.registry import make_task
-from fastdqn.evaluation import episodes
 from tests.envs.cue_game import QUICK, Echo, echo, last_weights, learn, rollout
 from tests.support import train
 
@@ -154,7 +154,7 @@ def test_one_environment_means_one_at_a_time(monkeypatch):
         [(w * 0, b) for w, b in policy.trained], policy.center, policy.scale, policy.info
     )
     alone = fastdqn.evaluate_policy(noisy, env=Licensed, episodes=40).played.returns
-    monkeypatch.setattr(Licensed, "limit", episodes.HOSTED_BATCH)
+    monkeypatch.setattr(Licensed, "limit", PythonTask.eval_batch)
     together = fastdqn.evaluate_policy(noisy, env=Licensed, episodes=40).played.returns
     assert alone.std() > 0 and alone.tolist() == together.tolist()
 

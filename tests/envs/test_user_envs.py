@@ -202,7 +202,7 @@ def test_helpers_loops_and_augmented_assignment(stiffness, substeps):
         v += 0.3 / substeps * (1 - stiffness * x + math.sin(0.3))
         x += 0.3 / substeps * v
     _, step = steps(Spring, f"stiffness={stiffness}", f"substeps={substeps}", "tilt=0.3:0.3")
-    np.testing.assert_allclose([*step.observation[0], *step.reward], [x, v, x - 1], rtol=1e-4)
+    np.testing.assert_allclose([*step.next_obs[0], *step.reward], [x, v, x - 1], rtol=1e-4)
 
 
 def test_an_init_of_its_own_gets_the_parameters():
@@ -217,10 +217,10 @@ def test_noise_is_fresh_and_has_its_distribution():
     source = "return (rng.normal(1, 2), rng.uniform(-1, 3)), rng.integers(5), False"
     first, *taken = steps(written(source), count=5000, length=2)
     for step in taken:
-        assert stats.kstest(step.observation[:, 0], stats.norm(1, 2).cdf).pvalue > 1e-3
-        assert stats.kstest(step.observation[:, 1], stats.uniform(-1, 4).cdf).pvalue > 1e-3
+        assert stats.kstest(step.next_obs[:, 0], stats.norm(1, 2).cdf).pvalue > 1e-3
+        assert stats.kstest(step.next_obs[:, 1], stats.uniform(-1, 4).cdf).pvalue > 1e-3
         assert stats.chisquare(np.bincount(step.reward.astype(int), minlength=5)).pvalue > 1e-3
-    draws = [first[:, 0], *(row for step in taken for row in (*step.observation.T, step.reward))]
+    draws = [first[:, 0], *(row for step in taken for row in (*step.next_obs.T, step.reward))]
     assert abs(np.triu(np.corrcoef(draws), 1)).max() < 0.06
 
 

@@ -10,7 +10,8 @@ import scipy.stats
 
 import fastdqn
 from fastdqn import ConfigError, evaluate, evaluate_policy
-from fastdqn.evaluation import episodes
+from fastdqn.envs.python.task import PythonTask
+from fastdqn.envs.traced.task import TracedTask
 from tests.policies import (
     HostedShortOrLong,
     Nested,
@@ -45,8 +46,8 @@ def table(path):
     ],
 )
 def test_short_episodes_are_not_over_counted(monkeypatch, env, count, batch, backend):
-    monkeypatch.setattr(episodes, "FUSED_BATCH", batch)
-    monkeypatch.setattr(episodes, "HOSTED_BATCH", batch)
+    monkeypatch.setattr(TracedTask, "eval_batch", batch)
+    monkeypatch.setattr(PythonTask, "eval_batch", batch)
     policy = linear_policy("elsewhere", [[0, 1]])
     score = evaluate_policy(policy, env=env, episodes=count, backend=backend)
     assert score.episodes == len(score.played.returns) == count
@@ -69,7 +70,7 @@ def test_random_flyers_arrive_as_often_as_the_tutorial_says():
 
 
 def test_seeds_and_batches_have_their_own_starts(monkeypatch):
-    monkeypatch.setattr(episodes, "FUSED_BATCH", 64)
+    monkeypatch.setattr(TracedTask, "eval_batch", 64)
     one, again, other = (
         evaluate_policy(swinger(), episodes=128, seed=seed).played.returns for seed in (0, 0, 1)
     )
@@ -97,7 +98,7 @@ def test_parameters_are_laid_over_the_runs_own():
 
 @pytest.mark.parametrize("random", [False, True])
 def test_trajectories_are_the_scored_episodes_and_obey_gymnasium(monkeypatch, random):
-    monkeypatch.setattr(episodes, "FUSED_BATCH", 16)
+    monkeypatch.setattr(TracedTask, "eval_batch", 16)
     policy = linear_policy("CartPole-v1", [[0, 0], [0, 0], [0, 1], [0, 0]], max_steps=40)
     plain = evaluate_policy(policy, random=random, episodes=20)
     assert evaluate_policy(policy, random=random, episodes=20, trajectories="t.csv") == plain

@@ -12,12 +12,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from fastdqn import ConfigError, evaluate_policy, record_video
 from fastdqn.envs import BUILT_IN
+from fastdqn.envs.colors import BLUE
 from fastdqn.envs.registry import make_task
-from fastdqn.evaluation import episodes
+from fastdqn.envs.traced.task import TracedTask
 from fastdqn.evaluation.spec import EvalSpec
-from fastdqn.plotting import BLUE, Filming, movie, video
-from fastdqn.plotting.cameras import STRIP
-from fastdqn.plotting.frames import frame
+from fastdqn.experiments.filming import frames_of
+from fastdqn.plotting import Filming, movie, video
+from fastdqn.plotting.frames import STRIP
 from tests.policies import HostedShortOrLong, Offset, ShortOrLong, swinger, tiny_run
 
 
@@ -34,7 +35,7 @@ def decoded(data):
 
 
 def captions(run=None, filming=None, **settings):
-    return [shot.caption for shot in video.shots_of(EvalSpec(run, **settings), filming)]
+    return [frame.caption for frame in frames_of(EvalSpec(run, **settings), filming)]
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -45,10 +46,10 @@ def test_each_built_in_draws_one_or_many(name, ranged):
     task = make_task(name, ranges)
     simulator = task.simulator(300, 0)
     simulator.reset()
-    start = frame(task, simulator.state[:, :1])
+    start = task.draw(simulator.state[:, :1])
     for _ in range(2):
         simulator.step(np.ones(300))
-    one, many = frame(task, simulator.state[:, :1]), frame(task, simulator.state)
+    one, many = task.draw(simulator.state[:, :1]), task.draw(simulator.state)
     assert (one.shape, one.dtype) == ((320, 480, 3), np.uint8)
     assert len(where(one)[0]) > 100
     assert (one != start).any()
@@ -65,16 +66,16 @@ def test_a_users_drawing_is_in_its_own_coordinates_and_its_errors_name_their_lin
         def draw(self, canvas, state):
             canvas.dot(0, 0, "blurple")
 
-    x, y = where(frame(make_task(Drawn), np.array([[30.0]])), "#ff00ff")
+    x, y = where(make_task(Drawn).draw(np.array([[30.0]])), "#ff00ff")
     assert (x.mean(), y.mean()) == pytest.approx((120, 80), abs=1)
-    assert (frame(make_task(Drawn), np.array([[np.nan]])) == 255).all()
+    assert (make_task(Drawn).draw(np.array([[np.nan]])) == 255).all()
     with pytest.raises(ConfigError, match=r"test_videos\.py:\d+: .*blurple"):
         video.check(make_task(Wrong))
 
 
 def test_an_environment_with_no_drawing_shows_its_observations():
     task = make_task(ShortOrLong)
-    places = [where(frame(task, np.array([[value]])))[0].mean() for value in (-50, 0, 1, 100)]
+    places = [where(task.draw(np.array([[value]])))[0].mean() for value in (-50, 0, 1, 100)]
     assert (np.diff(places) > 20).all()
 
 
@@ -113,7 +114,7 @@ def test_an_encoder_that_fails_is_reported():
 
 @pytest.mark.parametrize("env", ["CartPole-v1", Offset])
 def test_the_episodes_shown_are_the_ones_scored(monkeypatch, env):
-    monkeypatch.setattr(episodes, "FUSED_BATCH", 16)
+    monkeypatch.setattr(TracedTask, "eval_batch", 16)
     settings = {"random": True, "env": env, "episodes": 70}
     returns, lengths, _ = evaluate_policy(**settings).played
     ends = [f"episode {n}   step {lengths[n]}   return {returns[n]:g}" for n in range(70)]

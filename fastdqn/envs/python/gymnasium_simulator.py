@@ -1,20 +1,18 @@
 """Steps Gymnasium environments from Python."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import gymnasium
 import numpy as np
 
 from fastdqn.envs.python import generators, interface, reopening
-from fastdqn.envs.task import BatchStep
+from fastdqn.envs.python.factory import EnvFactory, close_all
+from fastdqn.envs.task import BatchStep, Simulator, Task
 from fastdqn.envs.user.user_errors import describe, reported
 from fastdqn.errors import ConfigError, TrainingError
 from fastdqn.policy import spaces
-
-if TYPE_CHECKING:
-    from fastdqn.envs.python.task import PythonTask
 
 _STRIDE = 1_327_217_885  # odd, so that 2^31 seeds in a row are all distinct
 
@@ -24,14 +22,7 @@ def nth_seed(seed: int, number: int) -> int:
     return (seed + number * _STRIDE) % 2**31
 
 
-def close_all(envs: Iterable[Any], quietly: bool = False) -> None:
-    """Close each environment, even if closing another fails."""
-    with contextlib.suppress(*[Exception] * quietly), contextlib.ExitStack() as stack:
-        for env in envs:
-            stack.callback(env.close)
-
-
-class GymnasiumSimulator:
+class GymnasiumSimulator(Simulator):
     """Steps single environments in turn, so no vector autoreset convention comes into it.
 
     They are made by the first `reset`. Generators that they share with the caller, such as
@@ -40,22 +31,23 @@ class GymnasiumSimulator:
     which is cheaper, and only inside `running`.
     """
 
-    def __init__(self, task: "PythonTask", count: int, seed: int) -> None:
-        self._task, self._count, self._seed, self._training = task, count, seed, False
+    def __init__(
+        self, task: Task, factory: EnvFactory, space: dict[str, Any], count: int, seed: int
+    ) -> None:
+        self._task, self._factory, self._count, self._seed = task, factory, count, seed
+        self._training = False
         self.envs: list[gymnasium.Env[Any, Any]] = []
-        self._write = spaces.writer(task.description)
-        self._ages, self._scores = [0] * count, [0.0] * count
-        self._shared = generators.PrivateStates(task.shared_sources, nth_seed(seed, 0))
+        self._write = spaces.writer(space)
+        self._elapsed_steps, self._returns = [0] * count, [0.0] * count
+        self._shared = generators.PrivateStates(factory.shared_sources, nth_seed(seed, 0))
         self._streams: list[generators.PrivateStates] = []
         self._until_closed = contextlib.ExitStack()
 
     def use_for_training(self) -> None:
-        """Call this before the first `reset`."""
-        self._training, self._task.one_at_a_time = True, self._count == 1
+        self._training, self._factory.one_at_a_time = True, self._count == 1
 
     @contextlib.contextmanager
     def running(self) -> Iterator[bool]:
-        """Surrounds `reset` and `step` in training. Gives whether the episodes need a `reset`."""
         with self._shared:
             yield False
 
@@ -73,7 +65,7 @@ class GymnasiumSimulator:
             raise self._failure(index, f"returned a non-finite {what}: {values[index]}")
 
     def open(self) -> None:
-        """Make the environments, if `reset` is not to."""
+        """Make the environments. Otherwise the first `reset` does."""
         task = self._task
         if not self._training:
             self._until_closed.enter_context(self._shared)
@@ -82,11 +74,13 @@ class GymnasiumSimulator:
             if index:
                 what += f" {index + 1} times (if only one can be open at a time, use --num-envs 1)"
             with reported(what):
-                generators.seed_all(task.shared_sources, nth_seed(self._seed, index), salt=2)
-                self.envs.append(task.make(training=self._training))
+                generators.seed_all(
+                    self._factory.shared_sources, nth_seed(self._seed, index), salt=2
+                )
+                self.envs.append(self._factory.make(training=self._training))
 
     def _first_reset(self, index: int) -> Any:
-        return self._task.seeded_reset(self.envs[index], nth_seed(self._seed, index))
+        return self._factory.seeded_reset(self.envs[index], nth_seed(self._seed, index))
 
     def _next_reset(self, index: int) -> Any:
         return self.envs[index].reset()
@@ -94,12 +88,12 @@ class GymnasiumSimulator:
     def reset(self) -> np.ndarray:
         if not self.envs:
             self.open()
-        if not self._training and (touched := generators.quick(self._task.touched_sources)):
+        if not self._training and (touched := generators.quick(self._factory.touched_sources)):
             seeds = (nth_seed(self._seed, index) for index in range(self._count))
             self._streams = [generators.PrivateStates(touched, seed) for seed in seeds]
         observations = np.zeros((self._count, self._task.observations), np.float32)
         for index in range(self._count):
-            self._ages[index], self._scores[index] = 0, 0.0
+            self._elapsed_steps[index], self._returns[index] = 0, 0.0
             try:
                 with self._streams[index] if self._streams else contextlib.nullcontext():
                     result = self._first_reset(index)
@@ -112,25 +106,26 @@ class GymnasiumSimulator:
     def step(self, actions: np.ndarray) -> BatchStep:
         """An environment whose action is negative rests, and reports zeros. Rewards are float64."""
         task, write, streams = self._task, self._write, self._streams
-        own = np.zeros((self._count, task.observations), np.float32)
+        next_obs = np.zeros((self._count, task.observations), np.float32)
         rewards, flags = np.zeros(self._count), np.zeros((3, self._count), bool)
-        starts = {}
+        starts, returns = {}, np.zeros(self._count)
         try:
             for index, action in enumerate(actions.tolist()):
                 if action < 0:
                     continue
                 if streams:
                     streams[index].swap()
-                seen, reward, terminated, truncated, info = self.envs[index].step(
+                obs, reward, terminated, truncated, info = self.envs[index].step(
                     int(action) + task.first_action
                 )
-                write(seen, own[index])  # a copy: the array may be reused
+                write(obs, next_obs[index])  # a copy: the array may be reused
                 if not isinstance(reward, float | int):
                     reward = _number(reward)
                 rewards[index] = reward
-                self._ages[index] += 1
-                self._scores[index] += reward
-                truncated = truncated or self._ages[index] == task.max_steps
+                self._elapsed_steps[index] += 1
+                self._returns[index] += reward
+                returns[index] = self._returns[index]
+                truncated = truncated or self._elapsed_steps[index] == task.max_steps
                 if terminated or truncated:
                     flags[:, index] = (
                         bool(terminated),
@@ -139,25 +134,29 @@ class GymnasiumSimulator:
                     )
                     starts[index] = first = np.zeros(task.observations, np.float32)
                     write(self._next_reset(index)[0], first)
-                    self._ages[index], self._scores[index] = 0, 0.0
+                    self._elapsed_steps[index], self._returns[index] = 0, 0.0
                 if streams:
                     streams[index].swap()
         except Exception as error:
             raise self._explained(index, error, "failed") from error
-        following = own.copy()
+        autoreset_obs = next_obs.copy()
         for index, first in starts.items():
-            following[index] = first
-        self._check("observation", own)
+            autoreset_obs[index] = first
+        self._check("observation", next_obs)
         self._check("reward", rewards)
         if starts:
-            self._check("observation", following)
-        return BatchStep(own, rewards, flags[0], flags[1], flags[2], following)
+            self._check("observation", autoreset_obs)
+        return BatchStep(next_obs, rewards, flags[0], flags[1], flags[2], autoreset_obs, returns)
+
+    def render(self, envs: range) -> list[Any]:
+        with reported(f"cannot film {self._task.name}"):
+            return [self.envs[index].render() for index in envs]
 
     def _succeeded(self, index: int, info: Any) -> bool:
         if isinstance(info, Mapping) and "is_success" in info:
             self._task.has_success = True
             return bool(info["is_success"])
-        return bool(self._task.meets_threshold(self._scores[index]))
+        return bool(self._task.meets_threshold(self._returns[index]))
 
     def close(self) -> None:
         envs, self.envs = self.envs, []
@@ -175,14 +174,14 @@ def _number(reward: Any) -> float:
 
 
 class SoleSimulator(GymnasiumSimulator):
-    """One environment. In training it is closed whenever its task makes another.
+    """One environment. In training it is closed whenever its factory makes another.
 
     A new copy then takes over: it replays the episode so far, for the sake of state that lives
     outside Python, and gets the old copy's attributes. For that, every episode has a seed.
     """
 
-    def __init__(self, task: "PythonTask", seed: int) -> None:
-        super().__init__(task, 1, seed)
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
         self._episodes, self._observation = 0, np.zeros(0)
         self._actions: list[int] = []
         self._saved: reopening.SavedAttributes | None = None
@@ -191,13 +190,13 @@ class SoleSimulator(GymnasiumSimulator):
         super().open()
         if self._training:
             self._initial = reopening.initial_data(self.envs[0])
-            self._task.open_simulators.append(self)
+            self._factory.before_make.append(self.suspend)
 
     def _begin(self) -> Any:
-        """Start the current episode, as often as needed."""
+        """Reset to the start of the current episode, which is the same at every call."""
         seed = nth_seed(self._seed, self._episodes)
-        generators.seed_all(self._task.touched_sources, seed)
-        return self._task.seeded_reset(self.envs[0], seed)
+        generators.seed_all(self._factory.touched_sources, seed)
+        return self._factory.seeded_reset(self.envs[0], seed)
 
     def _first_reset(self, index: int) -> Any:
         return self._next_reset(index) if self._training else super()._first_reset(index)
@@ -214,7 +213,7 @@ class SoleSimulator(GymnasiumSimulator):
 
     def step(self, actions: np.ndarray) -> BatchStep:
         self._actions.append(int(actions[0]) + self._task.first_action)
-        self._observation = (step := super().step(actions)).following
+        self._observation = (step := super().step(actions)).autoreset_obs
         return step
 
     def suspend(self) -> None:
@@ -224,19 +223,19 @@ class SoleSimulator(GymnasiumSimulator):
 
     def _resume(self, saved: reopening.SavedAttributes) -> bool:
         """Open a new copy, and return whether it stands where the old one did."""
-        with generators.PrivateStates(self._task.shared_sources, 0):
+        with generators.PrivateStates(self._factory.shared_sources, 0):
             try:
                 self.open()
             except ConfigError as error:  # there is a run to save
                 raise TrainingError(str(error)) from error
             row, ended = np.zeros_like(self._observation), False
             try:
-                seen = self._begin()[0]
+                obs = self._begin()[0]
                 for action in self._actions:
-                    seen, _, terminated, truncated, _ = self.envs[0].step(action)
+                    obs, _, terminated, truncated, _ = self.envs[0].step(action)
                     if ended := terminated or truncated:
                         break
-                self._write(seen, row[0])
+                self._write(obs, row[0])
             except Exception as error:
                 raise self._explained(0, error, "failed") from error
         saved.restore(self.envs[0])
@@ -250,6 +249,6 @@ class SoleSimulator(GymnasiumSimulator):
             yield lost
 
     def close(self) -> None:
-        if self in self._task.open_simulators:
-            self._task.open_simulators.remove(self)
+        if self.suspend in self._factory.before_make:
+            self._factory.before_make.remove(self.suspend)
         super().close()

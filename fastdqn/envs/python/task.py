@@ -1,9 +1,9 @@
-"""A Gymnasium environment as a task: Python steps it, and reports through the inbox."""
+"""A Gymnasium environment as a task: Python steps it, and formulas read the results."""
 
 import contextlib
+import copy
 import functools
 import inspect
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
@@ -11,15 +11,15 @@ import gymnasium
 import numpy as np
 
 from fastdqn.config.validators import parse_parameters
-from fastdqn.envs.python import generators, interface, normalizers
+from fastdqn.envs.python import generators, normalizers
 from fastdqn.envs.python.attributes import layers
+from fastdqn.envs.python.factory import EnvFactory
 from fastdqn.envs.python.gymnasium_simulator import (
     GymnasiumSimulator,
     SoleSimulator,
-    close_all,
     nth_seed,
 )
-from fastdqn.envs.random import Random
+from fastdqn.envs.random import Random, derive_seed
 from fastdqn.envs.task import StepResult, Task
 from fastdqn.envs.user.source_digest import source_digest
 from fastdqn.envs.user.user_errors import reported
@@ -28,9 +28,6 @@ from fastdqn.kernels.tracing.layout import Fields, Layout
 from fastdqn.kernels.tracing.symbol import Value
 from fastdqn.policy import spaces
 
-Factory = Callable[..., gymnasium.Env[Any, Any]]
-
-PROBE_STEPS = 20
 _FOR_MAKE = ("render_mode", "id", "max_episode_steps", "disable_env_checker")
 
 
@@ -50,62 +47,38 @@ def _defaults(maker: Any, spec_kwargs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class PythonTask(Task):
-    """Its state is the flattened observation.
+    """A task whose state is the flattened observation, as a `GymnasiumSimulator` reports it.
 
-    `factory` is an id for `gymnasium.make`, or makes one environment from the keywords `given`.
+    `origin` is an id for `gymnasium.make`, or makes one environment from the keywords `given`.
     """
 
-    hosted, kind, thread_safe = True, "python", False
+    kind, is_gymnasium, hosted, thread_safe = "python", True, True, False
     cpu_only = "a Gymnasium environment"
-    one_at_a_time = False
-    """Whether two copies must never be open at once."""
+    eval_episodes, eval_batch, most_rendered = 100, 32, 9
+    scaling_batches = (1, 1, 1, 1)  # some can be open only one at a time
 
     def __init__(
         self,
         name: str,
-        factory: Factory | str,
+        origin: Callable[..., gymnasium.Env[Any, Any]] | str,
         max_steps: int | None,
         given: Mapping[str, Any] | None = None,
     ) -> None:
-        self.name, self._origin, given = name, factory, given or {}
-        if isinstance(factory, str):
+        self.name, self._origin, given = name, origin, given or {}
+        if isinstance(origin, str):
             options: Any = {"max_episode_steps": max_steps, "disable_env_checker": True}
-            factory = functools.partial(gymnasium.make, factory, **options)
-        self._factory = functools.partial(factory, **given)
-        self.open_simulators: list[SoleSimulator] = []
-        """Those that must close their environment before another is made."""
+            origin = functools.partial(gymnasium.make, origin, **options)
+        self._factory = EnvFactory(name, functools.partial(origin, **given))
         with (
             reported(f"cannot make {name}"),
             generators.PrivateStates(generators.GLOBAL_SOURCES, 0),
+            self._factory.examined() as env,
         ):
-            self._examine(max_steps, given)
-        flags = ("reward", "terminated", "truncated", "success")
-        self.host_step = Layout(*flags, observation=self.observations, following=self.observations)
-
-    def _examine(self, max_steps: int | None, given: Mapping[str, Any]) -> None:
-        """Learn all about the environment from one copy."""
-        self.touched_sources: list[generators.Source] = []
-        """The shared generators that it was seen to draw from."""
-        env = self._factory()
-        try:
-            interface.check(self.name, env)
-            self._examined = weakref.ref(env.unwrapped)
-            self._lacking_options = interface.lacking_options(env)
-            self._adapt(env)
+            self.notes = self._factory.notes
             self._read_spec(env, max_steps, given)
-            self._shared = generators.module_generators(env)
-            own = generators.own_generators(env)
-            self._probe(env)
-            self._read_spaces(normalizers.without(env, self._removals.always))
-        finally:
-            close_all([env], quietly=True)
-        if own:  # one that a second copy has too was handed to both
-            with contextlib.closing(self._factory()) as second:
-                again = {id(one) for one in generators.own_generators(second)}
-            handed = [one for one in own if id(one) in again - set(map(id, self._shared))]
-            self._shared += handed
-            self.shared_sources += (sources := list(map(generators.source_of, handed)))
-            self.touched_sources += sources
+            self._read_spaces(normalizers.without(env, self._factory.removals.always))
+        scalars, size = ("reward", "terminated", "truncated", "success"), self.observations
+        self.host_step = Layout(*scalars, next_obs=size, autoreset_obs=size)
 
     def _read_spec(self, env: Any, max_steps: int | None, given: Mapping[str, Any]) -> None:
         spec, maker = env.spec, cast(Any, self._origin)
@@ -129,38 +102,6 @@ class PythonTask(Task):
         self.set_limits(max_steps, usual, threshold)
         self.has_success = self.threshold is not None
 
-    def _probe(self, env: Any) -> None:
-        """Step it a little, to find the wrappers that learn and the generators that it shares."""
-        self.shared_sources = [*generators.GLOBAL_SOURCES, *map(generators.source_of, self._shared)]
-        """All the generators that copies may share with each other and with the caller."""
-
-        def reset(env: gymnasium.Env[Any, Any]) -> None:
-            generators.seed_all(self.shared_sources, 0)
-            self.seeded_reset(env, 0)
-
-        stack, actions = layers(env), env.action_space
-        with generators.PrivateStates(self.shared_sources, 0):
-            self._removals = normalizers.find(self.name, env, reset)
-            with (
-                generators.watching(self.shared_sources, self.touched_sources),
-                contextlib.suppress(Exception),
-            ):
-                self.seeded_reset(env, 0)
-                for step in range(PROBE_STEPS):
-                    if any(env.step(int(actions.start + step % actions.n))[2:4]):
-                        env.reset()
-        for depths, remark in zip(
-            self._removals,
-            (
-                "left out {}: fastdqn scales observations and rewards itself, so the policy takes "
-                "raw observations and scores are in the raw reward",
-                "scores leave out {}, whose rewards depend on earlier episodes; training keeps it",
-            ),
-            strict=True,
-        ):
-            if names := [type(stack[depth]).__name__ for depth in sorted(depths)]:
-                self.notes += (remark.format(", ".join(names)),)
-
     def _read_spaces(self, env: Any) -> None:
         self.actions, self.first_action = int(env.action_space.n), int(env.action_space.start)
         self.description = description = spaces.describe(env.observation_space)
@@ -180,34 +121,14 @@ class PythonTask(Task):
         self.bounds[abs(self.bounds) > 1e30] *= np.inf
         self.observations = self.state_size = len(self.bounds)
 
-    def _adapt(self, env: gymnasium.Env[Any, Any]) -> None:
-        for depth in self._lacking_options:
-            interface.ignore_options(layers(env)[depth])
-
-    def make(self, *, training: bool = False, **options: Any) -> gymnasium.Env[Any, Any]:
-        """A new environment, without the wrappers that fastdqn leaves out."""
-        for simulator in list(self.open_simulators):
-            simulator.suspend()
-        env = self._factory(**options)
-        if env.unwrapped is self._examined():
-            raise ConfigError(f"{self.name} must make a new environment each time it is called")
-        self._adapt(env)
-        always, when_scoring = self._removals
-        return normalizers.without(env, always if training else always | when_scoring)
-
-    def seeded_reset(self, env: gymnasium.Env[Any, Any], seed: int) -> Any:
-        """What `env.reset` returns, with every generator of its own seeded from `seed`."""
-        generators.seed_env(env, seed, set(map(id, self._shared)))
-        return env.reset(seed=seed)
-
     def reserve(self, num_envs: int) -> None:
         """Get ready to train `num_envs` copies: raise now if a second one cannot be made."""
-        self.one_at_a_time = num_envs == 1
-        if num_envs > 1 and self._trouble_with_two:
-            raise self._trouble_with_two
+        self._factory.one_at_a_time = num_envs == 1
+        if num_envs > 1 and self._second_copy_error:
+            raise self._second_copy_error
 
     @functools.cached_property
-    def _trouble_with_two(self) -> ConfigError | None:
+    def _second_copy_error(self) -> ConfigError | None:
         try:
             with contextlib.closing(self.simulator(2, 0)) as two:
                 two.open()
@@ -216,25 +137,37 @@ class PythonTask(Task):
         return None
 
     def most_at_once(self, wanted: int) -> int:
-        """How many copies to play side by side: `wanted`, or 1 if a second may not be open."""
-        return 1 if wanted == 1 or self.one_at_a_time or self._trouble_with_two else wanted
+        alone = wanted == 1 or self._factory.one_at_a_time or self._second_copy_error
+        return 1 if alone else wanted
 
-    def batches(self, episodes: int, seed: int, size: int) -> Iterator[tuple[int, int]]:
-        """The (count, seed) of each simulator for these episodes, which no `size` changes."""
-        size = self.most_at_once(min(size, episodes))
+    def batches(self, episodes: int, seed: int) -> Iterator[tuple[int, int]]:
+        """Each episode's seed is the same, however many are played together."""
+        size, seed = self.most_at_once(min(self.eval_batch, episodes)), derive_seed(seed, 0)
         for first in range(0, episodes, size):
             yield min(size, episodes - first), nth_seed(seed, first)
+
+    def renderable(self) -> Task:
+        task = copy.copy(self)
+        task._factory = self._factory.renderable(self.max_steps)
+        return task
+
+    def grid_width(self) -> int | None:
+        with self._factory.make() as env:
+            world = env.unwrapped
+            width = getattr(world, "ncol", None) or getattr(world, "shape", [None])[-1]
+        return width
 
     def source_digest(self) -> str:
         fixed = self.description, self.bounds, self.actions, self.first_action, self.max_steps
         return source_digest(*self._code, sorted(self.parameters.items()), fixed)
 
     def reset(self, rng: Random, host_step: Fields) -> Sequence[Value]:
-        return host_step.following
+        return host_step.autoreset_obs
 
     def step(self, episode: Fields, action: Value, rng: Random, host_step: Fields) -> StepResult:
         flags = host_step.terminated > 0, host_step.truncated > 0, host_step.success > 0
-        return StepResult(host_step.observation, host_step.reward, *flags)
+        return StepResult(host_step.next_obs, host_step.reward, *flags)
 
     def simulator(self, count: int, seed: int) -> GymnasiumSimulator:
-        return SoleSimulator(self, seed) if count == 1 else GymnasiumSimulator(self, count, seed)
+        make = SoleSimulator if count == 1 else GymnasiumSimulator
+        return make(self, self._factory, self.description, count, seed)

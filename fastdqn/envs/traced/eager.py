@@ -10,21 +10,20 @@ import contextvars
 import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
+from fastdqn.envs.env import Env
 from fastdqn.envs.random import Random, Stream
+from fastdqn.envs.task import Task
 from fastdqn.envs.traced.simulator import CompiledSimulator
 from fastdqn.errors import TrainingError
 from fastdqn.kernels.torch_defaults import pinned
 from fastdqn.kernels.tracing.formula import Argument, trace
 from fastdqn.kernels.tracing.source import to_torch
 from fastdqn.kernels.tracing.symbol import TraceError
-
-if TYPE_CHECKING:
-    from fastdqn.envs.traced.task import TracedTask
 
 ENVS, STEPS, LONGEST_HOLD = 128, 300, 20  # as many as scales are measured with, to share code
 MOST_COMPARED, MOST_SUSPECTS, SHAKES = 4096, 16, 256
@@ -120,7 +119,7 @@ def _situation(inputs: Arrays, lane: int) -> str:
     return "at " + " and ".join(f"{name} {inputs[name][..., lane]}" for name in shown)
 
 
-def _visit(task: "TracedTask") -> dict[str, np.ndarray] | None:
+def _visit(task: Task) -> dict[str, np.ndarray] | None:
     """Steps under random actions that are held for random times. A failed check ends them."""
     simulator, rng = CompiledSimulator(task, ENVS, seed=0), np.random.default_rng(0)
     holds, action = rng.integers(1, LONGEST_HOLD + 1, ENVS), np.zeros(ENVS, np.int64)
@@ -144,19 +143,22 @@ def _numbered(what: str, values: Sequence[Any]) -> dict[str, Any]:
     return {f"value {place} of {what}": value for place, value in enumerate(values)}
 
 
-def _named(task: "TracedTask", reset: Any, state: Any, seen: Any, measured: Any) -> dict[str, Any]:
-    own = task.state_size - len(task.ranges)
-    return (
-        _numbered("what reset returns", reset[:own])
-        | _numbered("the next state", state[:own])
-        | _numbered("the next observation", seen)
-        | {f"statistic {name}": v for name, v in zip(task.statistics, measured, strict=True)}
-    )
-
-
 @pinned()
-def check(task: "TracedTask") -> None:
-    """Raise a `TraceError` if the compiled task differs from its methods on states it visits."""
+def check(task: Task, original: Env, ranges: Mapping[str, tuple[float, float]]) -> None:
+    """Raise a `TraceError` if the compiled `task` differs from the `original` that it traced.
+
+    They are compared on states that random actions reach. `ranges` are the drawn parameters.
+    """
+    own = task.state_size - len(ranges)
+
+    def named(first: Any, state: Any, obs: Any, measured: Any) -> dict[str, Any]:
+        return (
+            _numbered("what reset returns", first[:own])
+            | _numbered("the next state", state[:own])
+            | _numbered("the next observation", obs)
+            | {f"statistic {name}": v for name, v in zip(task.statistics, measured, strict=True)}
+        )
+
     if (visited := _visit(task)) is None:
         return
     sound = np.flatnonzero(np.isfinite(visited["state"]).all(0))
@@ -166,26 +168,23 @@ def check(task: "TracedTask") -> None:
     groups = [Argument(task.state_size)], [Argument(len(task.statistics))]
     measure = trace("measure", lambda state: [task.measure(state)], *groups)
     (measured,) = to_torch(measure, torch.device("cpu"))(torch.from_numpy(visited["state"]))
-    compiled = _named(
-        task,
+    compiled = named(
         np.where(ended, visited["after"], np.nan),
         np.where(ended, np.nan, visited["after"]),
-        visited["observation"],
+        visited["next_obs"],
         [value.expand(len(lanes)).numpy() for value in measured],
     )
     compiled |= {"the reward": visited["reward"], "terminated": visited["terminated"]}
     compiled["success"] = np.where(ended, visited["success"], np.nan)
 
     def run(state: Any, action: Any, number: Any, index: Any) -> dict[str, Any]:
-        env, seed, own = (
-            copy.copy(task.env),
-            torch.zeros_like(number),
-            len(state) - len(task.ranges),
-        )
+        env, seed = copy.copy(original), torch.zeros_like(number)
         rng = Random(seed, Stream.RESET, number + 1, index)
-        vars(env).update({name: rng.uniform(*limits) for name, limits in task.ranges.items()})
+        vars(env).update({name: rng.uniform(*limits) for name, limits in ranges.items()})
         fresh = env.reset(rng)
-        env = task.split(state.unbind())[0] if task.ranges else env
+        if ranges:
+            env = copy.copy(original)
+            vars(env).update(zip(ranges, state.unbind()[own:], strict=True))
         before, rng = state.unbind()[:own], Random(seed, Stream.NOISE, number, index)
         after, reward, terminated = env.step(before, action, rng)
         after = tuple(_column(value, action) for value in after)
@@ -194,6 +193,6 @@ def check(task: "TracedTask") -> None:
         if (success := env.success(after, reward, terminated)) is not None:
             results["success"] = _column(success, action, torch.bool)
         seen, measured = env.observe(after), list(env.statistics(before).values())
-        return _named(task, fresh, after, seen, measured) | results
+        return named(fresh, after, seen, measured) | results
 
     compare(compiled, {name: visited[name] for name in ("state", "action", "number", "index")}, run)

@@ -9,74 +9,81 @@ import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode
 
-from fastdqn.envs import compensated
+from fastdqn.envs import episode
 from fastdqn.envs.random import Random, Stream
-from fastdqn.envs.task import BatchStep, Task
+from fastdqn.envs.task import BatchStep, Simulator, Task
 from fastdqn.errors import TrainingError
 from fastdqn.kernels import VECTOR, round_up
 from fastdqn.kernels.torch_defaults import pinned
 from fastdqn.kernels.tracing import checks
 from fastdqn.kernels.tracing.formula import INDEX, Argument, Formula, trace
-from fastdqn.kernels.tracing.layout import Fields, Layout, changed
+from fastdqn.kernels.tracing.layout import Fields, Layout, select
 from fastdqn.kernels.tracing.source import to_torch
 from fastdqn.kernels.tracing.symbol import Value
 
 STARTING = -1
 """The number of the step that only starts the episodes."""
 
+Mode = AutoresetMode | None
+"""One of Gymnasium's modes; or None, for same-step autoreset with all that a `Simulator` needs."""
 
-def _layouts(task: Task, mode: AutoresetMode) -> tuple[Layout, Layout]:
-    """What a simulator keeps for each environment, and what a step reports."""
-    kept = Layout("elapsed_steps", "score", "score_error", "over", state=task.state_size)
+
+def _layouts(task: Task, mode: Mode) -> tuple[Layout, Layout]:
+    """The fields that are kept for each environment, and those that a step reports."""
     size = task.observations
-    names = ("reward", "terminated", "truncated", *["fault"] * bool(task.faults))
-    if mode != AutoresetMode.SAME_STEP:
-        return kept, Layout(*names, following=size)
-    return kept, Layout(*names, "success", following=size, observation=size)
+    reported: dict[str, int | None] = dict.fromkeys(("reward", "terminated", "truncated"))
+    reported["autoreset_obs"] = size
+    if task.faults:
+        reported["fault"] = None
+    if mode in (None, AutoresetMode.SAME_STEP):
+        reported["next_obs"] = size
+    if mode is None:
+        reported |= {"success": None, "score": None, "score_error": None, "state": task.state_size}
+    return Layout("over", **episode.layout(task)), Layout(**reported)
 
 
 @functools.lru_cache(maxsize=32)
-def _formula(task: Task, mode: AutoresetMode, pitch: int) -> Formula:
-    """From the clock (seed, step), the actions and the kept rows to the next ones and a report."""
+def _formula(task: Task, mode: Mode, pitch: int) -> Formula:
+    """Maps (counters, index, actions, kept rows) to (counters, kept rows, report), a step later.
+
+    The counters are the seed and the number of the step.
+    """
     kept, reported = _layouts(task, mode)
+    same_step = mode in (None, AutoresetMode.SAME_STEP)
 
     def simulate(*groups: list[Value]) -> list[Value]:
         (seed, steps), (index,), (action,), rows = groups
-        episode = kept.unpack(rows)
+        before = kept.unpack(rows)
         with checks.recording() as stepping:
             rng = Random(seed, Stream.NOISE, steps, index)
-            outcome = task.step(episode, action.int().clamp(min=0), rng, Fields())
-            observation = task.observe(outcome.state)
+            after, result = episode.advance(task, before, action.int().clamp(min=0), rng, Fields())
         with checks.recording() as resetting:
-            fresh = task.reset(Random(seed, Stream.RESET, steps + 1, index), Fields())
-        ended, restart = outcome.terminated | outcome.truncated, steps == STARTING
-        report = changed(Fields(**outcome._asdict()), success=ended & outcome.success)
-        used, over = action >= 0, ended
-        stepped = used & ~restart & ((episode.over == 0) | (mode == AutoresetMode.SAME_STEP))
-        if mode == AutoresetMode.DISABLED:
-            over = outcome.terminated | (episode.over > 0)
-        elif mode == AutoresetMode.SAME_STEP:
-            restart = restart | ended
-        elif mode == AutoresetMode.NEXT_STEP:
-            restart = restart | (episode.over > 0)
+            first = episode.begin(task, Random(seed, Stream.RESET, steps + 1, index), Fields())
+        report = Fields(**vars(after) | result._asdict(), next_obs=after.obs)
+        report.success = result.ended & result.success
+        used, restart, was_over = action >= 0, steps == STARTING, before.over > 0
+        stepped = used & ~restart & (~was_over | same_step)
+        first.over, after.over = 0.0, result.ended
+        if same_step:
+            restart = restart | result.ended
+        elif mode == AutoresetMode.DISABLED:
+            after.over = result.terminated | was_over
+        else:
+            restart = restart | was_over
             for name in ("reward", "terminated", "truncated"):
                 setattr(report, name, torch.where(restart, 0.0, getattr(report, name)))
-        score = compensated.add(episode.score, episode.score_error, outcome.reward)
-        going = [episode.elapsed_steps + 1, *score, over, *outcome.state]
-        first = [0.0, 0.0, 0.0, 0.0, *fresh]
-        rows = [torch.where(restart, a, b) for a, b in zip(first, going, strict=True)]
-        report.observation = observation
-        with checks.recording() as observing:
-            report.following = task.observe(kept.unpack(rows).state)
+        rows = select(restart, kept.pack(first), kept.pack(after))
+        with checks.recording():  # one `observe` is cheaper than two; both were checked above
+            report.autoreset_obs = task.observe(kept.unpack(rows).state)
         with checks.recording() as made:
             checks.pass_on(stepping, stepped)
-            checks.pass_on(resetting + observing, used & restart)
+            checks.pass_on(resetting, used & restart)
         report.fault = task.faults.first(made)
         return [[seed, steps + 1], rows, reported.pack(report)]
 
-    clock, rows = Argument(2, torch.int64, "uniform"), kept.argument(pitch=pitch)
-    inputs = [clock, INDEX, Argument(dtype=torch.int64), rows]
-    return trace("simulate", simulate, inputs, [clock, rows, reported.argument(pitch=pitch)])
+    counters, rows = Argument(2, torch.int64, "uniform"), kept.argument(pitch=pitch)
+    inputs = [counters, INDEX, Argument(dtype=torch.int64), rows]
+    return trace("simulate", simulate, inputs, [counters, rows, reported.argument(pitch=pitch)])
 
 
 def _raise_fault(task: Task, report: Fields) -> None:
@@ -86,8 +93,8 @@ def _raise_fault(task: Task, report: Fields) -> None:
 
 
 def _bind(formula: Formula, count: int, arrays: tuple[np.ndarray, ...]) -> Callable[[], Any]:
-    """One step on (clock, actions, rows, report): machine code, or torch's if LLVM cannot run."""
-    clock, actions, rows, report = arrays
+    """A function that steps `arrays` in place, as machine code or, if LLVM fails, in torch."""
+    counters, actions, rows, report = arrays
     try:
         from fastdqn.kernels.llvm.elementwise import compile_formula
 
@@ -95,17 +102,17 @@ def _bind(formula: Formula, count: int, arrays: tuple[np.ndarray, ...]) -> Calla
     except Exception:
         return functools.partial(_step_in_torch, formula, *map(torch.from_numpy, arrays))
     # All arguments are converted once: that is most of the cost of a call through ctypes.
-    buffers = (actions, rows, clock, rows, report)
-    numbers = (count, clock.ctypes.data, 0, *(array.ctypes.data for array in buffers))
+    buffers = (actions, rows, counters, rows, report)
+    numbers = (count, counters.ctypes.data, 0, *(array.ctypes.data for array in buffers))
     return functools.partial(function, *map(ctypes.c_int64, numbers))
 
 
 @pinned()
 def _step_in_torch(formula: Formula, *tensors: torch.Tensor) -> None:
-    clock, actions, rows, report = tensors
-    index = torch.arange(len(actions), dtype=torch.int32, device=clock.device)
-    results = to_torch(formula, clock.device)(clock, [index], [actions], rows)
-    targets = (clock, rows, report)
+    counters, actions, rows, report = tensors
+    index = torch.arange(len(actions), dtype=torch.int32, device=counters.device)
+    results = to_torch(formula, counters.device)(counters, [index], [actions], rows)
+    targets = (counters, rows, report)
     stacked = [
         torch.stack([value.expand_as(target[0]) for value in group])
         for group, target in zip(results, targets, strict=True)
@@ -114,26 +121,25 @@ def _step_in_torch(formula: Formula, *tensors: torch.Tensor) -> None:
         target.copy_(values)
 
 
-class CompiledSimulator:
-    """Its first episodes are the very ones that evaluation plays with the same seed.
+class CompiledSimulator(Simulator):
+    """Steps on the CPU. Its first episodes are the ones that evaluation plays with the same seed.
 
-    The quickest use is to fill `actions`, call `advance()` and read `report`, whose fields are
-    `[count]` or `[size, count]` and are overwritten by the next step. `step` returns copies.
+    With one of Gymnasium's modes, fill `actions`, call `advance()` and read `report` in place of
+    `step`. Its fields are `[count]` or `[size, count]`, and are overwritten by the next step.
     """
 
-    def __init__(
-        self, task: Task, count: int, seed: int, mode: AutoresetMode = AutoresetMode.SAME_STEP
-    ) -> None:
-        self.seed, self._made_with = seed, (task, count, seed, mode)
+    def __init__(self, task: Task, count: int, seed: int, mode: Mode = None) -> None:
+        self._task, self.seed, self._made_with = task, seed, (task, count, seed, mode)
         kept, reported = _layouts(task, mode)
         pitch = round_up(count, VECTOR)
-        self._clock, actions = np.zeros(2, np.int64), np.zeros(pitch, np.int64)
+        self._counters, actions = np.zeros(2, np.int64), np.zeros(pitch, np.int64)
         rows, report = (np.zeros((layout.size, pitch), np.float32) for layout in (kept, reported))
         self.actions, self._rows = actions[:count], rows[:, :count]
         self.state: np.ndarray = kept.unpack(self._rows).state
         """A writable view of the states, `[state_size, count]`."""
+        self._rendered_state = self.state.copy()
         self.report = reported.unpack(report[:, :count])
-        step = _bind(_formula(task, mode, pitch), count, (self._clock, actions, rows, report))
+        step = _bind(_formula(task, mode, pitch), count, (self._counters, actions, rows, report))
         fields = self.report
 
         def checked() -> None:
@@ -144,38 +150,45 @@ class CompiledSimulator:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy gets buffers of its own, since `advance` holds their addresses."""
-        return type(self), self._made_with, (self.seed, self._clock, self._rows)
+        return type(self), self._made_with, (self.seed, self._counters, self._rows)
 
     def __setstate__(self, saved: tuple[int, np.ndarray, np.ndarray]) -> None:
-        self.seed, self._clock[:], self._rows[:] = saved
+        self.seed, self._counters[:], self._rows[:] = saved
 
     def reset(self) -> np.ndarray:
-        self._clock[:], self.actions[:] = (self.seed, STARTING), 0
+        self._counters[:], self.actions[:] = (self.seed, STARTING), 0
         self.advance()
-        return self.report.following.copy().T
+        self._rendered_state[:] = self.state
+        return self.report.autoreset_obs.copy().T
 
     def step(self, actions: np.ndarray) -> BatchStep:
         self.actions[:] = actions
         self.advance()
         out = self.report
-        flags = out.terminated > 0, out.truncated > 0, out.success > 0
+        np.copyto(self._rendered_state, out.state, where=self.actions >= 0)
         return BatchStep(
-            out.observation.copy().T, out.reward.copy(), *flags, out.following.copy().T
+            next_obs=out.next_obs.copy().T,
+            reward=out.reward.copy(),
+            terminated=out.terminated > 0,
+            truncated=out.truncated > 0,
+            success=out.success > 0,
+            autoreset_obs=out.autoreset_obs.copy().T,
+            episode_return=out.score.astype(float) + out.score_error,
         )
 
-    def close(self) -> None:
-        pass
+    def render(self, envs: range) -> list[np.ndarray]:
+        return [self._task.draw(self._rendered_state[:, envs])]
 
 
 class TensorSimulator:
-    """The same steps in torch operations, for a device that is not the CPU."""
+    """The same steps as `CompiledSimulator`'s, in torch operations, for a GPU."""
 
     def __init__(self, task: Task, count: int, mode: AutoresetMode, device: torch.device) -> None:
         self._kept, self._reported = _layouts(task, mode)
         self._task, self._formula, self._device = task, _formula(task, mode, count), device
         self._index = torch.arange(count, dtype=torch.int32, device=device)
         self._rows = [torch.zeros(count, device=device)] * self._kept.size
-        self._clock: Any = None
+        self._counters: Any = None
 
     @property
     def state(self) -> np.ndarray:
@@ -185,13 +198,15 @@ class TensorSimulator:
 
     def start(self, seed: int) -> Fields:
         """Begin an episode in every environment."""
-        self._clock = [torch.full((), value, device=self._device) for value in (seed, STARTING)]
+        self._counters = [torch.full((), value, device=self._device) for value in (seed, STARTING)]
         return self.advance(torch.zeros_like(self._index, dtype=torch.int64))
 
     def advance(self, actions: torch.Tensor) -> Fields:
         """Take the int64 `actions`. The report's tensors are new ones."""
         simulate = to_torch(self._formula, self._device)
-        self._clock, rows, report = simulate(self._clock, [self._index], [actions], self._rows)
+        self._counters, rows, report = simulate(
+            self._counters, [self._index], [actions], self._rows
+        )
         self._rows = list(rows)
         fields = self._reported.unpack(torch.stack([row.expand_as(actions) for row in report]))
         _raise_fault(self._task, fields)

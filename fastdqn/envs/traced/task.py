@@ -26,6 +26,8 @@ from fastdqn.kernels.tracing.symbol import TraceError, Value, within
 
 Range = tuple[float, float]
 
+MOST_DRAWN = 256
+
 _PROBED = (NUMBER, INDEX, Argument(), Argument(), Argument())
 """The kinds of a probe's inputs: seed, index, action, drawn parameters and state."""
 
@@ -88,6 +90,8 @@ class TracedTask(Task):
             for kind, size in (("observation", self.observations), ("action", self.actions)):
                 if len(getattr(self.env, f"{kind}_names") or range(size)) != size:
                     raise TraceError(f"{kind}_names needs one name for each of {size} {kind}s")
+        self.observation_names = self.env.observation_names or ()
+        self.action_names = self.env.action_names or ()
 
     def _read_declarations(self, max_steps: int | None) -> None:
         env = self.env
@@ -198,10 +202,23 @@ class TracedTask(Task):
     def measure(self, state: Sequence[Value]) -> Sequence[Value]:
         return [as_value(v, f"statistic {name}") for name, v in self._statistics(state).items()]
 
+    def draw(self, states: np.ndarray) -> np.ndarray:
+        from fastdqn.envs.canvas import Canvas  # an optional extra
+        from fastdqn.envs.traced.drawing import draw_observations
+
+        canvas, states = Canvas(), np.array(states[:, :MOST_DRAWN], np.float32)
+        if type(self.env).draw is Env.draw:
+            draw_observations(canvas, self, states)
+        else:
+            env, own = self.split(list(states))
+            with reported(f"cannot draw {self.name}"):
+                env.draw(canvas, own)
+        return canvas.pixels()
+
     def verify(self) -> None:
         if not self._verified:
             with reported(self.name):
-                eager.check(self)
+                eager.check(self, self.env, self.ranges)
             self._verified = True
 
     def source_digest(self) -> str:

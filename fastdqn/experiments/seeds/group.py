@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fastdqn.backends.choice import BackendChoice, first_that_works
+from fastdqn.envs.random import derive_seed
 from fastdqn.errors import ConfigError, FastDQNError, TrainingError, missing_extra
 from fastdqn.evaluation import episodes
 from fastdqn.evaluation.episodes import Purpose
@@ -16,9 +17,10 @@ from fastdqn.experiments.ranks import Rank
 from fastdqn.experiments.seeds import pool, report
 from fastdqn.experiments.seeds.folder import GroupFolder, locked
 from fastdqn.runs import run_folder
+from fastdqn.terminal.console import Console, ProgressOnlyConsole, counted
 from fastdqn.terminal.interrupts import Interrupts
-from fastdqn.training.console import Aside, Console, counted
-from fastdqn.training.monitor import Evaluation
+from fastdqn.training import messages
+from fastdqn.training.context import Evaluation
 from fastdqn.training.plan import Plan
 from fastdqn.training.seed_batch import OnEvaluation, SeedBatch
 
@@ -28,7 +30,7 @@ UNNAMED = Path("runs", "new-run")
 
 
 class SeedGroup:
-    """Checks its folder at once, and trains on `run`.
+    """A group of seeds. Making one checks its folder, and `run` trains this rank's share.
 
     With `joinable`, a folder that holds a group of the same settings is continued, not refused.
     """
@@ -42,33 +44,33 @@ class SeedGroup:
         on_evaluation: OnEvaluation | None = None,
     ) -> None:
         self._plan, self._choices, self._rank = plan, choices, rank
-        self._on_evaluation, self._turn = on_evaluation, threading.Lock()
-        self._given = plan.config.resume or plan.config.run_dir
-        if rank.size > 1 and not self._given:
+        self._on_evaluation, self._lock = on_evaluation, threading.Lock()
+        self._given_folder = plan.config.resume or plan.config.run_dir
+        if rank.size > 1 and not self._given_folder:
             raise ConfigError("under torchrun, give --run-dir a folder that all ranks can see")
-        self.folder = GroupFolder(Path(self._given or UNNAMED), plan, joinable)
+        self.folder = GroupFolder(Path(self._given_folder or UNNAMED), plan, joinable)
         self.folder.check()
-        self._mine = rank.share(self.folder.seeds)
+        self._own_seeds = rank.share(self.folder.seeds)
         self._waiting()
-        self._ready: dict[int, SeedBatch] = {}
+        self._compiled: dict[int, SeedBatch] = {}
         self._ended = 0
 
     def _waiting(self) -> dict[int, int]:
         """The iteration of each of this rank's seeds that has training left."""
-        found = {seed: self.folder.iteration_of(seed) for seed in self._mine}
+        found = {seed: self.folder.iteration_of(seed) for seed in self._own_seeds}
         return {seed: iteration for seed, iteration in found.items() if iteration is not None}
 
     def run(self, console: Console) -> dict[str, Any]:
         """Train, and return the group's summary."""
-        if not self._given:
+        if not self._given_folder:
             self.folder.path = UNNAMED
         self.folder.check()
-        draws = _can_draw(console)
+        can_plot = _can_plot(console)
         waiting = self._waiting()
-        self._ended = len(self._mine) - len(waiting)
-        seed_batches = pool.seed_batches_of(self._plan, self._choices[0], waiting)
-        workers = self._prepare(seed_batches, waiting, console)
-        if not self._given:
+        self._ended = len(self._own_seeds) - len(waiting)
+        self._announce(waiting, console)
+        seed_batches, workers = self._compile(waiting, console) if waiting else ([], 1)
+        if not self._given_folder:
             self.folder.path = run_folder.fresh_path(self._plan.config.env)
         self.folder.claim()
 
@@ -81,64 +83,70 @@ class SeedGroup:
             if waiting and not interrupts.stopping:
                 seconds = time.perf_counter() - began
                 console.say(f"{counted(len(waiting), 'seed')} in {seconds:.2f} s")
-            return self._conclude(console, draws, interrupts.stopping)
+            return self._report(console, can_plot, interrupts.stopping)
 
-    def _prepare(
-        self, seed_batches: list[list[int]], waiting: dict[int, int], console: Console
-    ) -> int:
-        """Say what will happen, compile, and return how many cohorts will run at once."""
-        plan, rank, seeds = self._plan, self._rank, self.folder.seeds
+    def _batches(
+        self, choice: BackendChoice, waiting: dict[int, int]
+    ) -> tuple[list[list[int]], int]:
+        """The `waiting` seeds in batches for the backend `choice`, and how many run at once."""
+        seed_batches = pool.seed_batches_of(self._plan, choice, waiting)
+        return seed_batches, pool.workers_for(self._plan, choice, len(seed_batches))
+
+    def _announce(self, waiting: dict[int, int], console: Console) -> None:
+        """Print what this rank will train."""
+        if waiting:
+            seed_batches, workers = self._batches(self._choices[0], waiting)
+            at_once = workers * max(map(len, seed_batches))
+            for line in messages.opening_lines(self._plan, self._choices[0], at_once):
+                console.say(line)
+        rank, seeds = self._rank, self.folder.seeds
         line = f"{counted(len(seeds), 'seed')} from seed {seeds[0]}"
-        line += f"; rank {rank.number} takes {len(self._mine)}" if rank.size > 1 else ""
+        line += f"; rank {rank.number} takes {len(self._own_seeds)}" if rank.size > 1 else ""
         line += f"; {self._ended} ended before, and are left as they are" if self._ended else ""
-        if not seed_batches:
-            console.say(line)
-            return 1
-        workers = pool.workers_for(plan, self._choices[0], len(seed_batches))
-        console.announce(plan, self._choices[0], at_once=workers * max(map(len, seed_batches)))
         console.say(line)
-        threads = max(1, pool.threads_allowed(plan) // workers)
-        choices = [
-            choice._replace(threads=min(threads, choice.threads)) for choice in self._choices
-        ]
+
+    def _compile(self, waiting: dict[int, int], console: Console) -> tuple[list[list[int]], int]:
+        """Set `_choice` to the first backend that compiles, and return `_batches` for it."""
+        plan = self._plan
+        seed_batches, workers = self._batches(self._choices[0], waiting)
+        choices = [pool.with_thread_share(plan, choice, workers) for choice in self._choices]
         if choices[0].device != choices[-1].device:
-            # One seed finds the backend that works, and `cohorts` are then made anew to suit it.
+            # The batches depend on the device, so one seed first finds the backend that works.
             choice = SeedBatch.announced(plan, choices, 1, console).choice
-            seed_batches[:] = pool.seed_batches_of(plan, choice, waiting)
-            workers = pool.workers_for(plan, choice, len(seed_batches))
-            threads = min(choice.threads, max(1, pool.threads_allowed(plan) // workers))
-            self._choice = choice._replace(threads=threads)
-            return workers
+            seed_batches, workers = self._batches(choice, waiting)
+            self._choice = pool.with_thread_share(plan, choice, workers)
+            return seed_batches, workers
         first = SeedBatch.announced(plan, choices, len(seed_batches[0]), console)
-        self._ready, self._choice = {seed_batches[0][0]: first}, first.choice
-        return pool.workers_for(plan, self._choice, workers)
+        self._compiled, self._choice = {seed_batches[0][0]: first}, first.choice
+        return seed_batches, pool.workers_for(plan, self._choice, workers)
 
     def _train(self, seeds: list[int], console: Console, interrupts: Interrupts) -> None:
-        ready = self._ready.pop(seeds[0], None)  # so that no state outlives its job
-        seed_batch = ready or SeedBatch(self._plan, [self._choice], len(seeds), console)
-        aside = Aside(
-            console, lambda: f"{self._ended}/{len(self._mine)} seeds done; seed {seeds[0]}: "
+        compiled = self._compiled.pop(seeds[0], None)  # so that no state outlives its job
+        seed_batch = compiled or SeedBatch(self._plan, [self._choice], len(seeds), console)
+        progress = ProgressOnlyConsole(
+            console, lambda: f"{self._ended}/{len(self._own_seeds)} seeds done; seed {seeds[0]}: "
         )
-        folders = {seed: self.folder.of(seed) for seed in seeds}
-        for agent in seed_batch.train(folders, interrupts, self._tell, aside, new=False):
-            with self._turn:
+        folders = {seed: self.folder.seed_path(seed) for seed in seeds}
+        for monitor in seed_batch.train(folders, interrupts, self._call_back, progress, new=False):
+            with self._lock:
                 self._ended += 1
-                console.say(report.seed_line(agent.summary))
+                console.say(report.seed_line(monitor.summary))
 
-    def _tell(self, evaluation: Evaluation) -> object:
-        with self._turn:  # so the user's function need not be safe on threads
+    def _call_back(self, evaluation: Evaluation) -> object:
+        with self._lock:  # so the user's function need not be safe on threads
             return self._on_evaluation(evaluation) if self._on_evaluation else None
 
     def _random_return(self) -> float | None:
         """The mean return of random actions, unless the environment fails under them too."""
-        seed, count = episodes.derive_seed(0, Purpose.REPORT), self._plan.config.eval_episodes
+        seed, count = derive_seed(0, Purpose.REPORT), self._plan.config.eval_episodes
         play = functools.partial(episodes.play, None, self._plan.task, count, seed)
         try:
             return float(first_that_works(self._choices, play, lambda _: None).returns.mean())
         except FastDQNError:
             return None
 
-    def _conclude(self, console: Console, draws: bool, interrupted: bool) -> dict[str, Any]:
+    def _report(self, console: Console, can_plot: bool, interrupted: bool) -> dict[str, Any]:
+        """Write and print the group's report, and return its summary."""
         path = self.folder.path
         with locked(path):  # so the last rank to end writes the whole report
             summary = report.summarize(self.folder, self._plan, self._random_return)
@@ -148,7 +156,7 @@ class SeedGroup:
                 raise TrainingError(f"every seed failed; the first: {first['error']}")
             for line in report.lines(summary):
                 console.say(line)
-            if draws and summary["status"] == "finished" and not interrupted:
+            if can_plot and summary["status"] == "finished" and not interrupted:
                 from fastdqn.plotting.curves import plot_curves
 
                 plot_curves([path], path / PLOT)
@@ -158,7 +166,7 @@ class SeedGroup:
         return summary
 
 
-def _can_draw(console: Console) -> bool:
+def _can_plot(console: Console) -> bool:
     if importlib.util.find_spec("matplotlib"):
         return True
     console.say(f"no {PLOT}: {missing_extra('plot', ImportError(name='matplotlib'))}")

@@ -17,14 +17,15 @@ import filelock
 import optuna
 from optuna.trial import FrozenTrial, Trial, TrialState
 
+from fastdqn.config.renamed import RENAMED, migrated
 from fastdqn.config.settings import TYPES
 from fastdqn.config.validators import flag
+from fastdqn.envs.random import derive_seed
 from fastdqn.errors import ConfigError
-from fastdqn.evaluation.episodes import derive_seed
 from fastdqn.experiments.seeds.folder import has_begun, locked
-from fastdqn.experiments.sweeps.aim import Direction
 from fastdqn.experiments.sweeps.database import Storage
-from fastdqn.experiments.sweeps.space import Choices, Space
+from fastdqn.experiments.sweeps.objective import Direction
+from fastdqn.experiments.sweeps.space import Choices, Space, migrated_text
 from fastdqn.experiments.sweeps.trials import TrialResult
 from fastdqn.files import storage
 
@@ -32,10 +33,49 @@ DEFINITION, WORKERS = "sweep.json", ".workers"
 ENDED = (TrialState.COMPLETE, TrialState.PRUNED)
 
 
-def _refuse_another(where: str, theirs: Any, ours: Mapping[str, Any], advice: str) -> None:
-    theirs = theirs if isinstance(theirs, dict) else {}
+SPACE_KEY, FORMAT_KEY, FORMAT = "search space", "format", 2
+"""Keys of sweep.json. Release 0.1.0 wrote no format."""
+
+
+def params_of(trial: Trial | FrozenTrial) -> dict[str, Any]:
+    """A trial's point in the search space, with each choice under today's name."""
+    return migrated(trial.params)
+
+
+def _migrated_definition(stored: Any) -> dict[str, Any]:
+    definition = migrated(stored) if isinstance(stored, dict) else {}
+    if isinstance(text := definition.get(SPACE_KEY), str):
+        definition[SPACE_KEY] = migrated_text(text)
+    return definition
+
+
+def stored_definition(path: Path) -> dict[str, Any] | None:
+    """The sweep.json in the folder `path`, in today's names, or None if there is none."""
+    if not (path / DEFINITION).is_file():
+        return None
+    try:
+        return _migrated_definition(json.loads((path / DEFINITION).read_text("utf-8")))
+    except ValueError as error:
+        raise ConfigError(f"{path / DEFINITION} is damaged: {error}") from error
+
+
+def _old_labels(stored_space: str) -> dict[tuple[str, Any], str]:
+    """Each (setting, today's label) that a study with this stored space knows by an old label."""
+    items = (item.partition("=") for item in stored_space.split())
+    return {
+        (name, RENAMED[name][label]): label
+        for name, _, labels in items
+        for label in labels.split(",")
+        if label in RENAMED.get(name, ())
+    }
+
+
+def _check_same(
+    where: str, theirs: Mapping[str, Any], ours: Mapping[str, Any], advice: str
+) -> None:
+    """Raise `ConfigError` if two definitions differ. `advice` is the flag to change."""
     for name in [*ours, *theirs]:
-        if theirs.get(name) != ours.get(name):
+        if name != FORMAT_KEY and theirs.get(name) != ours.get(name):
             what = flag(name) if name in TYPES else name
             raise ConfigError(
                 f"{where} has another {what} ({theirs.get(name)}, not {ours.get(name)}); "
@@ -43,26 +83,27 @@ def _refuse_another(where: str, theirs: Any, ours: Mapping[str, Any], advice: st
             )
 
 
-def _suggest(trial: Trial, space: Space) -> None:
-    for name, within in space.items():
-        if isinstance(within, Choices):
-            trial.suggest_categorical(name, list(within))
-        elif isinstance(within.low, int):
-            trial.suggest_int(name, within.low, int(within.high), log=within.log)
-        else:
-            trial.suggest_float(name, within.low, within.high, log=within.log)
-
-
 class Study:
-    """Checks its folder at once. `definition` is what trials must share to be comparable."""
+    """The study `name`, in the storage `location`, for the sweep in the folder `path`.
+
+    `definition` is what trials must share to be comparable. Making one checks it against the folder.
+    """
 
     def __init__(
-        self, path: Path, place: str | None, name: str, definition: Mapping[str, Any], space: Space
+        self,
+        path: Path,
+        location: str | None,
+        name: str,
+        definition: Mapping[str, Any],
+        space: Space,
     ) -> None:
         self.path, self._name, self._space = path, name, space
-        self.storage = Storage(place or str(path / "study.log"))
+        self.storage = Storage(location or str(path / "study.log"))
         self._definition = json.loads(json.dumps(definition))
-        self._label = self._definition | {"--study": name, "--storage": place and str(self.storage)}
+        self._folder_definition = self._definition | {
+            "--study": name,
+            "--storage": location and str(self.storage),
+        }
         self.scratch = path / WORKERS / uuid.uuid4().hex
         """This process's own folder, removed when it ends or is found dead."""
         self._check_folder()
@@ -70,11 +111,8 @@ class Study:
 
     def _check_folder(self) -> None:
         if has_begun(self.path, DEFINITION):
-            try:
-                theirs = json.loads((self.path / DEFINITION).read_text("utf-8"))
-            except ValueError as error:
-                raise ConfigError(f"{self.path / DEFINITION} is damaged: {error}") from error
-            _refuse_another(f"the sweep in {self.path}", theirs, self._label, "--run-dir")
+            theirs = stored_definition(self.path) or {}
+            _check_same(f"the sweep in {self.path}", theirs, self._folder_definition, "--run-dir")
 
     @contextlib.contextmanager
     def joined(
@@ -95,12 +133,13 @@ class Study:
             finally:
                 with locked(self.path):
                     alive.release()
-                    self._bury_the_dead()
+                    self._requeue_orphans()
 
     def _open(self, direction: Direction, prune: bool, first: dict[str, Any] | None) -> None:
         marker = self.path / DEFINITION
         is_new = not marker.exists()
-        storage.write_json(marker, self._label)
+        if is_new:
+            storage.write_json(marker, self._folder_definition | {FORMAT_KEY: FORMAT})
         halving = optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=2)
         try:
             self._study = study = optuna.create_study(
@@ -114,7 +153,9 @@ class Study:
             if unused and "fastdqn" not in study.user_attrs:
                 study.set_user_attr("fastdqn", self._definition)
             where = f"the study {self._name!r} in {self.storage}"
-            _refuse_another(where, study.user_attrs.get("fastdqn"), self._definition, "--study")
+            stored: Any = study.user_attrs.get("fastdqn")
+            _check_same(where, _migrated_definition(stored), self._definition, "--study")
+            self._old_labels = _old_labels(stored[SPACE_KEY])
             if study.direction.name.lower() != direction:
                 raise ConfigError(f"{where} does not {direction}; choose another --study")
         except BaseException:
@@ -122,7 +163,20 @@ class Study:
                 marker.unlink()
             raise
         if unused and first:
-            study.enqueue_trial(first)
+            study.enqueue_trial({name: self._stored_label(name, first[name]) for name in first})
+
+    def _stored_label(self, name: str, label: Any) -> Any:
+        """A choice as this study has always spelt it, since Optuna lets no choices change."""
+        return self._old_labels.get((name, label), label)
+
+    def _suggest(self, trial: Trial) -> None:
+        for name, within in self._space.items():
+            if isinstance(within, Choices):
+                trial.suggest_categorical(name, [self._stored_label(name, each) for each in within])
+            elif isinstance(within.low, int):
+                trial.suggest_int(name, within.low, int(within.high), log=within.log)
+            else:
+                trial.suggest_float(name, within.low, within.high, log=within.log)
 
     def trials(self, *states: TrialState) -> list[FrozenTrial]:
         """The trials in these states, or in any."""
@@ -136,11 +190,12 @@ class Study:
         """The trials that some process is working on."""
         return [trial for trial in self.trials(TrialState.RUNNING) if "worker" in trial.user_attrs]
 
-    def is_near(self, trial: FrozenTrial) -> bool:
-        """Whether a trial's process works in this very folder."""
+    def is_local(self, trial: FrozenTrial) -> bool:
+        """Whether the process that runs `trial` uses the same sweep folder as this one."""
         return trial.user_attrs["worker"] in {path.name for path in self.scratch.parent.iterdir()}
 
-    def _bury_the_dead(self) -> None:
+    def _requeue_orphans(self) -> None:
+        """Queue the trials of processes that have died again, and remove their folders."""
         for folder in list(self.scratch.parent.iterdir()):
             try:
                 with filelock.FileLock(folder / "lock", blocking=False):
@@ -156,7 +211,7 @@ class Study:
     def ask(self, budget: int, seed: int) -> Trial | None:
         """The next trial, or None once `budget` have ended or are running."""
         with locked(self.path):
-            self._bury_the_dead()
+            self._requeue_orphans()
             if len(self.trials(*ENDED)) + len(self.running()) >= budget:
                 return None
             trial = self._study.ask()
@@ -165,7 +220,7 @@ class Study:
             self._study.sampler = optuna.samplers.TPESampler(
                 seed=derive_seed(seed, trial.number) % 2**32, multivariate=True, constant_liar=True
             )
-            _suggest(trial, self._space)
+            self._suggest(trial)
             return trial
 
     def tell(self, trial: Trial, outcome: TrialResult) -> FrozenTrial:

@@ -1,12 +1,12 @@
-"""What an environment draws on."""
+"""The canvas that `Env.draw` gets. Importing this needs Pillow, from the `video` extra."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from fastdqn.envs.colors import BLUE, GREEN, GREY, INK, MIST, ORANGE, PAPER, RED
 from fastdqn.errors import missing_extra
-from fastdqn.plotting import BLUE, GREEN, GREY, INK, MIST, ORANGE, PAPER, RED
 
 try:
     from PIL import Image, ImageColor, ImageDraw, ImageFont
@@ -14,7 +14,7 @@ except ImportError as error:
     raise missing_extra("video", error) from error
 
 WIDTH, HEIGHT = 480, 320
-FINE = 2
+SUPERSAMPLING = 2
 """Shapes are drawn this many times too large and then shrunk, which smooths their edges."""
 
 COLORS = {
@@ -29,7 +29,7 @@ COLORS = {
 }
 
 Point = tuple[Any, Any]
-Ink = tuple[int, ...]
+Rgba = tuple[int, ...]
 
 
 class Canvas:
@@ -41,7 +41,7 @@ class Canvas:
     """
 
     def __init__(self) -> None:
-        self._image = Image.new("RGB", (WIDTH * FINE, HEIGHT * FINE), PAPER)
+        self._image = Image.new("RGB", (WIDTH * SUPERSAMPLING, HEIGHT * SUPERSAMPLING), PAPER)
         self._pen = ImageDraw.Draw(self._image, "RGBA")
         self.view(-1.5, 1.5, -1, 1)
 
@@ -50,26 +50,26 @@ class Canvas:
         self._corner = np.array([np.min(left), np.max(top)], float)
         self._zoom = self._image.size / (np.array([np.max(right), np.min(bottom)]) - self._corner)
 
-    def _shapes(self, points: Iterable[Point], color: str) -> Iterator[tuple[np.ndarray, Ink]]:
-        """Each environment's points in pixels, `[points, 2]`, and the ink for them."""
+    def _shapes(self, points: Iterable[Point], color: str) -> Iterator[tuple[np.ndarray, Rgba]]:
+        """Each environment's points in pixels, `[points, 2]`, and their colour."""
         flat = np.array(np.broadcast_arrays(*(value for x, y in points for value in (x, y))), float)
         shapes = (
             flat.reshape(len(flat) // 2, 2, -1).transpose(2, 0, 1) - self._corner
         ) * self._zoom
         shapes = shapes[np.isfinite(shapes).all((1, 2))].clip(-1e5, 1e5)
         opacity = max(0.3, max(len(shapes), 1) ** -0.25)
-        ink = (*ImageColor.getrgb(COLORS.get(color, color))[:3], round(255 * opacity))
-        return ((shape, ink) for shape in shapes)
+        rgba = (*ImageColor.getrgb(COLORS.get(color, color))[:3], round(255 * opacity))
+        return ((shape, rgba) for shape in shapes)
 
     def line(self, points: Iterable[Point], color: str = "ink", width: float = 2) -> None:
         """A line through `(x, y)` points."""
-        for shape, ink in self._shapes(points, color):
-            self._pen.line(shape.ravel().tolist(), ink, round(width * FINE))
+        for shape, rgba in self._shapes(points, color):
+            self._pen.line(shape.ravel().tolist(), rgba, round(width * SUPERSAMPLING))
 
     def polygon(self, points: Iterable[Point], color: str = "blue") -> None:
         """A filled shape with these corners."""
-        for shape, ink in self._shapes(points, color):
-            self._pen.polygon(shape.ravel().tolist(), ink)
+        for shape, rgba in self._shapes(points, color):
+            self._pen.polygon(shape.ravel().tolist(), rgba)
 
     def box(self, left: Any, right: Any, bottom: Any, top: Any, color: str = "blue") -> None:
         """A filled rectangle."""
@@ -77,15 +77,17 @@ class Canvas:
 
     def dot(self, x: Any, y: Any, color: str = "blue", radius: float = 8) -> None:
         """A filled circle."""
-        for (center,), ink in self._shapes([(x, y)], color):
-            self._pen.ellipse([*(center - radius * FINE), *(center + radius * FINE)], ink)
+        for (center,), rgba in self._shapes([(x, y)], color):
+            self._pen.ellipse(
+                [*(center - radius * SUPERSAMPLING), *(center + radius * SUPERSAMPLING)], rgba
+            )
 
     def text(self, x: float, y: float, text: str, color: str = "ink", anchor: str = "lm") -> None:
         """One line of text. `anchor` is Pillow's: "lm" puts its left end there, "rm" its right."""
-        font = ImageFont.load_default(13 * FINE)
-        for (place,), ink in self._shapes([(x, y)], color):
-            self._pen.text(tuple(place), text, ink, font, anchor)
+        font = ImageFont.load_default(13 * SUPERSAMPLING)
+        for (place,), rgba in self._shapes([(x, y)], color):
+            self._pen.text(tuple(place), text, rgba, font, anchor)
 
     def pixels(self) -> np.ndarray:
         """The picture so far, as `[HEIGHT, WIDTH, 3]` bytes."""
-        return np.array(self._image.reduce(FINE))
+        return np.array(self._image.reduce(SUPERSAMPLING))

@@ -1,0 +1,151 @@
+"""Makes copies of a Gymnasium environment, adapted to what one examined copy showed."""
+
+import contextlib
+import copy
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from fastdqn.envs.python import generators, interface, normalizers
+from fastdqn.envs.python.attributes import layers
+from fastdqn.envs.user.user_errors import reported
+from fastdqn.errors import ConfigError
+
+PROBE_STEPS = 20
+
+
+def close_all(envs: Iterable[Any], quietly: bool = False) -> None:
+    """Close each environment, even if closing another fails."""
+    with contextlib.suppress(*[Exception] * quietly), contextlib.ExitStack() as stack:
+        for env in envs:
+            stack.callback(env.close)
+
+
+class Rendering(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Renders an episode's last state before the simulator resets it."""
+
+    _final: np.ndarray | None = None
+
+    def step(self, action: Any) -> Any:
+        result, self._final = self.env.step(action), None
+        if result[2] or result[3]:
+            self._final = self.render()
+        return result
+
+    def render(self) -> Any:
+        """The state after the last step, as `[height, width, 3]` bytes."""
+        if self._final is not None:
+            return self._final
+        picture = np.array(self.env.render())
+        if picture.ndim != 3 or picture.shape[2] not in (3, 4):
+            raise ValueError("render() must return an image, [height, width, 3]")
+        return picture[..., :3].astype(np.uint8)
+
+
+class EnvFactory:
+    """Wraps the user's function that makes an environment. Call `examined` before the rest."""
+
+    def __init__(self, name: str, make: Callable[..., gymnasium.Env[Any, Any]]) -> None:
+        self.name, self._make = name, make
+        self._render_options: dict[str, Any] | None = None
+        self._render_limit: int | None = None
+        self.notes: tuple[str, ...] = ()
+        """Lines for the user, on the wrappers that are left out."""
+        self.one_at_a_time = False
+        """Whether two copies must never be open at once."""
+        self.before_make: list[Callable[[], None]] = []
+        """Functions that close the open copies which cannot stay open beside another."""
+        self.touched_sources: list[generators.Source] = []
+        """The shared generators that the environment was seen to draw from."""
+
+    @contextlib.contextmanager
+    def examined(self) -> Iterator[gymnasium.Env[Any, Any]]:
+        """Check and probe one copy, and yield it, with all its wrappers, before closing it."""
+        env = self._make()
+        try:
+            interface.check(self.name, env)
+            self._examined = weakref.ref(env.unwrapped)
+            self._lacking_options = interface.lacking_options(env)
+            self._adapt(env)
+            self._shared = generators.module_generators(env)
+            own = generators.own_generators(env)
+            self._probe(env)
+            yield env
+        finally:
+            close_all([env], quietly=True)
+        if own:  # one that a second copy has too was handed to both
+            with contextlib.closing(self._make()) as second:
+                again = {id(one) for one in generators.own_generators(second)}
+            handed = [one for one in own if id(one) in again - set(map(id, self._shared))]
+            self._shared += handed
+            self.shared_sources += (sources := list(map(generators.source_of, handed)))
+            self.touched_sources += sources
+
+    def _probe(self, env: Any) -> None:
+        """Step it a little, to find the wrappers that learn and the generators that it shares."""
+        self.shared_sources = [*generators.GLOBAL_SOURCES, *map(generators.source_of, self._shared)]
+        """All the generators that copies may share with each other and with the caller."""
+
+        def reset(env: gymnasium.Env[Any, Any]) -> None:
+            generators.seed_all(self.shared_sources, 0)
+            self.seeded_reset(env, 0)
+
+        stack, actions = layers(env), env.action_space
+        with generators.PrivateStates(self.shared_sources, 0):
+            self.removals = normalizers.find(self.name, env, reset)
+            with (
+                generators.watching(self.shared_sources, self.touched_sources),
+                contextlib.suppress(Exception),
+            ):
+                self.seeded_reset(env, 0)
+                for step in range(PROBE_STEPS):
+                    if any(env.step(int(actions.start + step % actions.n))[2:4]):
+                        env.reset()
+        for depths, remark in zip(
+            self.removals,
+            (
+                "left out {}: fastdqn scales observations and rewards itself, so the policy takes "
+                "raw observations and scores are in the raw reward",
+                "scores leave out {}, whose rewards depend on earlier episodes; training keeps it",
+            ),
+            strict=True,
+        ):
+            if names := [type(stack[depth]).__name__ for depth in sorted(depths)]:
+                self.notes += (remark.format(", ".join(names)),)
+
+    def _adapt(self, env: gymnasium.Env[Any, Any]) -> None:
+        for depth in self._lacking_options:
+            interface.ignore_options(layers(env)[depth])
+
+    def make(self, *, training: bool = False) -> gymnasium.Env[Any, Any]:
+        """A new environment, without the wrappers that fastdqn leaves out."""
+        for suspend in list(self.before_make):
+            suspend()
+        env = self._make(**self._render_options or {})
+        if env.unwrapped is self._examined():
+            raise ConfigError(f"{self.name} must make a new environment each time it is called")
+        self._adapt(env)
+        always, when_scoring = self.removals
+        env = normalizers.without(env, always if training else always | when_scoring)
+        if self._render_options is None:
+            return env
+        limit = self._render_limit  # so that the wrapper sees every end
+        return Rendering(gymnasium.wrappers.TimeLimit(env, limit) if limit else env)
+
+    def renderable(self, max_steps: int | None) -> "EnvFactory":
+        """A factory of `Rendering` environments. Raises a `ConfigError` if they cannot render."""
+        with reported(f"cannot film {self.name}"), self.make() as env:
+            options = {} if env.render_mode == "rgb_array" else {"render_mode": "rgb_array"}
+            if options and "rgb_array" not in env.metadata.get("render_modes", ()):
+                raise ConfigError(f"cannot film {self.name}: it has no render mode 'rgb_array'")
+        factory = copy.copy(self)
+        factory._render_options, factory._render_limit = options, max_steps
+        return factory
+
+    def seeded_reset(self, env: gymnasium.Env[Any, Any], seed: int) -> Any:
+        """What `env.reset` returns, with every generator of its own seeded from `seed`."""
+        generators.seed_env(env, seed, set(map(id, self._shared)))
+        return env.reset(seed=seed)
