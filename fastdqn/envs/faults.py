@@ -1,4 +1,4 @@
-"""What went wrong in a lane while a formula ran, as a number that a row can carry."""
+"""Error codes for the run-time checks in a user's traced code, which a formula cannot raise."""
 
 import functools
 import operator

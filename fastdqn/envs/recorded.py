@@ -1,4 +1,4 @@
-"""An environment's parameters as a run records them, and that same environment made again."""
+"""Records an environment's parameters as `name=value` texts, and remakes it from them."""
 
 import inspect
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ def _texts(task: Task, digests: bool) -> dict[str, str]:
 
 
 def defaults_of(task: Task, env: Any, given: Sequence[str]) -> tuple[str, ...]:
-    """Every parameter of `task`, which was made from `env`, but for the `given` ones."""
+    """The texts of the parameters of `task`, made from `env`, that are not among `given`."""
     texts = _texts(task, digests=is_object(env))
     return tuple(text for name, text in texts.items() if name not in by_name(given))
 
@@ -53,9 +53,10 @@ def differing(task: Task, recorded: Sequence[str]) -> dict[str, str]:
 def restored(
     env: Any, given: Sequence[str], recorded: Sequence[str], max_steps: int | None
 ) -> tuple[tuple[str, ...], Task]:
-    """`given` and those of `recorded` that `env` would now get wrong, and the task with them.
+    """Remake the task of a run. Returns the parameter texts that it took, and the task.
 
-    An object's values are its user's choice, so they stay.
+    They are `given`, and those of `recorded` whose default has changed since. An `Env` object
+    keeps its own values, which are its user's choice.
     """
     given, task = tuple(given), make_task(env, given, max_steps)
     if is_object(env):

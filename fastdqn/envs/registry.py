@@ -1,4 +1,4 @@
-"""From what a user gives as `env` to a task."""
+"""Makes a `Task` of whatever a user gives as `env`."""
 
 import functools
 import importlib
@@ -31,9 +31,9 @@ def name_of(env: Any) -> str:
         return name if name in BUILT_IN else user_code.absolute(env)
     if isinstance(env, Env) and vars(env):  # its settings are not in any file
         return f"<{type(env).__name__}>"
-    thing = type(env) if isinstance(env, Env) else env
-    built_in = [name for name in BUILT_IN if _built_in_class(name) is thing]
-    return built_in[0] if built_in else user_code.reference_to(thing)
+    maker = type(env) if isinstance(env, Env) else env
+    built_in = [name for name in BUILT_IN if _built_in_class(name) is maker]
+    return built_in[0] if built_in else user_code.reference_to(maker)
 
 
 def _find(name: str) -> Any:
@@ -58,7 +58,7 @@ def _find(name: str) -> Any:
 
 @pinned()
 def _traced(name: str, env: Any, values: Mapping[str, Any], max_steps: int | None) -> Task:
-    """A class's own `__init__` gets the parameters that it takes, as it may derive others."""
+    """The task of an `Env` or its class. An `__init__` gets the parameters that it names."""
     if isinstance(env, type):
         takes = inspect.signature(env).parameters
         takes_any = any(p.kind == p.VAR_KEYWORD for p in takes.values())

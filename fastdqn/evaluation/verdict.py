@@ -1,4 +1,4 @@
-"""What some episodes' returns say about a policy's mean return."""
+"""The confidence interval of a mean return, and whether it meets a threshold."""
 
 import math
 
@@ -8,7 +8,7 @@ FEWEST_TO_SOLVE = 100
 """Fewer episodes can all miss a failure that one in ten would meet, and so show no spread."""
 
 
-def _student(freedom: int) -> float:
+def _t_quantile(freedom: int) -> float:
     """The 97.5% point of Student's t: its series in 1 / `freedom` is good to 0.01% from 5 on."""
     first = {1: 12.7062, 2: 4.3027, 3: 3.1824, 4: 2.7764}
     series = (1.959964, 2.372271, 2.822499, 2.555850, 1.589534)
@@ -19,8 +19,8 @@ def interval(returns: np.ndarray) -> tuple[float, float] | None:
     """The 95% interval of the mean, by Student's t; None for one episode."""
     if len(returns) < 2:
         return None
-    reach = _student(len(returns) - 1) * returns.std(ddof=1) / math.sqrt(len(returns))
-    return float(returns.mean() - reach), float(returns.mean() + reach)
+    half_width = _t_quantile(len(returns) - 1) * returns.std(ddof=1) / math.sqrt(len(returns))
+    return float(returns.mean() - half_width), float(returns.mean() + half_width)
 
 
 def is_clear(returns: np.ndarray, threshold: float) -> bool:

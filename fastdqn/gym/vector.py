@@ -57,7 +57,7 @@ class _Arrays:
 
 
 class _Tensors:
-    """Steps on a torch device."""
+    """Steps on a GPU, with the methods of `_Arrays`."""
 
     @pinned()
     def __init__(self, task: Task, count: int, mode: AutoresetMode, device: torch.device) -> None:

@@ -50,7 +50,7 @@ class Figure(matplotlib.figure.Figure):
 
 
 def checked(output: outputs.PathLike | None) -> Path | None:
-    """Where a figure goes, if anywhere."""
+    """The path for a figure, or None. Raises a `ConfigError` if it cannot be written."""
     return None if output is None else outputs.checked(output, SUFFIXES)
 
 

@@ -100,7 +100,7 @@ def _path(spec: EvalSpec) -> list[np.ndarray]:
 
 
 def _q_values(policy: Policy, task: Task, plane: Plane) -> np.ndarray:
-    """`[rows, columns, actions]`."""
+    """The Q-values at the points of `plane`, as `[rows, columns, actions]`."""
     layout, parts = observation_columns(task), []
     for start in range(0, len(plane.values[0]), POINTS_AT_ONCE):
         values = [value[start : start + POINTS_AT_ONCE] for value in plane.values]

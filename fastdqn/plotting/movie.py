@@ -51,7 +51,7 @@ def _ffmpeg() -> Any:
 
 
 def checked(output: outputs.PathLike | None, frames: int) -> Path | None:
-    """Where a video of up to `frames` goes, if it can be made. With no file it is a GIF."""
+    """The path for a video of up to `frames`, or None for a GIF in memory. Raises if it is bad."""
     path = None if output is None else outputs.checked(output, (".gif", ".mp4"))
     if is_mp4(path):
         _ffmpeg()

@@ -117,7 +117,7 @@ def test_running_the_code_leaves_its_digest(make):
 def test_another_process_agrees():
     digest = source_digest(world := from_file())
     code = (
-        "from fastdqn.envs import source_digest as s, user_code\n"
+        "from fastdqn.envs.user import source_digest as s, user_code\n"
         f"print(s.source_digest(user_code.load({world.step.__code__.co_filename + ':World'!r})))"
     )
     assert python("-c", code, PYTHONHASHSEED="7").stdout.strip() == digest

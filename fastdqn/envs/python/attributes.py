@@ -3,7 +3,6 @@
 import collections
 import enum
 import numbers
-import random
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -12,19 +11,20 @@ import gymnasium
 import numpy as np
 import torch
 
-GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
+from fastdqn.envs.user.rng_state import GENERATORS
+
 DEEPEST = 4
 
 Path = tuple[Any, ...]
-"""A layer's depth, and then the names of attributes."""
+"""Where a value is kept: a depth in `wrapper_stack`, and then the names of attributes."""
 
 _SIMPLE = (numbers.Number, str, bytes, enum.Enum, range, np.generic, np.ndarray, torch.Tensor)
 _FIXED = (type, types.ModuleType, types.FunctionType, types.MethodType, types.BuiltinFunctionType)
 
 
-def layers(env: gymnasium.Env[Any, Any]) -> list[Any]:
+def wrapper_stack(env: gymnasium.Env[Any, Any]) -> list[Any]:
     """The unwrapped environment, and then each wrapper from the inside out."""
-    return [*layers(env.env), env] if isinstance(env, gymnasium.Wrapper) else [env]
+    return [*wrapper_stack(env.env), env] if isinstance(env, gymnasium.Wrapper) else [env]
 
 
 def is_plain(value: Any) -> bool:
@@ -38,8 +38,8 @@ def is_plain(value: Any) -> bool:
 
 def attributes(env: gymnasium.Env[Any, Any]) -> Iterator[tuple[Path, Any, Any]]:
     """The (path, owner, value) of each attribute that is not code, a spec or a helper object."""
-    stack = layers(env)
-    seen = {id(layer) for layer in stack}
+    stack = wrapper_stack(env)
+    seen = {id(wrapper) for wrapper in stack}
     queue: collections.deque[Any] = collections.deque(((n,), one) for n, one in enumerate(stack))
     while queue:
         path, owner = queue.popleft()

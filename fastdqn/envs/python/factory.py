@@ -10,7 +10,8 @@ import gymnasium
 import numpy as np
 
 from fastdqn.envs.python import generators, interface, normalizers
-from fastdqn.envs.python.attributes import layers
+from fastdqn.envs.python.attributes import wrapper_stack
+from fastdqn.envs.user.rng_state import RngHandle, handle_of
 from fastdqn.envs.user.user_errors import reported
 from fastdqn.errors import ConfigError
 
@@ -58,7 +59,7 @@ class EnvFactory:
         """Whether two copies must never be open at once."""
         self.before_make: list[Callable[[], None]] = []
         """Functions that close the open copies which cannot stay open beside another."""
-        self.touched_sources: list[generators.Source] = []
+        self.used_rngs: list[RngHandle] = []
         """The shared generators that the environment was seen to draw from."""
 
     @contextlib.contextmanager
@@ -81,23 +82,23 @@ class EnvFactory:
                 again = {id(one) for one in generators.own_generators(second)}
             handed = [one for one in own if id(one) in again - set(map(id, self._shared))]
             self._shared += handed
-            self.shared_sources += (sources := list(map(generators.source_of, handed)))
-            self.touched_sources += sources
+            self.shared_rngs += (rngs := list(map(handle_of, handed)))
+            self.used_rngs += rngs
 
     def _probe(self, env: Any) -> None:
         """Step it a little, to find the wrappers that learn and the generators that it shares."""
-        self.shared_sources = [*generators.GLOBAL_SOURCES, *map(generators.source_of, self._shared)]
+        self.shared_rngs = [*generators.GLOBAL_RNGS, *map(handle_of, self._shared)]
         """All the generators that copies may share with each other and with the caller."""
 
         def reset(env: gymnasium.Env[Any, Any]) -> None:
-            generators.seed_all(self.shared_sources, 0)
+            generators.seed_all(self.shared_rngs, 0)
             self.seeded_reset(env, 0)
 
-        stack, actions = layers(env), env.action_space
-        with generators.PrivateStates(self.shared_sources, 0):
+        stack, actions = wrapper_stack(env), env.action_space
+        with generators.PrivateStates(self.shared_rngs, 0):
             self.removals = normalizers.find(self.name, env, reset)
             with (
-                generators.watching(self.shared_sources, self.touched_sources),
+                generators.watching(self.shared_rngs, self.used_rngs),
                 contextlib.suppress(Exception),
             ):
                 self.seeded_reset(env, 0)
@@ -118,7 +119,7 @@ class EnvFactory:
 
     def _adapt(self, env: gymnasium.Env[Any, Any]) -> None:
         for depth in self._lacking_options:
-            interface.ignore_options(layers(env)[depth])
+            interface.ignore_options(wrapper_stack(env)[depth])
 
     def make(self, *, training: bool = False) -> gymnasium.Env[Any, Any]:
         """A new environment, without the wrappers that fastdqn leaves out."""

@@ -23,7 +23,7 @@ def nth_seed(seed: int, number: int) -> int:
 
 
 class GymnasiumSimulator(Simulator):
-    """Steps single environments in turn, so no vector autoreset convention comes into it.
+    """Steps single environments in turn, and resets each itself when its episode ends.
 
     They are made by the first `reset`. Generators that they share with the caller, such as
     `random`'s, are theirs from then until `close`, and each environment has its own stream: so an
@@ -39,7 +39,7 @@ class GymnasiumSimulator(Simulator):
         self.envs: list[gymnasium.Env[Any, Any]] = []
         self._write = spaces.writer(space)
         self._elapsed_steps, self._returns = [0] * count, [0.0] * count
-        self._shared = generators.PrivateStates(factory.shared_sources, nth_seed(seed, 0))
+        self._shared = generators.PrivateStates(factory.shared_rngs, nth_seed(seed, 0))
         self._streams: list[generators.PrivateStates] = []
         self._until_closed = contextlib.ExitStack()
 
@@ -74,9 +74,7 @@ class GymnasiumSimulator(Simulator):
             if index:
                 what += f" {index + 1} times (if only one can be open at a time, use --num-envs 1)"
             with reported(what):
-                generators.seed_all(
-                    self._factory.shared_sources, nth_seed(self._seed, index), salt=2
-                )
+                generators.seed_all(self._factory.shared_rngs, nth_seed(self._seed, index), salt=2)
                 self.envs.append(self._factory.make(training=self._training))
 
     def _first_reset(self, index: int) -> Any:
@@ -88,7 +86,7 @@ class GymnasiumSimulator(Simulator):
     def reset(self) -> np.ndarray:
         if not self.envs:
             self.open()
-        if not self._training and (touched := generators.quick(self._factory.touched_sources)):
+        if not self._training and (touched := generators.quick(self._factory.used_rngs)):
             seeds = (nth_seed(self._seed, index) for index in range(self._count))
             self._streams = [generators.PrivateStates(touched, seed) for seed in seeds]
         observations = np.zeros((self._count, self._task.observations), np.float32)
@@ -195,7 +193,7 @@ class SoleSimulator(GymnasiumSimulator):
     def _begin(self) -> Any:
         """Reset to the start of the current episode, which is the same at every call."""
         seed = nth_seed(self._seed, self._episodes)
-        generators.seed_all(self._factory.touched_sources, seed)
+        generators.seed_all(self._factory.used_rngs, seed)
         return self._factory.seeded_reset(self.envs[0], seed)
 
     def _first_reset(self, index: int) -> Any:
@@ -223,7 +221,7 @@ class SoleSimulator(GymnasiumSimulator):
 
     def _resume(self, saved: reopening.SavedAttributes) -> bool:
         """Open a new copy, and return whether it stands where the old one did."""
-        with generators.PrivateStates(self._factory.shared_sources, 0):
+        with generators.PrivateStates(self._factory.shared_rngs, 0):
             try:
                 self.open()
             except ConfigError as error:  # there is a run to save

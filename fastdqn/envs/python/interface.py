@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from fastdqn.envs.python.attributes import layers
+from fastdqn.envs.python.attributes import wrapper_stack
 from fastdqn.errors import ConfigError
 
 OLD_GYM = (
@@ -29,8 +29,8 @@ def _takes(method: Any, name: str) -> bool:
     return name in parameters or any(p.kind == p.VAR_KEYWORD for p in parameters.values())
 
 
-def _from_gym(thing: Any) -> bool:
-    return any(cls.__module__.partition(".")[0] == "gym" for cls in type(thing).__mro__)
+def _from_gym(obj: Any) -> bool:
+    return any(cls.__module__.partition(".")[0] == "gym" for cls in type(obj).__mro__)
 
 
 def check(name: str, env: Any) -> None:
@@ -44,9 +44,9 @@ def check(name: str, env: Any) -> None:
             f"{name} gave a {kind}, which is not one gymnasium.Env; "
             "a simulator for the fast path is a subclass of fastdqn.Env"
         )
-    for layer in layers(env):
-        if not _takes(layer.reset, "seed"):
-            raise ConfigError(f"{name}: {type(layer).__name__}.reset takes no seed. {OLD_GYM}")
+    for wrapper in wrapper_stack(env):
+        if not _takes(wrapper.reset, "seed"):
+            raise ConfigError(f"{name}: {type(wrapper).__name__}.reset takes no seed. {OLD_GYM}")
     actions = env.action_space
     if _from_gym(actions) or _from_gym(env.observation_space):
         raise ConfigError(f"{name} has spaces from the old gym package; use gymnasium.spaces")
@@ -56,14 +56,18 @@ def check(name: str, env: Any) -> None:
 
 
 def lacking_options(env: gymnasium.Env[Any, Any]) -> list[int]:
-    """The depths of the layers whose `reset` would choke on the `options` that wrappers pass."""
-    return [n for n, layer in enumerate(layers(env)[:-1]) if not _takes(layer.reset, "options")]
+    """The depths of the wrappers whose `reset` does not take the `options` passed down."""
+    return [
+        n
+        for n, wrapper in enumerate(wrapper_stack(env)[:-1])
+        if not _takes(wrapper.reset, "options")
+    ]
 
 
-def ignore_options(layer: Any) -> None:
-    """Let this layer's `reset` take `options`."""
-    reset = layer.reset
-    layer.reset = lambda *, seed=None, options=None: reset(seed=seed)
+def ignore_options(wrapper: Any) -> None:
+    """Let this wrapper's `reset` take `options`."""
+    reset = wrapper.reset
+    wrapper.reset = lambda *, seed=None, options=None: reset(seed=seed)
 
 
 class BareObservationError(Exception):

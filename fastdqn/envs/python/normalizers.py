@@ -19,8 +19,8 @@ from gymnasium.wrappers import (
     TransformReward,
 )
 
-from fastdqn.envs.python.attributes import attributes, layers
-from fastdqn.envs.python.wrapper_probe import CHANNELS, PROBE_STEPS, Passage, Reset, drifts, record
+from fastdqn.envs.python.attributes import attributes, wrapper_stack
+from fastdqn.envs.python.wrapper_probe import PROBE_STEPS, SIGNALS, Reset, WrapperIO, drifts, record
 from fastdqn.errors import ConfigError
 
 LINEAR = 0.97
@@ -32,17 +32,19 @@ class UnremovableError(ConfigError):
 
 
 class Removals(NamedTuple):
-    """Wrappers by their depth in `layers`."""
+    """The wrappers to leave out, by their depths in `wrapper_stack`."""
 
     always: frozenset[int] = frozenset()
     when_scoring: frozenset[int] = frozenset()
 
 
 def without(env: gymnasium.Env[Any, Any], depths: Collection[int]) -> gymnasium.Env[Any, Any]:
-    """The same stack, joined up around the wrappers at `depths`."""
+    """`env` less the wrappers at `depths`. The others are relinked in place."""
     if not depths:
         return env
-    env, *wrappers = (layer for depth, layer in enumerate(layers(env)) if depth not in depths)
+    env, *wrappers = (
+        wrapper for depth, wrapper in enumerate(wrapper_stack(env)) if depth not in depths
+    )
     for wrapper in wrappers:
         wrapper.env, env = env, wrapper
     return env
@@ -56,81 +58,91 @@ def _refusal(name: str, wrapper: Any, problem: str) -> ConfigError:
     )
 
 
-def is_stock(layer: Any) -> bool:
+def is_stock(wrapper: Any) -> bool:
     """Whether a wrapper is one of Gymnasium's own."""
-    return type(layer).__module__.startswith("gymnasium.")
+    return type(wrapper).__module__.startswith("gymnasium.")
 
 
-def _is_learning(layer: Any) -> bool:
+def _is_learning(wrapper: Any) -> bool:
     """Whether this is one of Gymnasium's normalizers, and has not been frozen."""
-    return isinstance(layer, NormalizeObservation | NormalizeReward) and layer.update_running_mean
+    return (
+        isinstance(wrapper, NormalizeObservation | NormalizeReward) and wrapper.update_running_mean
+    )
 
 
 class _Search:
     """Finds what to take out of one stack, by stepping it."""
 
     def __init__(self, name: str, env: gymnasium.Env[Any, Any], reset: Reset) -> None:
-        self._name, self._stack = name, layers(env)
+        self._name, self._stack = name, wrapper_stack(env)
         self._record = functools.partial(record, env, reset, [])
         self.bonuses: set[int] = set()
-        self.learners = {  # the channels that each normalizes
-            depth: {"reward" if isinstance(layer, NormalizeReward) else "observation"}
-            for depth, layer in enumerate(self._stack)
-            if _is_learning(layer)
+        self.normalizers = {  # the signals that each normalizes
+            depth: {"reward" if isinstance(wrapper, NormalizeReward) else "observation"}
+            for depth, wrapper in enumerate(self._stack)
+            if _is_learning(wrapper)
         }
 
     def _normalized(self, depth: int) -> list[str]:
-        """The channels that have been normalized by the time that they leave this depth."""
-        below = [channels for at, channels in self.learners.items() if at <= depth]
-        return [channel for channel in CHANNELS if any(channel in one for one in below)]
+        """The signals that have been normalized by the time that they leave this depth."""
+        below = [signals for at, signals in self.normalizers.items() if at <= depth]
+        return [signal for signal in SIGNALS if any(signal in one for one in below)]
 
-    def find_custom_learners(self) -> None:
-        """Add to `learners` and `bonuses` the user's wrappers whose outputs drift."""
+    def find_custom_normalizers(self) -> None:
+        """Add to `normalizers` and `bonuses` the user's wrappers whose outputs drift."""
         suspects = [
             depth
-            for depth, layer in enumerate(self._stack)
-            if depth and depth not in self.learners
-            if not is_stock(layer) or type(layer) in (TransformObservation, TransformReward)
+            for depth, wrapper in enumerate(self._stack)
+            if depth and depth not in self.normalizers
+            if not is_stock(wrapper) or type(wrapper) in (TransformObservation, TransformReward)
         ]
         if not suspects:
             return
         # Rewards may be rare, so wrappers get made-up ones.
         runs = [self._record(lambda n: ["reward", *self._normalized(n)], 0) for _ in range(3)]
         for depth in suspects:
-            for channel, other in (CHANNELS, CHANNELS[::-1]):
-                if drifts(passages := [run[depth, channel].head() for run in runs]):
-                    self._classify(depth, channel, passages, runs[-1][depth, other])
+            for signal, other in (SIGNALS, SIGNALS[::-1]):
+                if drifts(recordings := [run[depth, signal].head() for run in runs]):
+                    self._classify(depth, signal, recordings, runs[-1][depth, other])
 
-    def _classify(self, depth: int, channel: str, runs: list[Passage], other: Passage) -> None:
+    def _classify(self, depth: int, signal: str, runs: list[WrapperIO], other: WrapperIO) -> None:
         first, last, half = runs[0], runs[-1], PROBE_STEPS // 2
         alone = other.is_unchanged() or other.correlation() > LINEAR
-        rescales = channel == "observation" or abs(last.outputs.std() / last.inputs.std() - 1) > 0.3
-        if alone and rescales and last.correlation() > LINEAR and not last.keeps_values(channel):
-            self.learners.setdefault(depth, set()).add(channel)
+        rescales = signal == "observation" or abs(last.outputs.std() / last.inputs.std() - 1) > 0.3
+        if alone and rescales and last.correlation() > LINEAR and not last.keeps_values(signal):
+            self.normalizers.setdefault(depth, set()).add(signal)
         elif np.allclose(first.outputs[half:], last.outputs[half:], 1e-3, 1e-6):
             return  # a short memory, such as frames from the last episode
-        elif channel == "reward" and last.correlation() < 0.5:
+        elif signal == "reward" and last.correlation() < 0.5:
             return  # it defines the reward
-        elif channel == "reward" and (other.is_unchanged() or depth in self.learners):
+        elif signal == "reward" and (other.is_unchanged() or depth in self.normalizers):
             self.bonuses.add(depth)
-        elif not last.keeps_values(channel):
-            problem = f"carries statistics of {channel}s between episodes"
+        elif not last.keeps_values(signal):
+            problem = f"carries statistics of {signal}s between episodes"
             raise _refusal(self._name, self._stack[depth], problem)
 
     def clippers(self) -> set[int]:
         """The wrappers that clip or rescale normalized values, and so go with the normalizers."""
         above = [
-            n for n in range(len(self._stack)) if n not in self.learners and self._normalized(n)
+            n for n in range(len(self._stack)) if n not in self.normalizers and self._normalized(n)
         ]
-        passages, found = self._record(self._normalized, 4) if above else {}, set()
+        recordings, found = self._record(self._normalized, 4) if above else {}, set()
         for depth in above:
-            changed = [c for c in self._normalized(depth) if not passages[depth, c].keeps_values(c)]
+            changed = [
+                c for c in self._normalized(depth) if not recordings[depth, c].keeps_values(c)
+            ]
             if changed and not all(
-                passages[depth, c].squashes() if c in changed else passages[depth, c].is_unchanged()
-                for c in CHANNELS
+                recordings[depth, c].squashes()
+                if c in changed
+                else recordings[depth, c].is_unchanged()
+                for c in SIGNALS
             ):
-                learner = next(n for n in sorted(self.learners) if changed[0] in self.learners[n])
-                problem = f"transforms the {changed[0]}s of {type(self._stack[learner]).__name__}"
+                normalizer = next(
+                    n for n in sorted(self.normalizers) if changed[0] in self.normalizers[n]
+                )
+                problem = (
+                    f"transforms the {changed[0]}s of {type(self._stack[normalizer]).__name__}"
+                )
                 raise _refusal(self._name, self._stack[depth], problem)
             found.update([depth] if changed else [])
         return found
@@ -138,7 +150,7 @@ class _Search:
 
 @contextlib.contextmanager
 def _probing() -> Iterator[None]:
-    """An environment's own errors are for a simulator to report; and test values may cause some."""
+    """Ignore the environment's errors: test values cause some, and a simulator reports the rest."""
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
@@ -155,8 +167,8 @@ def find(name: str, env: gymnasium.Env[Any, Any], reset: Reset) -> Removals:
             raise _refusal(name, owner, f"learns statistics inside the attribute `{path[1]}`")
     search, clippers = _Search(name, env, reset), set()
     with _probing():
-        search.find_custom_learners()
+        search.find_custom_normalizers()
     with _probing():
         clippers = search.clippers()
-    always = frozenset(search.learners) | clippers
+    always = frozenset(search.normalizers) | clippers
     return Removals(always, frozenset(search.bonuses) - always)

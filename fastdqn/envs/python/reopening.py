@@ -6,8 +6,9 @@ from typing import Any
 
 import gymnasium
 
-from fastdqn.envs.python.attributes import GENERATORS, Path, attributes, is_plain
-from fastdqn.envs.python.generators import generators_in, source_of
+from fastdqn.envs.python.attributes import Path, attributes, is_plain
+from fastdqn.envs.python.generators import generators_in
+from fastdqn.envs.user.rng_state import GENERATORS, handle_of
 
 
 def _fingerprint(value: Any) -> bytes | None:
@@ -35,20 +36,20 @@ class SavedAttributes:
         self.complete = True
         for path, _, value in attributes(env):
             if isinstance(value, (*GENERATORS, gymnasium.Space)):
-                self._generators[path] = [source_of(one).get() for one in generators_in(value)]
+                self._generators[path] = [handle_of(one).get() for one in generators_in(value)]
             elif not is_plain(value):
                 self.complete &= path[-1] == "_saved_kwargs"
             elif initial.get(path) is None or _fingerprint(value) != initial[path]:
                 self._data[path] = value, copy.copy(value)  # closing may empty the original
 
     def restore(self, env: gymnasium.Env[Any, Any]) -> None:
-        """Write them into another copy."""
+        """Write the saved data and generator states into `env`, a new copy."""
         owners = {}
         for path, owner, value in attributes(env):
             owners[path[:-1]] = owner
             states = self._generators.get(path, ())
             for generator, state in zip(generators_in(value), states, strict=False):
-                source_of(generator).set(state)
+                handle_of(generator).set(state)
         for path, (original, value) in self._data.items():
             if (owner := owners.get(path[:-1])) is None:
                 self.complete = False

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastdqn.config.validators import parse_parameters
 from fastdqn.envs.python import generators, normalizers
-from fastdqn.envs.python.attributes import layers
+from fastdqn.envs.python.attributes import wrapper_stack
 from fastdqn.envs.python.factory import EnvFactory
 from fastdqn.envs.python.gymnasium_simulator import (
     GymnasiumSimulator,
@@ -71,7 +71,7 @@ class PythonTask(Task):
         self._factory = EnvFactory(name, functools.partial(origin, **given))
         with (
             reported(f"cannot make {name}"),
-            generators.PrivateStates(generators.GLOBAL_SOURCES, 0),
+            generators.PrivateStates(generators.GLOBAL_RNGS, 0),
             self._factory.examined() as env,
         ):
             self.notes = self._factory.notes
@@ -83,7 +83,7 @@ class PythonTask(Task):
     def _read_spec(self, env: Any, max_steps: int | None, given: Mapping[str, Any]) -> None:
         spec, maker = env.spec, cast(Any, self._origin)
         kwargs: Mapping[str, Any] = {}
-        custom = [one for one in layers(env)[1:] if not normalizers.is_stock(one)]
+        custom = [one for one in wrapper_stack(env)[1:] if not normalizers.is_stock(one)]
         self._code: list[Any] = [maker, type(env.unwrapped), *map(type, custom)]
         if isinstance(maker, str) and spec:
             registered = gymnasium.registry.get(spec.id, spec)
@@ -122,7 +122,7 @@ class PythonTask(Task):
         self.observations = self.state_size = len(self.bounds)
 
     def reserve(self, num_envs: int) -> None:
-        """Get ready to train `num_envs` copies: raise now if a second one cannot be made."""
+        """Raises if several copies are wanted, and a second one cannot be made."""
         self._factory.one_at_a_time = num_envs == 1
         if num_envs > 1 and self._second_copy_error:
             raise self._second_copy_error

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from fastdqn.envs.python.attributes import layers
+from fastdqn.envs.python.attributes import wrapper_stack
 from fastdqn.policy import spaces
 
 PROBE_STEPS = 100
-CHANNELS = ("observation", "reward")
+SIGNALS = ("observation", "reward")
 
 Reset = Callable[[gymnasium.Env[Any, Any]], Any]
 """Resets an environment with the same seed, in all its generators, at every call."""
 
 
 def _numbers_in(value: Any) -> np.ndarray:
-    """A copy of all the numbers in an observation. An inner layer's space may not describe it."""
+    """A copy of all the numbers in an observation. An inner wrapper's space may not describe it."""
     if isinstance(value, Mapping | tuple):
         parts = value.values() if isinstance(value, Mapping) else value
         return np.concatenate([[], *map(_numbers_in, parts)])
@@ -29,14 +29,14 @@ def _numbers_in(value: Any) -> np.ndarray:
         return np.zeros(0)
 
 
-class _Tap:
-    """Records what one layer gives, and hands the next one test values in `replaced` channels."""
+class _Recorder:
+    """Records a wrapper's outputs, and passes on test values instead in the `replaced` signals."""
 
-    def __init__(self, layer: Any, replaced: Collection[str], decades: int) -> None:
+    def __init__(self, wrapper: Any, replaced: Collection[str], decades: int) -> None:
         self._replaced, self._decades, self._rng = replaced, decades, np.random.default_rng(0)
-        self.given: dict[str, list[Any]] = {channel: [] for channel in CHANNELS}
-        self.handed: dict[str, list[Any]] = {channel: [] for channel in CHANNELS}
-        self._step, self._reset = layer.step, layer.reset
+        self.given: dict[str, list[Any]] = {signal: [] for signal in SIGNALS}
+        self.handed: dict[str, list[Any]] = {signal: [] for signal in SIGNALS}
+        self._step, self._reset = wrapper.step, wrapper.reset
         self.script: list[Any] | None = None
 
     def _noise(self, shape: tuple[int, ...]) -> np.ndarray:
@@ -67,22 +67,22 @@ class _Tap:
         return self._observation(observation), reward, *rest
 
 
-class Passage(NamedTuple):
-    """What went into a wrapper and what came out, in one channel: each `[steps, values]`."""
+class WrapperIO(NamedTuple):
+    """What went into a wrapper and what came out, in one signal: each `[steps, values]`."""
 
     inputs: np.ndarray
     outputs: np.ndarray
 
-    def head(self) -> "Passage":
-        """Its first steps, of which every recording has as many."""
-        return Passage(self.inputs[:PROBE_STEPS], self.outputs[:PROBE_STEPS])
+    def head(self) -> "WrapperIO":
+        """The first `PROBE_STEPS` steps, which every recording has."""
+        return WrapperIO(self.inputs[:PROBE_STEPS], self.outputs[:PROBE_STEPS])
 
     def is_unchanged(self) -> bool:
         return self.inputs.shape == self.outputs.shape and np.allclose(*self)
 
-    def keeps_values(self, channel: str) -> bool:
+    def keeps_values(self, signal: str) -> bool:
         """Whether it only sums rewards; or only stacks, picks or extends observations."""
-        if channel == "reward":
+        if signal == "reward":
             return bool(np.isclose(self.inputs.sum(), self.outputs.sum(), 1e-5, 1e-3))
         inputs, outputs = (np.append(values, 0).astype(np.float32) for values in self)
         return bool(np.isin(outputs, inputs).all() or np.isin(inputs, outputs).all())
@@ -110,37 +110,39 @@ def record(
     script: list[Any],
     replaced: Callable[[int], Any],
     decades: int,
-) -> dict[tuple[int, str], Passage]:
-    """Each wrapper's passages, by depth and channel, over the same seed and actions every time.
+) -> dict[tuple[int, str], WrapperIO]:
+    """Each wrapper's inputs and outputs by (depth, signal), always for one seed and actions.
 
     The first call fills `script` with the unwrapped environment's observations, and later ones
-    repeat those. The layer at each depth hands on test values in the channels `replaced(depth)`.
+    repeat those. The wrapper at each depth hands on test values in the signals `replaced(depth)`.
     Their sizes spread over `decades` powers of ten either way.
     """
-    stack, actions = layers(env), env.action_space
+    stack, actions = wrapper_stack(env), env.action_space
     assert isinstance(actions, gymnasium.spaces.Discrete)
-    taps = [_Tap(layer, replaced(depth), decades) for depth, layer in enumerate(stack)]
-    taps[0].script = script
+    recorders = [
+        _Recorder(wrapper, replaced(depth), decades) for depth, wrapper in enumerate(stack)
+    ]
+    recorders[0].script = script
     with contextlib.ExitStack() as undo:
-        for layer, tap in zip(stack, taps, strict=True):
+        for wrapper, recorder in zip(stack, recorders, strict=True):
             for name in ("step", "reset"):
-                undo.callback(setattr, layer, name, getattr(layer, name))
-                setattr(layer, name, getattr(tap, name))
+                undo.callback(setattr, wrapper, name, getattr(wrapper, name))
+                setattr(wrapper, name, getattr(recorder, name))
         reset(env)
         for action in np.random.default_rng(0).integers(actions.n, size=PROBE_STEPS):
             if any(env.step(int(action + actions.start))[2:4]):
                 env.reset()
     return {
-        (depth, channel): Passage(
-            np.array(taps[depth - 1].handed[channel]),
-            np.array(taps[depth].given[channel]),
+        (depth, signal): WrapperIO(
+            np.array(recorders[depth - 1].handed[signal]),
+            np.array(recorders[depth].given[signal]),
         )
         for depth in range(1, len(stack))
-        for channel in CHANNELS
+        for signal in SIGNALS
     }
 
 
-def drifts(runs: list[Passage]) -> bool:
+def drifts(runs: list[WrapperIO]) -> bool:
     """Whether the same inputs gave other outputs each time, and not because of fresh noise."""
     first = runs[0]
     if not all(

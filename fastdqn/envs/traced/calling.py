@@ -1,4 +1,4 @@
-"""Calls a user's function on symbols, and holds what it returns to the types that are stored."""
+"""Calls a user's function on symbols, and casts what it returns to the types that are stored."""
 
 import builtins
 import threading
@@ -49,7 +49,7 @@ def as_value(value: Any, what: str, dtype: torch.dtype = torch.float32) -> Value
 
 
 def as_floats(values: Any, what: str) -> list[Value]:
-    """A tuple of values, in float32."""
+    """The user's tuple of `values`, each cast to float32. `what` names it in an error."""
     if not isinstance(values, tuple | list) or not values:
         raise TraceError(f"{what} must be a tuple of values, such as (x, v) or (x,)")
     return [as_value(value, f"each value in {what}") for value in values]

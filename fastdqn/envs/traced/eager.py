@@ -1,8 +1,8 @@
-"""Holds a user's compiled code against the same code run by torch itself.
+"""Compares a user's compiled code with the same code run by torch itself.
 
 Compiled functions such as `sin` round differently from torch's, which a threshold or chaos can
-blow up. So where the two differ, the eager code is run many times more with such results shaken
-by a few ulps. Only a difference that the shaking cannot explain is refused.
+blow up. So where the two differ, the eager code is run many times more with such results
+perturbed by a few ulps. Only a difference that this cannot explain is refused.
 """
 
 import contextlib
@@ -26,47 +26,49 @@ from fastdqn.kernels.tracing.source import to_torch
 from fastdqn.kernels.tracing.symbol import TraceError
 
 ENVS, STEPS, LONGEST_HOLD = 128, 300, 20  # as many as scales are measured with, to share code
-MOST_COMPARED, MOST_SUSPECTS, SHAKES = 4096, 16, 256
-TOLERANCE, SHAKE = 1e-4, 1e-5
+MOST_COMPARED, MOST_SUSPECTS, RETRIES = 4096, 16, 256
+TOLERANCE, PERTURBATION = 1e-4, 1e-5
 
 _EXACT = frozenset(
     "add radd sub rsub mul rmul neg abs where clamp clip minimum maximum min max floor ceil trunc "
     "getitem float to zeros_like ones_like full_like sign relu masked_fill clone get".split()
 )
-_shaker: contextvars.ContextVar[np.random.Generator | None] = contextvars.ContextVar(
-    "shaker", default=None
+_perturbing_rng: contextvars.ContextVar[np.random.Generator | None] = contextvars.ContextVar(
+    "noise", default=None
 )
 
 
-class Eager(torch.Tensor):
+class EagerTensor(torch.Tensor):
     """A tensor for which `x += 1` makes a new value, as it does in traced code."""
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = super().__torch_function__(func, types, args, kwargs)
-        if (shaker := _shaker.get()) is None or not isinstance(result, Eager):
+        if (noise := _perturbing_rng.get()) is None or not isinstance(result, EagerTensor):
             return result
         with torch._C.DisableTorchFunctionSubclass():
             exact = func.__name__.strip("_") in _EXACT and result.dtype != torch.float64
             if exact or not result.is_floating_point():
                 return result
-            factors = torch.from_numpy(1 + SHAKE * shaker.uniform(-1, 1, (*result.shape, 1)))
-            return (result * factors[..., 0]).to(result.dtype).as_subclass(Eager)
+            factors = torch.from_numpy(1 + PERTURBATION * noise.uniform(-1, 1, (*result.shape, 1)))
+            return (result * factors[..., 0]).to(result.dtype).as_subclass(EagerTensor)
 
     def __array_function__(self, function: Any, _types: Any, args: Any, kwargs: Any) -> Any:
         return getattr(torch, function.__name__)(*args, **kwargs)
 
 
 for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():
-    setattr(Eager, f"__i{_name}__", getattr(torch.Tensor, f"__{_name}__"))
+    setattr(EagerTensor, f"__i{_name}__", getattr(torch.Tensor, f"__{_name}__"))
 
 Arrays = Mapping[str, np.ndarray]
 """Arrays by name, whose last axis is the lanes."""
 
 
 def _column(value: Any, like: torch.Tensor, dtype: torch.dtype = torch.float32) -> Any:
-    """A returned value as it is stored."""
-    return torch.as_tensor(value, device="cpu").to(dtype).expand(like.shape).as_subclass(Eager)
+    """A returned value in its stored `dtype`, broadcast to the shape of `like`."""
+    return (
+        torch.as_tensor(value, device="cpu").to(dtype).expand(like.shape).as_subclass(EagerTensor)
+    )
 
 
 def compare(compiled: Arrays, inputs: Arrays, run: Callable[..., Mapping[str, Any]]) -> None:
@@ -76,7 +78,9 @@ def compare(compiled: Arrays, inputs: Arrays, run: Callable[..., Mapping[str, An
     """
 
     def eager(lanes: np.ndarray) -> dict[str, np.ndarray]:
-        given = {k: torch.from_numpy(v[..., lanes]).as_subclass(Eager) for k, v in inputs.items()}
+        given = {
+            k: torch.from_numpy(v[..., lanes]).as_subclass(EagerTensor) for k, v in inputs.items()
+        }
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             results, like = run(**given), torch.from_numpy(lanes)
         return {name: _column(value, like).numpy() for name, value in results.items()}
@@ -96,31 +100,31 @@ def compare(compiled: Arrays, inputs: Arrays, run: Callable[..., Mapping[str, An
             differing = np.flatnonzero(known & ~(abs(ours - theirs) <= slack))
         if not len(suspects := rng.permutation(differing)[:MOST_SUSPECTS]):
             continue
-        token = _shaker.set(rng)
+        token = _perturbing_rng.set(rng)
         try:
-            shaken = eager(np.tile(lanes[suspects], SHAKES))[name].reshape(SHAKES, -1)
+            perturbed = eager(np.tile(lanes[suspects], RETRIES))[name].reshape(RETRIES, -1)
         except Exception:
             continue
         finally:
-            _shaker.reset(token)
-        for lane, tries in zip(suspects, shaken.T, strict=True):
+            _perturbing_rng.reset(token)
+        for lane, tries in zip(suspects, perturbed.T, strict=True):
             with np.errstate(invalid="ignore"):
                 spread = np.ptp(np.append(tries, theirs[lane]).astype(float))
             if abs(ours[lane] - theirs[lane]) > slack[lane] + 4 * spread:
                 raise TraceError(
                     f"{name} is {ours[lane]:.7g} when compiled, but {theirs[lane]:.7g} on plain "
-                    f"tensors, {_situation(inputs, lanes[lane])}; the code must not depend on "
+                    f"tensors, {_inputs_text(inputs, lanes[lane])}; the code must not depend on "
                     "the type of a value, catch errors, or keep anything between calls"
                 )
 
 
-def _situation(inputs: Arrays, lane: int) -> str:
+def _inputs_text(inputs: Arrays, lane: int) -> str:
     shown = [name for name in ("state", "observation", "action") if name in inputs]
     return "at " + " and ".join(f"{name} {inputs[name][..., lane]}" for name in shown)
 
 
-def _visit(task: Task) -> dict[str, np.ndarray] | None:
-    """Steps under random actions that are held for random times. A failed check ends them."""
+def _rollout(task: Task) -> dict[str, np.ndarray] | None:
+    """Transitions under random held actions, as `[..., samples]` arrays. A fault ends them."""
     simulator, rng = CompiledSimulator(task, ENVS, seed=0), np.random.default_rng(0)
     holds, action = rng.integers(1, LONGEST_HOLD + 1, ENVS), np.zeros(ENVS, np.int64)
     steps = []
@@ -159,10 +163,10 @@ def check(task: Task, original: Env, ranges: Mapping[str, tuple[float, float]]) 
             | {f"statistic {name}": v for name, v in zip(task.statistics, measured, strict=True)}
         )
 
-    if (visited := _visit(task)) is None:
+    if (visited := _rollout(task)) is None:
         return
-    sound = np.flatnonzero(np.isfinite(visited["state"]).all(0))
-    lanes = np.random.default_rng(0).permutation(sound)[:MOST_COMPARED]
+    finite = np.flatnonzero(np.isfinite(visited["state"]).all(0))
+    lanes = np.random.default_rng(0).permutation(finite)[:MOST_COMPARED]
     visited = {name: values[..., lanes] for name, values in visited.items()}
     ended = visited["terminated"] | visited["truncated"]
     groups = [Argument(task.state_size)], [Argument(len(task.statistics))]

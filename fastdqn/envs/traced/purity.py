@@ -16,8 +16,9 @@ from typing import Any
 import torch
 
 from fastdqn.envs.traced.calling import call
-from fastdqn.envs.traced.reachable import Thing, reachable
-from fastdqn.envs.user.user_errors import PACKAGE, Located, located, since_call
+from fastdqn.envs.traced.reachable import Mutable, reachable
+from fastdqn.envs.user.ownership import PACKAGE
+from fastdqn.envs.user.user_errors import LocatedError, located, since_call
 
 Call = Callable[..., Any]
 """`(function, *args)` to the function's result."""
@@ -56,7 +57,7 @@ def where_it_changes(read: Callable[[], Any], run: Callable[[], Any]) -> Stack:
 
 @contextlib.contextmanager
 def _entropy_drawn() -> Iterator[list[Stack]]:
-    """Where the system is asked for randomness, as it is by a generator made with no seed."""
+    """Yields a list of the stacks that ask the system for randomness, as unseeded generators do."""
     found = list[Stack]()
 
     def watch(frame: FrameType, event: str, function: Any) -> None:
@@ -79,37 +80,37 @@ def _entropy_drawn() -> Iterator[list[Stack]]:
             sys.setprofile(None)
 
 
-def _changed(things: list[Thing], before: list[Any]) -> Thing | None:
-    return next((t for t, old in zip(things, before, strict=True) if t.read() != old), None)
+def _changed(mutables: list[Mutable], before: list[Any]) -> Mutable | None:
+    return next((t for t, old in zip(mutables, before, strict=True) if t.read() != old), None)
 
 
-def _refusal(exercise: Callable[[Call], Any], thing: Thing, culprit: Any) -> Located:
-    """Go through the calls once more, to find the line that changes `thing`."""
+def _refusal(run_all: Callable[[Call], Any], mutable: Mutable, culprit: Any) -> LocatedError:
+    """Go through the calls once more, to find the line that changes `mutable`."""
     found: list[tuple[Any, Stack]] = []
 
     def watched(function: Any, *args: Any) -> Any:
         if found:
             return call(function, *args)
         results: list[Any] = []
-        if stack := where_it_changes(thing.read, lambda: results.append(call(function, *args))):
+        if stack := where_it_changes(mutable.read, lambda: results.append(call(function, *args))):
             found.append((function, stack))
         return results[0]
 
     with contextlib.suppress(Exception):
-        exercise(watched)
+        run_all(watched)
     culprit, stack = found[0] if found else (culprit, [])
     doer = getattr(culprit, "__name__", "it")
-    if thing.restore:
-        problem = f"{doer} draws from {thing.name}, which would be frozen; {NOISE_ADVICE}"
+    if mutable.restore:
+        problem = f"{doer} draws from {mutable.name}, which would be frozen; {NOISE_ADVICE}"
     else:
-        problem = f"{doer} {thing.verb} {thing.name}, which would be frozen; {STATE_ADVICE}"
-    return Located(located(problem, stack))
+        problem = f"{doer} {mutable.verb} {mutable.name}, which would be frozen; {STATE_ADVICE}"
+    return LocatedError(located(problem, stack))
 
 
-def check(root: Any, name: str, exercise: Callable[[Call], Any]) -> None:
+def check(root: Any, name: str, run_all: Callable[[Call], Any]) -> None:
     """Raise a `TraceError` unless `root`, an object or a function known as `name`, is pure.
 
-    `exercise(call)` makes every call of the user's code through `call`, and returns a formula of
+    `run_all(call)` makes every call of the user's code through `call`, and returns a formula of
     all the results. Random generators are left as they were.
     """
 
@@ -118,23 +119,23 @@ def check(root: Any, name: str, exercise: Callable[[Call], Any]) -> None:
             result = call(function, *args)
         if entropy:
             problem = f"random numbers from the system would be frozen; {NOISE_ADVICE}"
-            raise Located(located(problem, since_call(entropy[0])))
-        if thing := _changed(warm, when_warm):
-            raise _refusal(exercise, thing, function)
+            raise LocatedError(located(problem, since_call(entropy[0])))
+        if mutable := _changed(warm, when_warm):
+            raise _refusal(run_all, mutable, function)
         return result
 
     cold = reachable(root, name)
-    when_cold = [thing.read() for thing in cold]
+    when_cold = [mutable.read() for mutable in cold]
     try:
-        first = exercise(call)
+        first = run_all(call)
         warm = reachable(root, name)
-        when_warm = [thing.read() for thing in warm]
-        second = exercise(strictly)
+        when_warm = [mutable.read() for mutable in warm]
+        second = run_all(strictly)
         if first != second and repr(first) != repr(second):  # a NaN equals itself only in print
-            if thing := _changed(cold, when_cold):
-                raise _refusal(exercise, thing, None)
-            raise Located(f"it differs from call to call; {NOISE_ADVICE}, and {STATE_ADVICE}")
+            if mutable := _changed(cold, when_cold):
+                raise _refusal(run_all, mutable, None)
+            raise LocatedError(f"it differs from call to call; {NOISE_ADVICE}, and {STATE_ADVICE}")
     finally:
         for each, state in zip(cold, when_cold, strict=True):
             if each.restore and each.read() != state:
-                each.restore(state)
+                each.restore()

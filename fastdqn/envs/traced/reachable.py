@@ -1,4 +1,4 @@
-"""Everything changeable that a user's code can reach, and a fingerprint of each thing."""
+"""Finds everything changeable that a user's code can reach."""
 
 import contextlib
 import functools
@@ -16,7 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from fastdqn.envs.user.user_errors import is_users
+from fastdqn.envs.user.code_facts import nested_code
+from fastdqn.envs.user.ownership import is_users_module
+from fastdqn.envs.user.rng_state import handle_of, has_state
 from fastdqn.kernels.tracing.symbol import Symbol
 
 _ATOMS = {int, float, complex, bool, str, bytes, type(None)}
@@ -25,13 +27,12 @@ _LRU_CACHE = type(functools.cache(len))
 _OWN_PACKAGE = __name__.partition(".")[0]
 
 
-class Thing(NamedTuple):
-    """An object, the name by which the code gets to it, and how to read its present contents."""
+class Mutable(NamedTuple):
+    """Something changeable: its name in the user's code, and a function that fingerprints it."""
 
-    value: Any
     name: str
     read: Callable[[], Any]
-    restore: Callable[[Any], Any] | None = None  # a random generator's
+    restore: Callable[[], Any] | None = None  # for a generator: back to its state when found
     verb: str = "changes"
 
 
@@ -47,32 +48,6 @@ class _Same:
 
 def _marks(values: Any) -> list[Any]:
     return [v if type(v) in _ATOMS and v == v else _Same(v) for v in values]
-
-
-def _generator(value: Any, name: str) -> Thing | None:
-    if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
-        return Thing(value, name, value.getstate, value.setstate)
-    if isinstance(value, np.random.RandomState):
-        return Thing(value, name, lambda: _plain(value.get_state(legacy=False)), value.set_state)
-    if isinstance(value, np.random.Generator | np.random.BitGenerator):
-        bits: Any = getattr(value, "bit_generator", value)
-        setter = functools.partial(setattr, bits, "state")
-        return Thing(value, name, lambda: _plain(bits.state), setter)
-    if isinstance(value, torch.Generator):
-        return Thing(
-            value,
-            name,
-            lambda: value.get_state().numpy().tobytes(),
-            lambda state: value.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8)),
-        )
-    return None
-
-
-def _plain(state: Any) -> Any:
-    """A numpy generator's state with lists for its arrays, so that it can be compared."""
-    if isinstance(state, dict):
-        return {key: _plain(value) for key, value in state.items()}
-    return state.tolist() if isinstance(state, np.ndarray) else state
 
 
 def _numbers(value: Any) -> Any:
@@ -109,22 +84,15 @@ def _contents(value: Any) -> list[Any]:
     return parts
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names(constant)
-
-
 class _Walk:
     """Goes through a user's objects, classes, modules and functions, but not into libraries'."""
 
     def __init__(self, package: str) -> None:
-        self.things: list[Thing] = []
+        self.found: list[Mutable] = []
         self._package = package
         self._pending: list[tuple[Any, str]] = []
 
-    def run(self, roots: dict[str, Any]) -> list[Thing]:
+    def run(self, roots: dict[str, Any]) -> list[Mutable]:
         seen: dict[int, Any] = {}
         self._pending = [(value, name) for name, value in reversed(roots.items())]
         while self._pending:
@@ -132,33 +100,32 @@ class _Walk:
             if id(value) not in seen and not isinstance(value, _LEAVES):
                 seen[id(value)] = value
                 self._visit(value, name)
-        return self.things
+        return self.found
 
     def _is_users(self, module: str | None) -> bool:
-        """A module that is not known is a notebook's, or a file that was run."""
+        """Whether a module is the user's, or part of the installed package that is checked."""
         package = str(module).partition(".")[0]
         if package == _OWN_PACKAGE or package in sys.stdlib_module_names:
             return False
-        file = getattr(sys.modules.get(str(module)), "__file__", None)
-        return package == self._package or file is None or is_users(file)
+        return package == self._package or is_users_module(sys.modules.get(str(module)))
 
     def _follow(self, values: Any, name: str) -> None:
         self._pending += [(value, name) for value in values if type(value) not in _ATOMS]
 
-    def _namespace(self, owner: Any, space: Any, names: Any, prefix: str) -> None:
+    def _namespace(self, space: Any, names: Any, prefix: str) -> None:
         """Watch `names` one by one, so that the one that changes can be named."""
         for key in names:
             name = f"{prefix}{key}"
             read = functools.partial(lambda key: _marks([space.get(key)]), key)
-            self.things.append(Thing(owner, name, read, verb="sets"))
+            self.found.append(Mutable(name, read, verb="sets"))
             self._follow([space.get(key)], name)
 
     def _attributes(self, owner: Any, name: str) -> None:
         def names() -> list[str]:
             return [key for key in vars(owner) if key not in ("__builtins__", "__slotnames__")]
 
-        self._namespace(owner, vars(owner), names(), f"{name}.")
-        self.things.append(Thing(owner, f"an attribute of {name}", names))
+        self._namespace(vars(owner), names(), f"{name}.")
+        self.found.append(Mutable(f"an attribute of {name}", names))
 
     def _function(self, function: types.FunctionType, name: str) -> None:
         code, cells = function.__code__, function.__closure__ or ()
@@ -170,16 +137,18 @@ class _Walk:
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         self._follow(defaults, f"a default argument of {function.__name__}")
         self._attributes(function, function.__name__)
-        names = dict.fromkeys(_names(code))
-        self._namespace(function, function.__globals__, names, "")
+        names = dict.fromkeys(key for inner in nested_code(code) for key in inner.co_names)
+        self._namespace(function.__globals__, names, "")
         self._pending += [(sys.modules[key], key) for key in names if key in sys.modules]
 
     def _visit(self, value: Any, name: str) -> None:
         module = type(value).__module__
-        if generator := _generator(value, name):
-            self.things.append(generator)
+        if has_state(value) or isinstance(value, np.random.BitGenerator):
+            rng = handle_of(value)
+            restore = functools.partial(rng.set, rng.get())
+            self.found.append(Mutable(name, rng.fingerprint, restore))
         elif isinstance(value, torch.Tensor | np.ndarray | bytearray) or module == "array":
-            self.things.append(Thing(value, name, functools.partial(_numbers, value)))
+            self.found.append(Mutable(name, functools.partial(_numbers, value)))
             if isinstance(value, np.ndarray) and value.dtype == object:
                 self._follow(value.flat, name)
         elif isinstance(value, types.FunctionType):
@@ -198,13 +167,13 @@ class _Walk:
             self._follow(_contents(value), name)
             if self._is_users(module) and type(value).__dictoffset__:
                 self._attributes(value, name)
-            self.things.append(Thing(value, name, lambda: _marks(_contents(value))))
-        else:  # a library's object keeps books of its own; only its numbers and generators count
+            self.found.append(Mutable(name, lambda: _marks(_contents(value))))
+        else:  # a library's object has private state; only its numbers and generators count
             attributes = vars(value) if type(value).__dictoffset__ else {}
             self._follow([v for k, v in attributes.items() if "cache" not in k], name)
 
 
-def reachable(root: Any, name: str) -> list[Thing]:
+def reachable(root: Any, name: str) -> list[Mutable]:
     """What the code of `root`, an object or a function, can change; and the global generators."""
     function = root.func if isinstance(root, functools.partial) else root
     package = str(getattr(function, "__module__", "")).partition(".")[0]

@@ -17,7 +17,7 @@ from fastdqn.envs.traced import eager, purity
 from fastdqn.envs.traced.calling import as_floats, as_state, as_value, call
 from fastdqn.envs.traced.simulator import CompiledSimulator
 from fastdqn.envs.user.source_digest import source_digest
-from fastdqn.envs.user.user_errors import Located, located, reported
+from fastdqn.envs.user.user_errors import LocatedError, located, reported
 from fastdqn.errors import ConfigError, unknown
 from fastdqn.kernels.tracing import checks
 from fastdqn.kernels.tracing.formula import INDEX, NUMBER, Argument, Formula, symbols, trace
@@ -37,7 +37,7 @@ def _is_built_in(env: Env) -> bool:
 
 
 def _call(env: Env, method: str, *args: Any) -> Any:
-    """The method's result. `env` is a copy, so what the method stored on it would be lost."""
+    """Call a method of `env`. Raises if it sets an attribute, which this copy would lose."""
     if _is_built_in(env):  # it keeps within all limits
         with checks.recording(on=False):
             return getattr(env, method)(*args)
@@ -50,7 +50,7 @@ def _call(env: Env, method: str, *args: Any) -> Any:
                 lambda name=name: (name in vars(untouched), id(vars(untouched).get(name))),  # type: ignore[misc]
                 lambda: call(getattr(untouched, method), *args),
             )
-            raise Located(located(f"{method} sets self.{name}; {purity.STATE_ADVICE}", stack))
+            raise LocatedError(located(f"{method} sets self.{name}; {purity.STATE_ADVICE}", stack))
     return result
 
 
@@ -59,10 +59,10 @@ def _is_count(value: Any) -> bool:
 
 
 class TracedTask(Task):
-    """Parameters that are given a range are drawn for each episode, and kept after the state."""
+    """A traced `Env`. Parameters with a range are drawn for each episode, and join the state."""
 
     _call: Callable[..., Any]
-    """Makes every call `(env, method, *args)`. While purity is checked, it is a watchful one."""
+    """Makes every call `(env, method, *args)`. The purity check puts its own here."""
 
     def __init__(
         self, name: str, env: Env, parameters: Mapping[str, float | Range], max_steps: int | None
@@ -106,47 +106,47 @@ class TracedTask(Task):
         self.set_limits(max_steps, usual, env.threshold)
 
     def _check_purity(self) -> None:
-        """On one object throughout, as a user would run it; then as it is traced, on copies."""
+        """Raise if the methods keep state in Python, on one object or on the copies traced."""
         env = copy.copy(self.env)
         vars(env).update(zip(self.ranges, symbols(3, Argument(len(self.ranges))), strict=True))
 
-        def exercise(one: Env | None, through: purity.Call) -> Formula:
+        def run_all(one: Env | None, through: purity.Call) -> Formula:
             def call_method(own: Env, name: str, *args: Any) -> Any:
                 return through(getattr(own if one is None else one, name), *args)
 
             self._call = call_method
-            first, outcome, shown = self._run_methods()
-            values = [*first, *outcome.state, *outcome[1:], *shown]
+            first, result, shown = self._run_methods()
+            values = [*first, *result.state, *result[1:], *shown]
             return trace("probe", lambda *_: [values], _PROBED, [Argument(len(values))])
 
         known = set(vars(env))
-        purity.check(env, "self", functools.partial(exercise, env))
+        purity.check(env, "self", functools.partial(run_all, env))
         if vars(env).keys() != known:  # a cached property, which each copy works out afresh
-            purity.check(self.env, "self", functools.partial(exercise, None))
+            purity.check(self.env, "self", functools.partial(run_all, None))
 
     def _probe(self) -> None:
         """Find the sizes and any fault in the user's code, and number its checks."""
         self._call = _call
         with checks.recording() as made:
-            first, outcome, _ = self._run_methods()
-            for state in (first, outcome.state):
+            first, result, _ = self._run_methods()
+            for state in (first, result.state):
                 if any(value.op == "constant" for value in state):  # which may be out of range
                     self.observe(state)
                     self.measure(state)
         self.faults.first(made)
 
     def _run_methods(self) -> tuple[Sequence[Value], StepResult, list[Value]]:
-        """A first state; and from any state, a step, the observations and the statistics."""
+        """Call every method on symbols: gives a first state, a step, and obs with statistics."""
         (seed,), (index,), (action,) = map(symbols, range(3), _PROBED)
         rng = Random(seed, Stream.RESET, seed, index)
         first = self.reset(rng, Fields())
         state = symbols(4, Argument(len(first)))
-        seen, self.statistics = self.observe(state), tuple(self._statistics(state))
-        self.state_size, self.observations = len(first), len(seen)
-        outcome = self.step(
+        obs, self.statistics = self.observe(state), tuple(self._statistics(state))
+        self.state_size, self.observations = len(first), len(obs)
+        result = self.step(
             Fields(state=state, elapsed_steps=action, score=action), action, rng, Fields()
         )
-        return first, outcome, [*seen, *self.measure(state)]
+        return first, result, [*obs, *self.measure(state)]
 
     def _widest_bounds(self) -> np.ndarray:
         if self.env.bounds is None:
@@ -160,7 +160,7 @@ class TracedTask(Task):
         return np.stack([bounds[..., 0].min(0), bounds[..., 1].max(0)], 1)
 
     def split(self, state: Sequence[Value]) -> tuple[Env, tuple[Value, ...]]:
-        """The environment with this episode's parameters, and its own part of the state."""
+        """A copy of the `Env` with this episode's drawn parameters, and the state without them."""
         env, own = copy.copy(self.env), len(state) - len(self.ranges)
         vars(env).update(zip(self.ranges, state[own:], strict=True))
         return env, tuple(state[:own])

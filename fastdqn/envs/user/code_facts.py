@@ -1,4 +1,4 @@
-"""What one function says, which names it uses and which it changes, with or without its source."""
+"""Reads a function's body, and the names that it uses and changes, from source or bytecode."""
 
 import ast
 import dis
@@ -30,11 +30,12 @@ class CodeFacts(NamedTuple):
     aliases: set[tuple[str, str]]  # (new name, old name)
 
 
-def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
+def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
+    """`code`, and that of every function inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _nested(constant)
+            yield from nested_code(constant)
 
 
 def _instructions(code: types.CodeType) -> list[dis.Instruction]:
@@ -52,9 +53,9 @@ def _start(op: dis.Instruction) -> tuple[Any, Any]:
 
 @functools.lru_cache(maxsize=4096)
 def facts_of(function: types.CodeType) -> CodeFacts:
-    """Read the names from the bytecode."""
+    """The names that a function's bytecode uses and changes."""
     facts = CodeFacts(set(), set(), set(), set(), set(), set(), set())
-    for code in _nested(function):
+    for code in nested_code(function):
         facts.names.update(code.co_names, (c for c in code.co_consts[1:] if isinstance(c, str)))
         ops = _instructions(code)
         loads = [(_start(op), name) for op in ops if (name := _loaded_name(op))]
@@ -123,7 +124,7 @@ def _parse(text: str) -> _Source:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text)
-            source.outlines.update(map(_outline, _nested(compile(tree, "", "exec"))))
+            source.outlines.update(map(_outline, nested_code(compile(tree, "", "exec"))))
     except (SyntaxError, ValueError):
         return source
     for node in ast.walk(_Bare().visit(tree)):
@@ -161,7 +162,7 @@ def _bytecode(code: types.CodeType) -> str:
 
 
 def body_of(code: types.CodeType) -> str:
-    """A function's syntax tree; or its bytecode, if its source is missing or has moved on."""
+    """A function's syntax tree; or its bytecode, if its source is missing or was edited."""
     source = _source(code.co_filename)
     nodes = source.functions.get((code.co_firstlineno, code.co_name), [])
     return (

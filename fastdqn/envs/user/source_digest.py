@@ -21,7 +21,7 @@ import numpy as np
 import torch
 
 from fastdqn.envs.user import code_facts
-from fastdqn.envs.user.user_code import is_library_file, is_users_class, is_users_module
+from fastdqn.envs.user.ownership import is_library_file, is_users_class, is_users_module
 
 _DISPLAY = {"render", "_render_frame", "metadata", "render_mode"}
 _BOOKKEEPING = {"_abc_impl", "_is_protocol", "_np_random", "_np_random_seed"}
@@ -65,81 +65,81 @@ def _imported(name: str, package: str | None) -> types.ModuleType | None:
 
 
 class _Walk:
-    """Describes things as nested lists of text, and adds the names that it meets to `names`."""
+    """Describes objects as nested lists of text, and adds the names that it meets to `names`."""
 
     def __init__(self, names: _Names) -> None:
         self.names = names
         self._seen: dict[int, tuple[int, Any]] = {}
 
-    def describe(self, thing: Any, whole: bool = False) -> Any:
+    def describe(self, obj: Any, whole: bool = False) -> Any:
         """`whole` takes all of an object's attributes, not only those that the code names."""
-        if isinstance(thing, enum.Enum):
-            return [thing.name, self.describe(thing.value)]
-        if isinstance(thing, np.generic):
-            return repr(thing.item())
-        if isinstance(thing, str | PurePath):
-            return repr(os.path.basename(thing) if os.path.isabs(thing) else str(thing))
-        if thing is None or isinstance(thing, numbers.Number | bytes | range | slice):
-            return repr(thing)
-        if isinstance(thing, set | frozenset):
-            return sorted(repr(_Walk(self.names).describe(item)) for item in thing)
-        if isinstance(thing, tuple):
-            return [self.describe(item) for item in thing]
-        if id(thing) in self._seen:
-            return f"#{self._seen[id(thing)][0]}"
-        self._seen[id(thing)] = len(self._seen), thing
+        if isinstance(obj, enum.Enum):
+            return [obj.name, self.describe(obj.value)]
+        if isinstance(obj, np.generic):
+            return repr(obj.item())
+        if isinstance(obj, str | PurePath):
+            return repr(os.path.basename(obj) if os.path.isabs(obj) else str(obj))
+        if obj is None or isinstance(obj, numbers.Number | bytes | range | slice):
+            return repr(obj)
+        if isinstance(obj, set | frozenset):
+            return sorted(repr(_Walk(self.names).describe(item)) for item in obj)
+        if isinstance(obj, tuple):
+            return [self.describe(item) for item in obj]
+        if id(obj) in self._seen:
+            return f"#{self._seen[id(obj)][0]}"
+        self._seen[id(obj)] = len(self._seen), obj
         try:
-            if isinstance(thing, type):
-                return self._class(thing)
-            if isinstance(thing, types.FunctionType):
-                return self._function(thing)
-            return self._data(thing) or self._wrapped(thing) or self._object(thing, whole)
+            if isinstance(obj, type):
+                return self._class(obj)
+            if isinstance(obj, types.FunctionType):
+                return self._function(obj)
+            return self._data(obj) or self._wrapped(obj) or self._object(obj, whole)
         except Exception:  # an object that resists inspection must not stop a run
-            return type(thing).__name__
+            return type(obj).__name__
 
-    def _data(self, thing: Any) -> Any:
-        if isinstance(thing, Mapping):
-            return ["dict", *(self.describe(item) for item in thing.items())]
-        if isinstance(thing, list | collections.deque):
-            return ["list", *map(self.describe, thing)]
-        if isinstance(thing, gymnasium.Space):
-            bounds = getattr(thing, "low", None), getattr(thing, "high", None)
-            parts = getattr(thing, "spaces", None)
-            return [type(thing).__name__, self.describe(parts or bounds), self._attributes(thing)]
-        if isinstance(thing, torch.Tensor):
-            thing = thing.detach().cpu().to(torch.float64).numpy()
-        elif hasattr(type(thing), "to_numpy"):  # a data frame
-            thing = thing.to_numpy()
-        if not isinstance(thing, np.ndarray):
+    def _data(self, obj: Any) -> Any:
+        if isinstance(obj, Mapping):
+            return ["dict", *(self.describe(item) for item in obj.items())]
+        if isinstance(obj, list | collections.deque):
+            return ["list", *map(self.describe, obj)]
+        if isinstance(obj, gymnasium.Space):
+            bounds = getattr(obj, "low", None), getattr(obj, "high", None)
+            parts = getattr(obj, "spaces", None)
+            return [type(obj).__name__, self.describe(parts or bounds), self._attributes(obj)]
+        if isinstance(obj, torch.Tensor):
+            obj = obj.detach().cpu().to(torch.float64).numpy()
+        elif hasattr(type(obj), "to_numpy"):  # a data frame
+            obj = obj.to_numpy()
+        if not isinstance(obj, np.ndarray):
             return None
-        if thing.dtype.hasobject:
-            return ["array", self.describe(thing.tolist())]
-        return [str(thing.dtype), thing.shape, hashlib.sha256(thing.tobytes()).hexdigest()]
+        if obj.dtype.hasobject:
+            return ["array", self.describe(obj.tolist())]
+        return [str(obj.dtype), obj.shape, hashlib.sha256(obj.tobytes()).hexdigest()]
 
     def _attributes(self, space: gymnasium.Space[Any]) -> Any:
         return self.describe(tuple(getattr(space, name, None) for name in ("n", "nvec", "start")))
 
-    def _wrapped(self, thing: Any) -> Any:
-        if isinstance(thing, functools.partial | functools.partialmethod):
-            keywords = [self._variable(*item) for item in sorted(thing.keywords.items())]
-            return ["partial", self.describe((thing.func, thing.args)), keywords]
-        if isinstance(thing, types.MethodType):
-            return ["method", self.describe((thing.__func__, thing.__self__))]
-        if isinstance(thing, property):
-            return ["property", self.describe((thing.fget, thing.fset))]
-        if isinstance(thing, functools.cached_property):
-            return ["property", self.describe(thing.func)]
-        if isinstance(thing, classmethod | staticmethod):
-            return self.describe(thing.__func__)
-        if isinstance(thing, types.BuiltinFunctionType | np.ufunc):
-            return thing.__name__
-        if isinstance(thing, types.ModuleType):
-            if not is_users_module(thing):
-                return thing.__name__
-            file, space = getattr(thing, "__file__", None), vars(thing)
+    def _wrapped(self, obj: Any) -> Any:
+        if isinstance(obj, functools.partial | functools.partialmethod):
+            keywords = [self._variable(*item) for item in sorted(obj.keywords.items())]
+            return ["partial", self.describe((obj.func, obj.args)), keywords]
+        if isinstance(obj, types.MethodType):
+            return ["method", self.describe((obj.__func__, obj.__self__))]
+        if isinstance(obj, property):
+            return ["property", self.describe((obj.fget, obj.fset))]
+        if isinstance(obj, functools.cached_property):
+            return ["property", self.describe(obj.func)]
+        if isinstance(obj, classmethod | staticmethod):
+            return self.describe(obj.__func__)
+        if isinstance(obj, types.BuiltinFunctionType | np.ufunc):
+            return obj.__name__
+        if isinstance(obj, types.ModuleType):
+            if not is_users_module(obj):
+                return obj.__name__
+            file, space = getattr(obj, "__file__", None), vars(obj)
             named = sorted(name for name in space.keys() & self.names.used if name[:2] != "__")
             return ["module", *(self._variable(name, space[name], file) for name in named)]
-        inner = getattr(thing, "__dict__", {}).get("__wrapped__")  # a cache, or numba's jit
+        inner = getattr(obj, "__dict__", {}).get("__wrapped__")  # a cache, or numba's jit
         return inner and ["decorated", self.describe(inner)]
 
     def _variable(self, name: str, value: Any, file: str | None = None, owner: str = "") -> Any:
@@ -200,16 +200,16 @@ class _Walk:
         defaults = vars(cls).get("_field_defaults")
         return ["class", self.describe((cls.__bases__, factories, defaults)), members]
 
-    def _object(self, thing: Any, whole: bool) -> Any:
-        kind = type(thing)
-        if isinstance(thing, torch.nn.Module):
-            return [self.describe(kind), self.describe(dict(thing.state_dict()))]
+    def _object(self, obj: Any, whole: bool) -> Any:
+        kind = type(obj)
+        if isinstance(obj, torch.nn.Module):
+            return [self.describe(kind), self.describe(dict(obj.state_dict()))]
         described = self.describe(kind)
         if not is_users_class(kind) and not kind.__name__.endswith("Namespace"):
             return [described]
         slots = (name for base in kind.__mro__ for name in vars(base).get("__slots__", ()))
-        values = {name: getattr(thing, name, None) for name in slots if name[:2] != "__"}
-        values |= getattr(thing, "__dict__", {})
+        values = {name: getattr(obj, name, None) for name in slots if name[:2] != "__"}
+        values |= getattr(obj, "__dict__", {})
         changing = self.names.rebound | self.names.rebound_on_self | self.names.mutated
         names = (values.keys() if whole else values.keys() & self.names.used) - changing
         names -= _DISPLAY | _BOOKKEEPING
@@ -217,7 +217,7 @@ class _Walk:
         return [described, [[name, self.describe(values[name])] for name in sorted(names - cached)]]
 
 
-def source_digest(*things: Any) -> str:
+def source_digest(*objects: Any) -> str:
     """A hex digest of the user's code and data that these classes, functions or objects reach.
 
     Comments, docstrings, formatting, the file's place, drawing methods and code that is not reached
@@ -227,5 +227,5 @@ def source_digest(*things: Any) -> str:
     names, size = _Names(), -1
     while names.size() != size:  # what counts depends on the names in what counts
         size, walk = names.size(), _Walk(names)
-        described = [walk.describe(thing, whole=True) for thing in things]
+        described = [walk.describe(obj, whole=True) for obj in objects]
     return hashlib.sha256(repr(described).encode()).hexdigest()

@@ -6,24 +6,24 @@ from fastdqn.errors import ConfigError
 from fastdqn.kernels import cache
 
 
-def _permit(reference: str) -> str:
+def _cache_key(reference: str) -> str:
     return "named-" + hashlib.sha256(reference.encode()).hexdigest()
 
 
 def remember(reference: str) -> None:
-    """Note that this user has asked for `reference` to be run."""
+    """Record in the cache that this user has asked for `reference` to be run."""
     if ":" in reference:
-        cache.write(_permit(reference), b"")
+        cache.write(_cache_key(reference), b"")
 
 
 def from_a_file(reference: str, flag: str) -> str:
-    """A reference that a stored run names. It may only be code that this user has named before."""
+    """Return a stored run's `reference`; raise a `ConfigError` unless this user has named it."""
     if reference.startswith("<"):
         raise ConfigError(
             f"this run used {reference}, a Python object that is in no file; "
             f"pass it again, or name its code with {flag}"
         )
-    if ":" in reference and cache.read(_permit(reference)) is None:
+    if ":" in reference and cache.read(_cache_key(reference)) is None:
         raise ConfigError(
             f"this run used {reference}, which is code that fastdqn will not run on a file's word; "
             f"name it yourself with {flag}"

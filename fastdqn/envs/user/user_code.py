@@ -3,15 +3,14 @@
 import contextlib
 import importlib
 import inspect
-import os
 import sys
-import sysconfig
 import types
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fastdqn.envs.user.user_errors import PACKAGE, reported
+from fastdqn.envs.user.ownership import PACKAGE
+from fastdqn.envs.user.user_errors import reported
 from fastdqn.errors import unknown
 
 
@@ -26,42 +25,13 @@ def absolute(reference: str) -> str:
     return f"{Path(source).expanduser().resolve()}:{name}" if is_file(reference) else reference
 
 
-def reference_to(thing: Any) -> str:
+def reference_to(obj: Any) -> str:
     """`file.py:Name` for a class or function that a file can give again, else `<Name>`."""
-    name, module = getattr(thing, "__qualname__", type(thing).__name__), inspect.getmodule(thing)
+    name, module = getattr(obj, "__qualname__", type(obj).__name__), inspect.getmodule(obj)
     path = getattr(module, "__file__", None)
-    if path and module and module.__name__ != "__main__" and getattr(module, name, None) is thing:
+    if path and module and module.__name__ != "__main__" and getattr(module, name, None) is obj:
         return absolute(f"{path}:{name}") if not module.__package__ else f"{module.__name__}:{name}"
     return f"<{name}>"
-
-
-_LIBRARY_FOLDERS = (f"{PACKAGE}{os.sep}", sysconfig.get_path("stdlib") + os.sep)
-
-
-def is_library_file(path: str) -> bool:
-    """Whether code from `path` is Python's, an installed package's or fastdqn's."""
-    installed = f"{os.sep}site-packages{os.sep}" in path or f"{os.sep}dist-packages{os.sep}" in path
-    return installed or path.startswith((*_LIBRARY_FOLDERS, "<frozen", "frozen", "built-in"))
-
-
-def is_users_module(module: types.ModuleType | None) -> bool:
-    """Whether a module is the user's own. A notebook's, which has no file, is."""
-    if module is None or module.__name__ == "__main__":
-        return True
-    if file := vars(module).get("__file__"):
-        return not is_library_file(file)
-    package = sys.modules.get(module.__name__.partition(".")[0], module)
-    if package is not module:
-        return is_users_module(package)
-    folders = vars(module).get("__path__", ())
-    return module.__name__ not in sys.stdlib_module_names and not any(map(is_library_file, folders))
-
-
-def is_users_class(cls: type) -> bool:
-    """Whether a class is the user's own."""
-    made_by_a_call = cls.__module__ in ("abc", "types") and cls.__base__ is not object
-    module = sys.modules.get(cls.__module__)
-    return is_users_module(module) or (made_by_a_call and not hasattr(module, cls.__name__))
 
 
 _neighbours: set[str] = set()

@@ -3,34 +3,27 @@
 import contextlib
 import itertools
 import linecache
-import sysconfig
 import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from fastdqn.envs.user.ownership import PACKAGE, is_library_file
 from fastdqn.errors import ConfigError, FastDQNError
 from fastdqn.kernels.tracing.symbol import TraceError
 
-PACKAGE = Path(__file__).parents[2]
-_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<frozen")
 _CALLER = str(PACKAGE / "envs" / "traced" / "calling.py")
 
 
-class Located(TraceError):
-    """Its text already holds the user's line, if one was found."""
-
-
-def is_users(file: str) -> bool:
-    """Whether the code in `file` is neither fastdqn's nor an installed library's."""
-    return not file.startswith(_LIBRARIES) and not Path(file).is_relative_to(PACKAGE)
+class LocatedError(TraceError):
+    """A tracing error whose message already holds the user's line, if one was found."""
 
 
 def located(text: str, stack: Sequence[tuple[str, int]]) -> str:
-    """`text`, after the last line of the user's own code in a stack of (file, line).
+    """`text`, prefixed with the last line of the user's own code in a stack of (file, line).
 
     A simulator may be an installed package too: then it is the line that fastdqn called.
     """
-    own = [place for place in stack if is_users(place[0])]
+    own = [place for place in stack if not is_library_file(place[0])]
     called = [
         inner
         for outer, inner in itertools.pairwise(stack)
@@ -51,8 +44,8 @@ def since_call(stack: Sequence[tuple[str, int]]) -> Sequence[tuple[str, int]]:
 
 
 def describe(error: BaseException) -> str:
-    """The error, after the last line of the user's own code that led to it."""
-    if isinstance(error, Located):
+    """The error's message, prefixed with the last line of the user's own code that led to it."""
+    if isinstance(error, LocatedError):
         return str(error)
     text = str(error) if isinstance(error, TraceError) else f"{type(error).__name__}: {error}"
     stack = traceback.extract_tb(error.__traceback__)

@@ -69,7 +69,7 @@ def test_a_users_drawing_is_in_its_own_coordinates_and_its_errors_name_their_lin
     x, y = where(make_task(Drawn).draw(np.array([[30.0]])), "#ff00ff")
     assert (x.mean(), y.mean()) == pytest.approx((120, 80), abs=1)
     assert (make_task(Drawn).draw(np.array([[np.nan]])) == 255).all()
-    with pytest.raises(ConfigError, match=r"test_videos\.py:\d+: .*blurple"):
+    with pytest.raises(ConfigError, match=r"test_video\.py:\d+: .*blurple"):
         video.check(make_task(Wrong))
 
 

@@ -13,8 +13,8 @@ import fastdqn
 from fastdqn.backends.hosted import HostedLoop
 from fastdqn.envs.registry import make_task
 from fastdqn.policy.spaces import describe, each, is_batch
+from fastdqn.terminal.console import Console
 from fastdqn.training import snapshot
-from fastdqn.training.console import Console
 from fastdqn.training.seed_batch import SeedBatch
 from tests.support import command, train
 
@@ -186,7 +186,7 @@ class Failing(Cue):
 @pytest.mark.parametrize(
     ("how", "message"),
     [
-        ("raises", r"test_hosted.py:\d+: OSError: the rig is unplugged"),
+        ("raises", r"test_python_task.py:\d+: OSError: the rig is unplugged"),
         ("observation", "non-finite observation"),
         ("reward", "non-finite reward"),
     ],
