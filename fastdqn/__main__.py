@@ -3,8 +3,8 @@
 import importlib
 import sys
 
-from fastdqn import __version__
 from fastdqn.errors import unknown
+from fastdqn.version import __version__
 
 COMMANDS = {
     "train": "train, or resume",

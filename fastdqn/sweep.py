@@ -17,9 +17,8 @@ def run(sweep: Sweep) -> dict[str, Any]:
         import optuna  # noqa: F401
     except ImportError as error:
         raise missing_extra("sweep", error) from error
-    from fastdqn.experiments.sweeps.search import (
-        Search,  # torch is slow to import, so the flags are checked first
-    )
+    # Torch is slow to import, so the flags are checked first.
+    from fastdqn.experiments.sweeps.search import Search
 
     return Search(sweep).run()
 

@@ -7,9 +7,8 @@ from fastdqn.config.settings import Config
 
 
 def _train(config: Config) -> None:
-    from fastdqn.experiments.trainer import (
-        Trainer,  # torch is slow to import, so the flags are checked first
-    )
+    # Torch is slow to import, so the flags are checked first.
+    from fastdqn.experiments.trainer import Trainer
 
     Trainer(config).run()
 

@@ -10,8 +10,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import fastdqn
 from fastdqn.kernels.state import by_lane
+from fastdqn.terminal.console import Console
 from fastdqn.training import snapshot
-from fastdqn.training.console import Console
 from fastdqn.training.seed_batch import SeedBatch
 
 ROOT = Path(__file__).parents[1]

@@ -14,6 +14,7 @@ from typing import Annotated, Any, NoReturn, TypeVar
 
 import tyro
 
+from fastdqn.config.renamed import RENAMED
 from fastdqn.errors import ConfigError, FastDQNError
 from fastdqn.kernels import COMPILER_THREAD
 from fastdqn.terminal import printing
@@ -22,7 +23,7 @@ Options = TypeVar("Options")
 
 
 def _whole_number(text: str) -> int:
-    """Budgets are easier to write as 1e6."""
+    """Parse an integer, which may be written as 1e6."""
     if not float(text).is_integer():
         raise ValueError(f"{text} is not a whole number")
     return int(decimal.Decimal(text))
@@ -40,20 +41,23 @@ _PARSERS.primitive_rule(lambda info: _WHOLE_NUMBER if info.type is int else None
 
 
 def _as_flags(options: Any) -> Any:
-    """The dataclass as tyro should see it."""
+    """A subclass of the dataclass `options` for tyro to parse, with no checks of its own."""
     # The values are checked after parsing, since tyro would print the error in a box.
     members = {"__post_init__": lambda _: None, "__doc__": options.__doc__}
     flags: Any = type(options.__name__, (options,), members)
     flags.__annotations__ = {}
     for field in dataclasses.fields(options):
-        if (
-            field.default is None and field.name != "run"
-        ):  # which a user cannot type, and which is not what happens
-            marker: Any = tyro.conf.arg(help_behavior_hint="")
-            marker = tyro.conf.Suppress if field.name == "env_defaults" else marker
-            flags.__annotations__[field.name] = Annotated[
-                typing.get_args(field.type)[0] | None, marker
-            ]
+        if field.default is not None or field.name == "run":
+            continue
+        # Help shows no default of None, which a user cannot type and which is not what happens.
+        value_type = typing.get_args(field.type)[0]
+        marker: Any = tyro.conf.arg(help_behavior_hint="")
+        if field.name == "env_defaults":
+            marker = tyro.conf.Suppress
+        elif field.name in RENAMED:  # an old value must reach the check that gives its new name
+            metavar = "{" + ",".join(typing.get_args(value_type)) + "}"
+            value_type, marker = str, tyro.conf.arg(help_behavior_hint="", metavar=metavar)
+        flags.__annotations__[field.name] = Annotated[value_type | None, marker]
     return flags
 
 
@@ -85,7 +89,7 @@ def run(
         )
         command(options(**vars(parsed)))
     except BrokenPipeError:
-        printing.give_up()
+        printing.discard_output()
         sys.exit(141)
     except (FastDQNError, OSError, MemoryError) as error:
         print(f"error: {error}", file=sys.stderr)

@@ -1,23 +1,25 @@
-"""Configs as TOML."""
+"""Reads and writes configs as TOML."""
 
 import tomllib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
 from fastdqn.config import presets
+from fastdqn.config.renamed import migrated
 from fastdqn.config.settings import Config
 from fastdqn.errors import ConfigError
 
 NOT_SAVED = ("config", "run_dir", "resume", "quiet")
 ALWAYS_SAVED = {"env", *presets.GENERAL} - {*NOT_SAVED}
 
-OF_THE_MACHINE = ("backend", "device", "threads")
+PER_MACHINE = ("backend", "device", "threads")
 """Settings on which processes that work together may differ."""
 
 FREE_ON_RESUME = (
-    *("total_steps", "total_episodes", "stop_at_return", "patience", *OF_THE_MACHINE),
+    *("total_steps", "total_episodes", "stop_at_return", "patience", *PER_MACHINE),
     *("log_every", "eval_every", "checkpoint_every", "keep_checkpoints", "video_every"),
     *("quiet", "resume"),
 )
@@ -38,17 +40,20 @@ def table(path: str | Path, advice: str = "") -> dict[str, Any]:
 
 
 def read(path: str | Path) -> Config:
-    """The settings in a TOML file, or in the config.toml of a run folder."""
-    path = Path(path) / "config.toml" if Path(path).is_dir() else Path(path)
-    settings = table(path)
+    """The settings in a TOML file, or in the config.toml of a run folder.
+
+    Renamed values are translated if fastdqn wrote the file, and refused if a user did.
+    """
+    file = Path(path) / "config.toml" if Path(path).is_dir() else Path(path)
+    settings = table(file)
     try:
-        return Config.of(settings)
+        return Config.of(migrated(settings) if is_stored(Path(path), settings) else settings)
     except ConfigError as error:
-        raise ConfigError(f"{path}: {error}") from error
+        raise ConfigError(f"{file}: {error}") from error
 
 
 def read_run(folder: Path) -> Config:
-    """The complete settings of a run or a group."""
+    """The stored config of a run or a group. Raises `ConfigError` if it lacks a setting."""
     config = read(folder)
     if missing := sorted(ALWAYS_SAVED - config.given().keys()):
         more = f" and {len(missing) - 1} more settings" if missing[1:] else ""
@@ -56,13 +61,13 @@ def read_run(folder: Path) -> Config:
     return config
 
 
-def is_stored(path: Path, config: Config) -> bool:
-    """Whether fastdqn wrote the `config` at `path`, for a run or a sweep, and not a user."""
+def is_stored(path: Path, names: Collection[str]) -> bool:
+    """Whether fastdqn, and not a user, wrote the config at `path`, which sets `names`."""
     beside = (found for name in _BESIDE_A_STORED_CONFIG for found in path.parent.glob(name))
     in_place = path.is_dir() or (path.name in ("config.toml", "best.toml") and any(beside))
-    return in_place or ALWAYS_SAVED - {"seed", "num_seeds", *OF_THE_MACHINE} <= set(config.given())
+    return in_place or ALWAYS_SAVED - {"seed", "num_seeds", *PER_MACHINE} <= set(names)
 
 
 def dumps(config: Config) -> str:
-    """The text that `read` turns back into `config`, less where the run went."""
+    """`config` as TOML, without the settings in `NOT_SAVED`."""
     return tomli_w.dumps({k: v for k, v in config.given().items() if k not in NOT_SAVED})

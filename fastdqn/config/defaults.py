@@ -1,12 +1,14 @@
 """The value of each setting that a user leaves out: the preset's, fitted to those given."""
 
-from typing import Any
+from typing import Any, Protocol
 
 from fastdqn.config import presets
-from fastdqn.envs.task import MOST_STEPS, Task
 from fastdqn.errors import unknown
 
 Settings = dict[str, Any]
+
+UNLIMITED_EPISODE_STEPS = 2**24
+"""The length that a budget assumes for an episode with no time limit."""
 
 SMALL_RUN = (8, 200_000)
 """Up to this many environments and steps, every episode is recorded."""
@@ -24,6 +26,14 @@ OVERRULED: dict[str, Settings] = {
 """Giving a setting turns off these others, which would keep it from having its effect."""
 
 
+class TaskInfo(Protocol):
+    """What the defaults depend on in an environment."""
+
+    name: str
+    kind: str  # how it is stepped: a key of `presets.BY_KIND`, or one that has no preset
+    max_steps: int | None
+
+
 def env_of(given: Settings) -> Any:
     """The environment: the given one, or else the preset's."""
     if (preset := given.get("preset")) is not None and preset not in presets.NAMED:
@@ -33,43 +43,43 @@ def env_of(given: Settings) -> Any:
 
 def steps_for(episodes: int, num_envs: int, max_steps: int | None) -> int:
     """A budget of steps in which that many episodes are sure to end."""
-    return (episodes + num_envs) * (max_steps or MOST_STEPS)
+    return (episodes + num_envs) * (max_steps or UNLIMITED_EPISODE_STEPS)
 
 
-def _recipe(given: Settings, task: Task) -> Settings:
+def _preset_for(given: Settings, task: TaskInfo) -> Settings:
     """The preset for this task, with its budgets fitted to the number of environments."""
-    recipe = presets.GENERAL | (presets.GYMNASIUM if task.hosted else {})
+    preset = presets.GENERAL | presets.BY_KIND.get(task.kind, {})
     if name := given.get("preset", "q-learning" if given.get("tabular") else None):
-        recipe |= presets.NAMED[name]
-        if recipe["tabular"]:
-            recipe |= presets.TABLES_BY_ENV.get(task.name, {})
+        preset |= presets.NAMED[name]
+        if preset["tabular"]:
+            preset |= presets.TABLES_BY_ENV.get(task.name, {})
     else:
-        recipe |= presets.BY_ENV.get(task.name, {})
+        preset |= presets.BY_ENV.get(task.name, {})
     for switch, settings in presets.BY_SWITCH.items():
-        recipe |= settings if given.get(switch, recipe[switch] is True) else {}
+        preset |= settings if given.get(switch, preset[switch] is True) else {}
     if "start_from" in given:
-        least: Any = given.get("epsilon_end", recipe["epsilon_end"])
-        recipe["epsilon_start"] = min(
-            recipe["epsilon_start"], max(presets.FINE_TUNING_EPSILON, least)
+        least: Any = given.get("epsilon_end", preset["epsilon_end"])
+        preset["epsilon_start"] = min(
+            preset["epsilon_start"], max(presets.FINE_TUNING_EPSILON, least)
         )
-        recipe["learning_rate"] *= presets.FINE_TUNING_RATE
+        preset["learning_rate"] *= presets.FINE_TUNING_RATE
 
     # Fewer environments keep the steps and the updates. More of them keep the iterations, since
     # episodes need as many as before to end.
-    ratio = given.get("num_envs", recipe["num_envs"]) / recipe["num_envs"]
-    online = recipe["buffer_size"] == recipe["num_envs"]
+    ratio = given.get("num_envs", preset["num_envs"]) / preset["num_envs"]
+    online = preset["buffer_size"] == preset["num_envs"]
     if online:  # there is no replay, so it holds one step of each environment
-        recipe["buffer_size"] = round(recipe["buffer_size"] * ratio)
-    if ratio < 1 or online or task.hosted:
-        recipe["updates_per_step"] *= ratio
+        preset["buffer_size"] = round(preset["buffer_size"] * ratio)
+    if ratio < 1 or online or task.kind in presets.EXPENSIVE_KINDS:
+        preset["updates_per_step"] *= ratio
     else:
-        recipe |= {budget: round(recipe[budget] * ratio) for budget in recipe.keys() & BUDGETS}
-    return recipe
+        preset |= {budget: round(preset[budget] * ratio) for budget in preset.keys() & BUDGETS}
+    return preset
 
 
-def complete(given: Settings, task: Task) -> Settings:
-    """Every setting but the environment. Those that are off are left out."""
-    settings = _recipe(given, task)
+def complete(given: Settings, task: TaskInfo) -> Settings:
+    """`given` plus the default of every other setting. `env` and those that are off are omitted."""
+    settings = _preset_for(given, task)
     usual, num_envs = settings["total_steps"], (settings | given)["num_envs"]
     for name in given.keys() & OVERRULED:
         settings |= OVERRULED[name]
@@ -84,8 +94,8 @@ def complete(given: Settings, task: Task) -> Settings:
     return {k: v for k, v in (settings | given).items() if v is not None and k != "env"}
 
 
-def chosen_in(saved: Settings, task: Task) -> Settings:
-    """A complete config less its defaults: the fewest settings that give the same again."""
+def without_defaults(saved: Settings, task: TaskInfo) -> Settings:
+    """The fewest of the `saved` settings from which `complete` gives all of them again."""
     own, whole = dict(saved), complete(saved, task)
     # Either one of these pairs, alone, changes the other's default.
     budget, loss = ("total_steps", "total_episodes"), ("loss", "huber_delta")

@@ -1,4 +1,4 @@
-"""The recipes. Each lists only where it differs from the one that it is laid over."""
+"""The presets. Each lists only the settings in which it differs from the one that it overrides."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ GENERAL: Preset = {
     "batch_size": 256,
     "updates_per_step": 8.0,
     "hidden": (64, 64),
-    "init": "lecun",
+    "init": "torch",
     "tabular": False,
     "bins": (24,),
     "scale_observations": True,
@@ -79,7 +79,13 @@ GYMNASIUM: Preset = {
     "max_hold": 4,
     "eval_episodes": 16,
 }
-"""For simulators that Python steps, where steps are dear and updates cheap."""
+"""For simulators that Python steps, where steps are expensive and updates cheap."""
+
+BY_KIND: dict[str, Preset] = {"python": GYMNASIUM}
+"""Overrides `GENERAL`, by the task's `kind`."""
+
+EXPENSIVE_KINDS = ("python",)
+"""Kinds of task for which more environments do not bring a larger budget of steps."""
 
 BY_ENV: dict[str, Preset] = {
     "MountainCar-v0": {
@@ -236,7 +242,7 @@ TABLES_BY_ENV: dict[str, Preset] = {
         "eval_episodes": 1,  # nothing in it is random
     },
 }
-"""Laid over the q-learning and sarsa presets."""
+"""Overrides the q-learning and sarsa presets."""
 
 BY_SWITCH: dict[str, Preset] = {
     "munchausen": {"advantage": 0.9},
@@ -244,7 +250,7 @@ BY_SWITCH: dict[str, Preset] = {
     "huber_delta": {"loss": "huber"},
     "sarsa": {"cut_returns": False, "munchausen": False, "advantage": 0.0},
 }
-"""What giving a setting brings with it, unless that is given too."""
+"""The defaults that change when the setting in the key is given or turned on."""
 
 FINE_TUNING_EPSILON, FINE_TUNING_RATE = 0.1, 0.2
 """With `start_from`: the first epsilon, and the share of the preset's learning rate."""

@@ -25,7 +25,7 @@ from fastdqn.config.validators import (
 )
 from fastdqn.errors import unknown
 
-Unset = TypeVar("Unset", bound=None, default=None)
+Unset = TypeVar("Unset", bound=None, default=None, covariant=True)
 """What a setting with a default may be besides a value: None in a `Config`, and nothing once the
 defaults are filled in. A setting that is `| None` may also be off."""
 
@@ -62,7 +62,7 @@ class Config(Generic[Unset]):
     seed: Whole | Unset = _LEFT_OUT
     """The seed of everything random (0)."""
     num_seeds: Seeds | Unset = _LEFT_OUT
-    """Train this many agents, with seeds counting up from --seed."""
+    """Train this many runs, with seeds counting up from --seed."""
     total_steps: Count | Unset = _LEFT_OUT
     """The budget in steps."""
     total_episodes: Count | None = None
@@ -76,8 +76,8 @@ class Config(Generic[Unset]):
 
     hidden: tuple[Count, ...] | Unset = _LEFT_OUT
     """The widths of the hidden layers."""
-    init: Literal["lecun", "glorot"] | Unset = _LEFT_OUT
-    """First weights: uniform in 1/sqrt(inputs) as in torch, or Glorot-uniform with zero biases."""
+    init: Literal["torch", "glorot"] | Unset = _LEFT_OUT
+    """Initial weights: torch's (uniform in 1/sqrt(inputs)), or Glorot-uniform with zero biases."""
     tabular: bool | Unset = _LEFT_OUT
     """Learn a Q-table in place of a network."""
     bins: tuple[Count, ...] | Unset = _LEFT_OUT
@@ -142,7 +142,7 @@ class Config(Generic[Unset]):
     optimizer_epsilon: Positive | Unset = _LEFT_OUT
     """Added to the root of the mean squared gradient."""
     max_grad_norm: Size | Unset = _LEFT_OUT
-    """Clip the gradient to this length; 0 is off."""
+    """Clip the gradient to this norm; 0 is off."""
     polyak: Rate | Unset = _LEFT_OUT
     """How far the target network moves in each update; 1 means no target network."""
     target_every: Whole | Unset = _LEFT_OUT
@@ -197,12 +197,12 @@ class Config(Generic[Unset]):
                 object.__setattr__(self, name, checked_value(name, kind, value))
 
     def given(self) -> dict[str, Any]:
-        """The settings that are not left out."""
+        """The settings that have a value, by name."""
         return {name: value for name, value in vars(self).items() if value is not None}
 
     @staticmethod
     def of(settings: Mapping[str, Any]) -> "Config":
-        """A config from names as in Python or as in flags. A wrong name gets a suggestion."""
+        """A config from settings named with _ or -. An unknown name raises `ConfigError`."""
         named = {key.replace("-", "_"): value for key, value in settings.items()}
         for name in named.keys() - TYPES:
             raise unknown("setting", name, TYPES)

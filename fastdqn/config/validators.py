@@ -1,4 +1,4 @@
-"""The kinds of value that a setting may take, and how a given value is checked against one."""
+"""The types of settings, with their ranges, and the check of a value against its type."""
 
 import ast
 import math
@@ -9,11 +9,12 @@ import typing
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
+from fastdqn.config.renamed import new_value
 from fastdqn.errors import ConfigError
 
 
 class Within(NamedTuple):
-    """The values that a number may take, and the words for them."""
+    """The closed range that a number must lie in. `text` describes it in error messages."""
 
     low: float
     high: float
@@ -45,12 +46,12 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def checked_value(name: str, kind: Any, value: Any) -> Any:
-    """`value` in the setting's own type."""
-    origin, args = typing.get_origin(kind), typing.get_args(kind)
-    if kind == Code:
+def checked_value(name: str, expected: Any, value: Any) -> Any:
+    """`value` converted to `expected`, the type of the setting `name`, or a `ConfigError`."""
+    origin, args = typing.get_origin(expected), typing.get_args(expected)
+    if expected == Code:
         return os.fspath(value) if isinstance(value, os.PathLike) else value
-    if kind == Parameters:
+    if expected == Parameters:
         return parameter_texts(value, name)
     if origin is tuple:
         values = value if isinstance(value, list | tuple) else [value]
@@ -64,18 +65,20 @@ def checked_value(name: str, kind: Any, value: Any) -> Any:
     elif origin is Literal:
         if value in args:
             return value
+        if (new := new_value(name, value)) is not value:
+            raise ConfigError(f"{flag(name)} {value} has been renamed; write {flag(name)} {new}")
         wanted = f"one of {', '.join(args)}"
-    elif kind is str and (isinstance(value, os.PathLike) or type(value).__name__ == "device"):
+    elif expected is str and (isinstance(value, os.PathLike) or type(value).__name__ == "device"):
         return str(value)
-    elif isinstance(value, kind):
+    elif isinstance(value, expected):
         return value
     else:
-        wanted = "true or false" if kind is bool else "text"
+        wanted = "true or false" if expected is bool else "text"
     raise ConfigError(f"{flag(name)} must be {wanted}, not {value!r}")
 
 
 def parameter_texts(value: Any, name: str = "env_params") -> tuple[str, ...]:
-    """A mapping, or texts, as the `name=value` texts of the setting `name`."""
+    """A mapping or texts as a tuple of `key=value` texts. Errors name the setting `name`."""
     if isinstance(value, Mapping):
         value = [
             f"{key}={':'.join(map(str, item)) if isinstance(item, list | tuple) else item}"
@@ -88,7 +91,7 @@ def parameter_texts(value: Any, name: str = "env_params") -> tuple[str, ...]:
 
 
 def parse_parameters(texts: Sequence[str]) -> dict[str, Any]:
-    """`name=value` as a number, a truth value or text, and `name=low:high` as a pair."""
+    """`name=value` texts as a dict of numbers, booleans and text; `low:high` gives a pair."""
 
     def literal(text: str) -> Any:
         try:

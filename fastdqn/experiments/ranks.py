@@ -19,7 +19,7 @@ class Rank(NamedTuple):
 
     @classmethod
     def of_this_process(cls) -> "Rank":
-        """The only rank, unless a launcher says otherwise."""
+        """The rank that `RANK`, `WORLD_SIZE` and `LOCAL_RANK` give; rank 0 of 1 without them."""
         if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ:
             return cls()
         texts = [os.environ.get(name, "0") for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")]
@@ -31,7 +31,7 @@ class Rank(NamedTuple):
         return cls(*map(int, texts))
 
     def share(self, seeds: Sequence[int]) -> Sequence[int]:
-        """The seeds that are this rank's to train."""
+        """Those of `seeds` that this rank trains."""
         return seeds[self.number :: self.size]
 
     def placed(self, choices: Sequence[BackendChoice], asked: str) -> list[BackendChoice]:

@@ -7,19 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from fastdqn.backends.choice import BackendChoice, candidates
-from fastdqn.config.settings import Config
+from fastdqn.config import config_file
+from fastdqn.config.settings import Config, ResolvedConfig
 from fastdqn.errors import ConfigError
 from fastdqn.experiments.ranks import Rank
-from fastdqn.experiments.seeds.folder import check_joinable, locked, summary_in
+from fastdqn.experiments.seeds.folder import check_joinable, locked, read_summary
 from fastdqn.experiments.seeds.group import UNNAMED, SeedGroup
 from fastdqn.policy.policy import Policy, load
 from fastdqn.runs import run_folder
 from fastdqn.terminal import waiting
+from fastdqn.terminal.console import Console
 from fastdqn.terminal.interrupts import Interrupts
-from fastdqn.training import memory, snapshot
-from fastdqn.training.console import Console
+from fastdqn.training import memory, messages, snapshot
 from fastdqn.training.plan import Plan
-from fastdqn.training.resolve import resolve
+from fastdqn.training.resolve import resolve, with_stored_defaults
 from fastdqn.training.seed_batch import OnEvaluation, SeedBatch
 from fastdqn.training.stopping import has_ended
 
@@ -45,7 +46,7 @@ class Result:
 
     @functools.cached_property
     def runs(self) -> dict[int, "Result"]:
-        """The result of each seed that has one; a single run is its own."""
+        """Each seed's `Result`, by seed, but for unfinished ones. A single run gives itself."""
         if "seeds" not in self.summary:
             return {self.seed: self}
         seeds = (row["seed"] for row in self.seeds if row["status"] != "unfinished")
@@ -65,6 +66,18 @@ def choices_for(plan: Plan, rank: Rank) -> list[BackendChoice]:
     return rank.placed(choices, c.device)
 
 
+def _plan_for(config: Config, rank: Rank) -> Plan:
+    """The plan of `config`. Ranks that join a folder of release 0.1.0 keep its defaults."""
+    joins = rank.size > 1 and not config.resume
+    if joins and config.run_dir and Path(config.run_dir, "config.toml").is_file():
+        stored = config_file.read(config.run_dir).given()
+        if "env_defaults" not in stored:  # every later release writes it
+            resolved, task = resolve(with_stored_defaults(config, stored))
+            # It stays unwritten, so that the next launch knows the folder for what it is.
+            return Plan(dataclasses.replace(resolved, env_defaults=None), task)
+    return Plan(*resolve(config))
+
+
 class Trainer:
     """Checks a config at once, and trains it on `run`.
 
@@ -79,10 +92,10 @@ class Trainer:
             self._prepare(config, on_evaluation)
 
     def _prepare(self, config: Config, on_evaluation: OnEvaluation | None) -> None:
-        self.plan = plan = Plan(*resolve(config))
-        self.config: Config = plan.config
-        """The config with every default filled in."""
         self._on_evaluation, self._rank = on_evaluation, Rank.of_this_process()
+        self.plan = plan = _plan_for(config, self._rank)
+        self.config: ResolvedConfig = plan.config
+        """The config with every default filled in."""
         c, rank = plan.config, self._rank
         self.choices = choices_for(plan, rank)
         memory.check(plan, self.choices[0].device)
@@ -94,7 +107,7 @@ class Trainer:
         if c.num_seeds > 1:
             self._group = SeedGroup(plan, self.choices, rank, rank.size > 1, on_evaluation)
         elif rank.size > 1 and (c.resume or c.run_dir):
-            if not c.resume:
+            if c.run_dir and not c.resume:
                 check_joinable(Path(c.run_dir), c)
         elif c.resume:
             self._check_resumable(Path(c.resume))
@@ -119,14 +132,15 @@ class Trainer:
         if self._group:
             summary = self._group.run(console)
             return Result(Path(summary["run_dir"]), summary)
-        if self._rank.size == 1 or not (c.resume or c.run_dir):
+        given_folder = c.resume or c.run_dir
+        if self._rank.size == 1 or not given_folder:
             return self._train_one_seed(console, new=not c.resume)
         console.say("one seed is not split among ranks; --num-seeds gives each rank its own")
-        path = Path(c.resume or c.run_dir)
+        path = Path(given_folder)
         with locked(path, run_folder.TURN):  # the first rank trains, and the rest find it done
             if not c.resume:
                 check_joinable(path, c)
-            if (found := summary_in(path, c)) and has_ended(c, found):
+            if (found := read_summary(path, c)) and has_ended(c, found):
                 return Result(path, found)
             if (path / "config.toml").exists():
                 self._check_resumable(path)
@@ -134,13 +148,15 @@ class Trainer:
 
     def _train_one_seed(self, console: Console, new: bool) -> Result:
         c = self.plan.config
-        console.announce(self.plan, self.choices[0])
+        for line in messages.opening_lines(self.plan, self.choices[0]):
+            console.say(line)
         seed_batch = SeedBatch.announced(self.plan, self.choices, 1, console)
         path = Path(c.resume or c.run_dir or run_folder.fresh_path(c.env))
         interrupts = Interrupts()
         with interrupts.held():
-            (agent,) = seed_batch.train({c.seed: path}, interrupts, self._on_evaluation, new=new)
-            if agent.error:
-                raise agent.error
-            console.conclude(agent.summary, resumable=c.save_state)
-        return Result(path, agent.summary)
+            (monitor,) = seed_batch.train({c.seed: path}, interrupts, self._on_evaluation, new=new)
+            if monitor.error:
+                raise monitor.error
+            for line in messages.closing_lines(monitor.summary, resumable=c.save_state):
+                console.say(line)
+        return Result(path, monitor.summary)

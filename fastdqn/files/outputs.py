@@ -14,7 +14,7 @@ from fastdqn.files import storage
 PathLike = str | os.PathLike[str]
 
 
-def _is_a_runs_own(path: Path) -> bool:
+def _is_checkpoint_or_log(path: Path) -> bool:
     if path.name == "episodes.csv" and path.with_name("config.toml").exists():
         return True
     try:  # a policy can be saved under any name
@@ -31,7 +31,7 @@ def checked(output: PathLike, suffixes: Collection[str]) -> Path:
         raise ConfigError(f"cannot write {path}: its name must end in {' or '.join(suffixes)}")
     if path.exists() and not path.is_file():
         raise ConfigError(f"cannot write {path}: it is not a plain file")
-    if _is_a_runs_own(path):
+    if _is_checkpoint_or_log(path):
         raise ConfigError(f"{path} is a checkpoint or a run's log; choose another name")
     storage.check_writable(path.absolute().parent, f"write {path}")
     return path
@@ -45,7 +45,7 @@ def unused(stem: str, suffix: str) -> Path:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[Path]:
-    """A path to write to, which becomes `path` if the block ends well."""
+    """A temporary path to write to, which replaces `path` unless the block raises."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with storage.replacing(path) as partial:

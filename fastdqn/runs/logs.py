@@ -65,8 +65,8 @@ def read(run: Path, x: str) -> dict[str, Curve]:
     """Every curve of a run, against "steps", "seconds" or "episodes"."""
     curves = _by_episode(run) if x == "episodes" else _by_step(run)
     if x == "seconds" and curves:
-        clock = curves["train_seconds"]
-        return {name: Curve(np.interp(steps, *clock), y) for name, (steps, y) in curves.items()}
+        seconds = curves["train_seconds"]
+        return {name: Curve(np.interp(steps, *seconds), y) for name, (steps, y) in curves.items()}
     return curves
 
 
@@ -83,6 +83,6 @@ def has_failed(run: Path) -> bool:
 
 
 def threshold(run: Path) -> float | None:
-    """The return that solves the run's task, once the run has ended and said so."""
+    """The return that solves the run's task, from its summary.json; None if it has none."""
     found = _summary(run).get("threshold")
     return float(found) if isinstance(found, int | float) else None

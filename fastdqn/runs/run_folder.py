@@ -18,7 +18,7 @@ from fastdqn.runs import events
 STATE = Path("checkpoints", f"state{storage.SUFFIX}")
 
 LOCK, TURN = ".lock", ".turn"
-"""One is held by the process that writes; ranks that share one run wait for the other."""
+"""Lock files. The process that writes holds `LOCK`; ranks that share one run queue on `TURN`."""
 
 
 def _refuse_if_used(path: Path) -> None:
@@ -103,7 +103,7 @@ class RunFolder:
         return [*self.path.glob(events.PATTERN), *self.path.glob(self.episodes.name)]
 
     def log_sizes(self) -> dict[str, int]:
-        """How far each log has been written."""
+        """The size in bytes of each log file, by name."""
         return {path.name: path.stat().st_size for path in self._logs()}
 
     def rewind(self, log_sizes: Mapping[str, int], env_steps: int) -> None:

@@ -1,1 +1,1 @@
-"""The person at the terminal: what is printed, long waits, and signals."""
+"""Terminal output, notices during long waits, and signals."""

@@ -5,13 +5,13 @@ import sys
 
 
 def write(text: str) -> None:
-    """Print `text` in one write, since ranks share a terminal. A reader that left costs nothing."""
+    """Print `text` in one write, since ranks share a terminal. A closed pipe is ignored."""
     try:
         print(text, end="", flush=True)
     except OSError:
-        give_up()
+        discard_output()
 
 
-def give_up() -> None:
+def discard_output() -> None:
     """Drop all further output, and what is still buffered."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,4 +1,4 @@
-"""Tells the user what a long silence is for."""
+"""Prints a notice while a slow step, such as compiling, is still running."""
 
 import contextlib
 import threading

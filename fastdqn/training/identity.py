@@ -7,6 +7,7 @@ from typing import Any
 
 from fastdqn import algorithms, envs
 from fastdqn.config import config_file
+from fastdqn.config.renamed import migrated
 from fastdqn.config.validators import flag, parameter_texts, parse_parameters
 from fastdqn.envs import built_in, traced
 from fastdqn.envs.user.source_digest import source_digest
@@ -93,7 +94,8 @@ def _change_of_task(saved: Identity, now: Identity, hosted: bool) -> str | None:
 def check(saved: Identity, plan: Plan, seed: int) -> None:
     """Raise `ConfigError` unless `plan` and `seed` go on with the run that had identity `saved`."""
     now = identity_of(plan, seed)
-    if saved["settings"] and (changed := _changed_setting(saved["settings"], now["settings"])):
+    settings = migrated(saved["settings"])
+    if settings and (changed := _changed_setting(settings, now["settings"])):
         name, value = changed
         raise ConfigError(
             f"config.toml was edited: this run trained with {flag(name)} {value}, which cannot "

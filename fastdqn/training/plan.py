@@ -13,7 +13,7 @@ from fastdqn.algorithms import schedules, tracing
 from fastdqn.algorithms.acting import Acting
 from fastdqn.algorithms.optimizers import Optimizing
 from fastdqn.algorithms.td import Learning
-from fastdqn.config.settings import Config
+from fastdqn.config.settings import ResolvedConfig
 from fastdqn.envs import short_name
 from fastdqn.envs.shaping import make_shaping
 from fastdqn.envs.task import Task
@@ -37,14 +37,14 @@ def _log(value: float) -> float:
 class Plan:
     """Everything about a run that its seed does not change."""
 
-    def __init__(self, config: Config, task: Task) -> None:
+    def __init__(self, config: ResolvedConfig, task: Task) -> None:
         self.task = task
         if task.hosted:
-            task.reserve(config.num_envs)  # type: ignore[arg-type]
+            task.reserve(config.num_envs)
         shaping = (
             make_shaping(config.shaping, config.shaping_params or ()) if config.shaping else None
         )
-        self.config: Any = dataclasses.replace(config, shaping=shaping and shaping.name)
+        self.config: ResolvedConfig = dataclasses.replace(config, shaping=shaping and shaping.name)
         c: Any = self.config
         self.acting = Acting(task, self._grid(), c.sarsa, shaping)
         self.learning = Learning(

@@ -1,11 +1,12 @@
-"""From flags, a config file or a run to resume, to one complete config."""
+"""Merges flags, a config file, a run to resume and the defaults into one `ResolvedConfig`."""
 
+import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from fastdqn.config import config_file, defaults
 from fastdqn.config.defaults import Settings
-from fastdqn.config.settings import Config
+from fastdqn.config.settings import TYPES, Config, ResolvedConfig
 from fastdqn.config.validators import flag
 from fastdqn.envs import BUILT_IN, recorded, short_name
 from fastdqn.envs.registry import make_task, name_of
@@ -13,12 +14,19 @@ from fastdqn.envs.task import Task
 from fastdqn.envs.user import trusted_code
 from fastdqn.errors import ConfigError
 
+_NEVER_TAKEN_OVER = (
+    *("env", "env_params", "env_defaults", "max_steps", "shaping", "shaping_params", "preset"),
+    *("start_from", "seed", "num_seeds", *config_file.PER_MACHINE),
+)
+"""They say which experiment a command means, or where it runs, so no stored value replaces them."""
+
 
 def _task(given: Settings) -> Task:
     return make_task(defaults.env_of(given), given.get("env_params", ()), given.get("max_steps"))
 
 
-def _check_consent(stored: Settings, given: Settings) -> None:
+def _check_trusted(stored: Settings, given: Settings) -> None:
+    """Refuse code that `stored` names, unless the user has named it too, now or before."""
     for name in ("env", "shaping"):
         if name in stored and name not in given:
             trusted_code.from_a_file(stored[name], flag(name))
@@ -26,25 +34,28 @@ def _check_consent(stored: Settings, given: Settings) -> None:
 
 def _read(path: Path, given: Settings) -> Settings:
     config = config_file.read(path)
-    if config_file.is_stored(path, config):
+    if config_file.is_stored(path, config.given()):
         if path.is_dir() or not config.given():
             config = config_file.read_run(path if path.is_dir() else path.parent)
-        _check_consent(config.given(), given)
+        _check_trusted(config.given(), given)
     return config.given()
 
 
-def _over_a_file(given: Settings, path: str) -> Settings:
-    """A flag acts as if it had been added to the command that made the file's run."""
-    filed = _read(Path(path), given)
-    before, env_defaults = name_of(defaults.env_of(filed)), filed.pop("env_defaults", ())
-    env_params = filed.get("env_params", ())
-    if filed.keys() >= config_file.ALWAYS_SAVED:
+def _merge_with_file(given: Settings, path: str) -> Settings:
+    """`given` merged over the config file at `path`.
+
+    A flag acts as if it had been added to the command that made the file's run.
+    """
+    from_file = _read(Path(path), given)
+    before, env_defaults = name_of(defaults.env_of(from_file)), from_file.pop("env_defaults", ())
+    env_params = from_file.get("env_params", ())
+    if from_file.keys() >= config_file.ALWAYS_SAVED:
         moved = "env" in given and before not in BUILT_IN
-        filed = defaults.chosen_in(filed, _task(given if moved else filed))
+        from_file = defaults.without_defaults(from_file, _task(given if moved else from_file))
     stale = [other for name in given for other in defaults.OVERRULED.get(name, ())]
     if "env" in given and name_of(given["env"]) != before:
         stale += ["env_params", "max_steps"] if before in BUILT_IN else []
-    merged = {name: value for name, value in filed.items() if name not in stale} | given
+    merged = {name: value for name, value in from_file.items() if name not in stale} | given
 
     env = defaults.env_of(merged)
     if env_defaults and short_name(name_of(env)) == short_name(before):
@@ -55,14 +66,15 @@ def _over_a_file(given: Settings, path: str) -> Settings:
     return merged
 
 
-def _over_a_run(given: Settings) -> Settings:
+def _merge_with_run(given: Settings) -> Settings:
+    """`given` merged over the config of the run to resume. Refuses what may not change."""
     folder = Path(given["resume"])
     if not (folder / "config.toml").is_file():
         raise ConfigError(f"cannot resume {folder}: it is not a run folder")
     if Path(given.pop("run_dir", folder)).resolve() != folder.resolve():
         raise ConfigError("--resume continues in the run's own folder, so leave out --run-dir")
     saved = config_file.read_run(folder).given()
-    _check_consent(saved, given)
+    _check_trusted(saved, given)
     for name in {"env", "shaping"} & saved.keys() & given.keys():
         if ":" in saved[name] or saved[name].startswith("<"):  # code may have moved
             saved[name] = given[name]
@@ -86,16 +98,17 @@ def _over_a_run(given: Settings) -> Settings:
 
 
 def gather(config: Config) -> Settings:
-    """The settings given directly, over those in the config file or the run to resume."""
+    """The settings of `config`, merged over its config file or its run to resume."""
     given = config.given()
     if isinstance(config.env, str) and not config.resume:  # or Gymnasium would give its own
         given["env"] = next((n for n in BUILT_IN if n.partition("-v")[0] == config.env), config.env)
     if config.config:
-        given = _over_a_file(given, given.pop("config"))
-    return _over_a_run(given) if "resume" in given else given
+        given = _merge_with_file(given, given.pop("config"))
+    return _merge_with_run(given) if "resume" in given else given
 
 
-def _check(c: Any) -> None:
+def _check(c: ResolvedConfig) -> None:
+    """Refuse settings that contradict each other."""
     stops_early = c.patience or c.stop_at_return is not None
     contradictions = {
         "--sarsa and --munchausen are different targets": c.sarsa and c.munchausen,
@@ -113,11 +126,23 @@ def _check(c: Any) -> None:
             raise ConfigError(message)
 
 
-def resolve(config: Config) -> tuple[Config, Task]:
-    """The complete config, with the environment as its name, and that environment's task."""
+def resolve(config: Config) -> tuple[ResolvedConfig, Task]:
+    """`config` with every default filled in and `env` as text, and that environment's task."""
     given = gather(config)
     env, task = defaults.env_of(given), _task(given)
     given["env_defaults"] = recorded.defaults_of(task, env, given.get("env_params", ()))
-    resolved = Config(**defaults.complete(given, task), env=name_of(env))
+    resolved = cast(ResolvedConfig, Config(**defaults.complete(given, task), env=name_of(env)))
     _check(resolved)
     return resolved, task
+
+
+def with_stored_defaults(config: Config, stored: Settings) -> Config:
+    """`config`, with the `stored` value of each setting that it leaves to a different default.
+
+    So a command that an earlier release began goes on with the defaults of that release.
+    """
+    given, today = gather(config), resolve(config)[0].given()
+    left_out = stored.keys() & TYPES.keys() - {*given, *_NEVER_TAKEN_OVER}
+    earlier = Config.of({name: stored[name] for name in left_out}).given()
+    changed = {name: value for name, value in earlier.items() if value != today.get(name)}
+    return dataclasses.replace(config, **changed)

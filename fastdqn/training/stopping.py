@@ -3,29 +3,29 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fastdqn.config.settings import Config
+from fastdqn.config.settings import ResolvedConfig
 
 BY_THE_CALLER = "stopped by the caller"
 
 
-def is_spent(config: Any, env_steps: int, episodes: int) -> bool:
-    """Whether a complete config's budget of steps or of episodes is used up."""
+def is_spent(config: ResolvedConfig, env_steps: int, episodes: int) -> bool:
+    """Whether the budget of steps or of episodes is used up."""
     by_episodes = config.total_episodes is not None and episodes >= config.total_episodes
     return by_episodes or env_steps >= config.total_steps
 
 
-def rules_met(config: Config, evaluations: Sequence[Mapping[str, float]]) -> list[str]:
-    """The status that each rule which is met gives a run, the best news first."""
+def rules_met(config: ResolvedConfig, evaluations: Sequence[Mapping[str, float]]) -> list[str]:
+    """The status for each stopping rule that `evaluations` meet, success first."""
     scores = [evaluation["eval_return"] for evaluation in evaluations]
-    goal, since_the_best = config.stop_at_return, len(scores) - 1 - scores.index(max(scores))
+    target, since_the_best = config.stop_at_return, len(scores) - 1 - scores.index(max(scores))
     rules = {
-        "reached the return": goal is not None and scores[-1] >= goal,
+        "reached the return": target is not None and scores[-1] >= target,
         "out of patience": config.patience is not None and since_the_best >= config.patience,
     }
     return [status for status, met in rules.items() if met]
 
 
-def has_ended(config: Config, summary: Mapping[str, Any]) -> bool:
+def has_ended(config: ResolvedConfig, summary: Mapping[str, Any]) -> bool:
     """Whether the run of this summary needs no more training under `config`."""
     if summary["eval_return"] is None:
         return False

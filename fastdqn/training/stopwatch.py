@@ -1,4 +1,4 @@
-"""The clock of a run."""
+"""Measures a run's training time."""
 
 import contextlib
 import time
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 
 class Stopwatch:
-    """Wall time since it was started, less the pauses."""
+    """Calling it gives the seconds of wall time since it was started, less the pauses."""
 
     def __init__(self) -> None:
         self._origin = time.perf_counter()

@@ -22,7 +22,7 @@ class Format(NamedTuple):
     Constants are split into parts, so that a whole multiple of any part but the last is exact.
     """
 
-    whole: torch.dtype  # of the same size
+    integer: torch.dtype  # the integer type of the same size
     mantissa_bits: int
     bias: int
     root_half: int  # the bits of sqrt(1/2)
@@ -38,7 +38,7 @@ class Format(NamedTuple):
 
 FORMATS = {
     torch.float32: Format(
-        whole=torch.int32,
+        integer=torch.int32,
         mantissa_bits=23,
         bias=127,
         root_half=0x3F3504F3,
@@ -48,7 +48,7 @@ FORMATS = {
         terms={"sin": 5, "exp": 8, "log": 5, "atan": 9},
     ),
     torch.float64: Format(
-        whole=torch.int64,
+        integer=torch.int64,
         mantissa_bits=52,
         bias=1023,
         root_half=0x3FE6A09E667F3BCD,
@@ -99,14 +99,14 @@ def _small_expm1(x: Value) -> Value:
 
 
 def _exp(x: Value) -> Value:
-    """Denormal results, which are slow on many CPUs, are zero."""
+    """`exp(x)`. Denormal results, which are slow on many CPUs, are zero."""
     form = FORMATS[x.dtype]
 
     def two_to(power: Value) -> Value:
         return ((power + form.bias) << form.mantissa_bits).view(x.dtype)
 
     count, rest = _reduce(x.clamp(*form.exp_domain), form.log_two)
-    power = cast(cast(where(x == x, count, 0.0), torch.int32), form.whole)
+    power = cast(cast(where(x == x, count, 0.0), torch.int32), form.integer)
     value = (1 + _small_expm1(rest)) * two_to(power >> 1) * two_to(power - (power >> 1))
     return where(x < math.log(form.smallest_normal), 0.0, value)
 
@@ -118,7 +118,7 @@ def _expm1(x: Value) -> Value:
 def _log(x: Value) -> Value:
     form = FORMATS[x.dtype]
     tiny, lift = x < form.smallest_normal, form.mantissa_bits + 1
-    bits = where(tiny, x * 2.0**lift, x).view(form.whole)
+    bits = where(tiny, x * 2.0**lift, x).view(form.integer)
     power = (bits - form.root_half) >> form.mantissa_bits  # leaves from sqrt(1/2) to sqrt(2)
     mantissa = (bits - (power << form.mantissa_bits)).view(x.dtype)
     ratio = (mantissa - 1) / (mantissa + 1)
@@ -140,7 +140,7 @@ def _atan2(y: Value, x: Value) -> Value:
     angle = ratio * _series(ratio * ratio, coefficients)
     angle = where(upper, angle + math.pi / 4, angle)
     angle = where(abs(y) > abs(x), math.pi / 2 - angle, angle)
-    return torch.copysign(where(x.view(form.whole) < 0, math.pi - angle, angle), y)
+    return torch.copysign(where(x.view(form.integer) < 0, math.pi - angle, angle), y)
 
 
 EXPANSIONS: dict[str, Callable[..., Value]] = {

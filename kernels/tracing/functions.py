@@ -12,7 +12,7 @@ from .symbol import Value, cast, primitive, real, where
 
 
 def in_float64(rule: Callable[..., Value]) -> Callable[..., Value]:
-    """For results that must be exact where they can be, such as 10 ** 3 and log2(8)."""
+    """`rule`, computed in float64, so that results such as 10 ** 3 and log2(8) are exact."""
 
     @functools.wraps(rule)
     def widened(*values: Value) -> Value:
@@ -24,7 +24,7 @@ def in_float64(rule: Callable[..., Value]) -> Callable[..., Value]:
 def copysign(size: Value, sign: Value) -> Value:
     """`size` with the sign bit of `sign`."""
     size = real("abs", size)
-    return where(sign.view(FORMATS[sign.dtype].whole) < 0, -size, size)
+    return where(sign.view(FORMATS[sign.dtype].integer) < 0, -size, size)
 
 
 def trunc(x: Value) -> Value:
@@ -32,8 +32,8 @@ def trunc(x: Value) -> Value:
     return copysign(real("floor", abs(x)), x)
 
 
-def wave(op: str, x: Value) -> Value:
-    """The primitive `sin` or `cos`."""
+def sin_or_cos(op: str, x: Value) -> Value:
+    """The primitive `op`, `sin` or `cos`. In a user's code, too large an angle stops the run."""
     if is_recording():
         size = abs(x)
         forbid(
@@ -44,7 +44,7 @@ def wave(op: str, x: Value) -> Value:
 
 
 def exp(x: Value) -> Value:
-    """For a user's code, with the denormal results that the primitive leaves out."""
+    """`exp(x)`. In a user's code it has the denormal results that the primitive flushes."""
     if not is_recording():
         return real("exp", x)
     low, high = FORMATS[x.dtype].exp_domain
@@ -95,7 +95,7 @@ def hypot(a: Value, b: Value) -> Value:
     return where((a == math.inf) | (b == math.inf), math.inf, length)
 
 
-def complement(x: Value) -> Value:
+def sqrt_one_minus_square(x: Value) -> Value:
     """`sqrt(1 - x * x)`."""
     return real("sqrt", (1 - x) * (1 + x))
 

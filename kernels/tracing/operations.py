@@ -10,8 +10,9 @@ import torch
 
 from . import division, functions, ranges, tables
 from .checks import is_recording
-from .functions import complement, exp, in_float64, log1p, trunc, wave
+from .functions import exp, in_float64, log1p, sin_or_cos, sqrt_one_minus_square, trunc
 from .powers import power
+from .registry import OPERATIONS
 from .symbol import (
     Symbol,
     TraceError,
@@ -39,7 +40,7 @@ def _floating(rule: Rule) -> Rule:
 
 
 def _promoting(rule: Rule) -> Rule:
-    """Conditions alone count as whole numbers."""
+    """`rule` on two arguments in their promoted type; two booleans become integers."""
     return lambda a, b: rule(*common(a, b, 0)[:2])
 
 
@@ -67,7 +68,7 @@ def _unary(op: str) -> Rule:
 
 
 def _binary(op: str, logical: str | None = None) -> Rule:
-    """Torch keeps the result of some a condition, through `logical`, if both arguments are."""
+    """The rule for the primitive `op`. On two booleans it is `logical`, if given, as in torch."""
     return lambda a, b: primitive(logical if logical and dtype_of(a, b) == torch.bool else op, a, b)
 
 
@@ -232,11 +233,11 @@ _DEFINITIONS: dict[str, Rule] = {
     "logical_not": lambda x: primitive("not", cast(x, torch.bool)),
     "lshift left_shift bitwise_left_shift": lambda x, count: _shift("shl", x, count),
     "rshift right_shift bitwise_right_shift": lambda x, count: _shift("shr", x, count),
-    "sin": _floating(partial(wave, "sin")),
-    "cos": _floating(partial(wave, "cos")),
-    "tan": _floating(lambda x: wave("sin", x) / real("cos", x)),
-    "asin arcsin": _floating(lambda x: real("atan2", x, complement(x))),
-    "acos arccos": _floating(lambda x: real("atan2", complement(x), x)),
+    "sin": _floating(partial(sin_or_cos, "sin")),
+    "cos": _floating(partial(sin_or_cos, "cos")),
+    "tan": _floating(lambda x: sin_or_cos("sin", x) / real("cos", x)),
+    "asin arcsin": _floating(lambda x: real("atan2", x, sqrt_one_minus_square(x))),
+    "acos arccos": _floating(lambda x: real("atan2", sqrt_one_minus_square(x), x)),
     "atan arctan": lambda x: real("atan2", x, 1),
     "atan2 arctan2": lambda y, x: real("atan2", y, x),
     "deg2rad": lambda x: x * (math.pi / 180),
@@ -267,26 +268,4 @@ _DEFINITIONS: dict[str, Rule] = {
     "view": _view,
     "is_floating_point": lambda x: x.dtype.is_floating_point,
 }
-OPERATIONS = {name: rule for names, rule in _DEFINITIONS.items() for name in names.split()}
-
-_ADVICE = {
-    "stack cat concat concatenate unbind unsqueeze squeeze": "keep separate values in a tuple",
-    "sum mean norm linalg_norm matmul dot any all": "write it out over a tuple, as in x*x + y*y",
-    "rand_like randn_like randint_like normal bernoulli": "draw from rng.uniform() or rng.normal()",
-    "item tolist numpy": "keep working on the tensor",
-    "half bfloat16": "write x.float() or x.double()",
-}
-
-
-def find(name: str) -> Callable[..., Value]:
-    """The rule for a torch function, tensor method or operator, by its name."""
-    name = name.strip("_") if name.startswith("__") else name
-    if name in OPERATIONS:
-        return OPERATIONS[name]
-    if name.endswith("_") and name[:-1] in OPERATIONS:
-        raise TraceError(f"`{name}` works in place; write x = x.{name[:-1]}(...)")
-    advice = next(
-        (text for names, text in _ADVICE.items() if name in names.split()),
-        "build it from arithmetic, comparisons, torch.where and the elementary functions",
-    )
-    raise TraceError(f"`{name}` is not a supported elementwise operation; {advice}")
+OPERATIONS.update({name: rule for names, rule in _DEFINITIONS.items() for name in names.split()})

@@ -12,7 +12,7 @@ LARGEST_UNROLLED_POWER = 16
 
 @in_float64
 def _real_power(x: Value, exponent: Value) -> Value:
-    """With the special cases of C's `pow`."""
+    """`x ** exponent` for floats, with the special cases of C's `pow`."""
     size = where(abs(x) == 1, 1.0, exp(exponent * real("log", abs(x))))
     signed = where(real("floor", exponent / 2) * 2 == exponent, size, copysign(size, x))
     rooted = where((x < 0) & (x > -math.inf), math.nan, where(x == 1, 1.0, size))
@@ -20,7 +20,7 @@ def _real_power(x: Value, exponent: Value) -> Value:
 
 
 def _whole_power(x: Value, exponent: Value) -> Value:
-    """By repeated squaring. A negative power is rounded toward zero."""
+    """`x ** exponent` for integers, by squaring. A negative power is rounded toward zero."""
     low, high = exponent.limits
     result, square = cast(1, x.dtype), x
     for bit in range(max(high.bit_length(), 1)):

@@ -25,6 +25,7 @@ import numpy as np
 import torch
 
 from . import ranges
+from .registry import OPERATIONS, why_unsupported
 
 Value = Any
 """A tensor, a `Symbol` or a Python number: one value for each environment or sample."""
@@ -67,8 +68,6 @@ class Symbol:
         return _call(name, *args, **(kwargs or {}))
 
     def __getattr__(self, name: str) -> Callable[..., Value]:
-        from .operations import OPERATIONS
-
         if name.startswith("_") or not (name in OPERATIONS or hasattr(torch.Tensor, name)):
             raise AttributeError(f"a tensor has no attribute {name!r}")
         if name == "size" or not callable(getattr(torch.Tensor, name, _call)):
@@ -143,7 +142,7 @@ def constant(value: Any, dtype: torch.dtype) -> Symbol:
 
 
 def _ranked(value: Value) -> tuple[int, torch.dtype]:
-    """A value's say in type promotion (2: a tensor, 1: one with no axes, 0: a number), and type."""
+    """A value's priority in type promotion (2: tensor, 1: 0-d tensor, 0: number), and its type."""
     if type(value) is Symbol:
         return 2, value.dtype
     number = plain(value)
@@ -166,7 +165,7 @@ def dtype_of(*values: Value) -> torch.dtype:
 
 @functools.cache
 def _promoted(*ranked: tuple[int, torch.dtype]) -> torch.dtype:
-    """Of the highest kind (bool, whole, floating), the values with the most say decide."""
+    """The promoted type: that of the highest category (bool, integer, float), then priority."""
     weighed = [((t.is_floating_point, t != torch.bool, rank), t) for rank, t in ranked]
     most = max(weight for weight, _ in weighed)
     return functools.reduce(torch.promote_types, [t for weight, t in weighed if weight == most])
@@ -218,7 +217,7 @@ def floats(*values: Value) -> list[Symbol]:
     return [cast(value, dtype) for value in values]
 
 
-def _made(op: str, args: list[Symbol], *condition: Symbol) -> Symbol:
+def _new_symbol(op: str, args: list[Symbol], *condition: Symbol) -> Symbol:
     dtype = held = args[0].dtype
     if op in (*COMPARISONS, "abs", "neg") and all(arg.op == "constant" for arg in args):
         result = getattr(operator, op)(*(arg.value for arg in args))
@@ -245,23 +244,25 @@ def primitive(op: str, *values: Value) -> Value:
         raise TraceError("&, |, ^ and ~ need conditions; put each comparison in parentheses")
     if args[0].dtype == torch.bool and op not in BITWISE:
         args = [cast(arg, torch.int64) for arg in args]
-    return _made(op, args)
+    return _new_symbol(op, args)
 
 
 def real(op: str, *values: Value) -> Value:
     """An operation whose arguments and result are floating point."""
-    return _made(op, floats(*values))
+    return _new_symbol(op, floats(*values))
 
 
 def where(condition: Value, input: Value, other: Value) -> Value:
     """`input` where `condition` holds, else `other`."""
-    return _made("where", common(input, other), cast(condition, torch.bool))
+    return _new_symbol("where", common(input, other), cast(condition, torch.bool))
 
 
 def _call(name: str, /, *args: Any, **kwargs: Any) -> Value:
-    from .operations import find  # operations are written in terms of this module
-
-    rule = find(name)
+    """Apply the torch function, tensor method or operator `name` to symbols."""
+    key = name.strip("_") if name.startswith("__") else name
+    if key not in OPERATIONS:
+        raise TraceError(why_unsupported(key))
+    rule = OPERATIONS[key]
     try:
         return rule(*args, **kwargs)
     except TypeError:

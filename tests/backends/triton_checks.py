@@ -25,7 +25,7 @@ from fastdqn.kernels.gpu.launch import Specs
 from fastdqn.kernels.gpu.spec import DeviceProperties
 from fastdqn.kernels.state import allocate
 from fastdqn.kernels.torch.lowering import Iteration
-from fastdqn.training.console import Console
+from fastdqn.terminal.console import Console
 from fastdqn.training.seed_batch import SeedBatch
 from tests.backends.triton_watch import watched
 from tests.cases import BASE, NETWORK_CASES

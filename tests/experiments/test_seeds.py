@@ -164,7 +164,7 @@ def test_ctrl_c_saves_the_running_seeds_and_resume_does_only_the_rest():
         np.testing.assert_equal(*(stored(f"{n}/seed-{seed}")[0]["last"] for n in ("cut", "whole")))
 
 
-def test_seeds_at_different_iterations_resume_in_their_own_cohorts(batch_sizes, monkeypatch):
+def test_seeds_at_different_iterations_resume_in_their_own_batches(batch_sizes, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(memory, "room_for", lambda *_: 2)
         interrupt_group(2, **TORCH, num_seeds=5, run_dir="cut")

@@ -17,7 +17,7 @@ from fastdqn import sweep
 from fastdqn.algorithms import tracing
 from fastdqn.experiments.seeds import pool
 from fastdqn.experiments.sweeps import space
-from fastdqn.experiments.sweeps.aim import Aim
+from fastdqn.experiments.sweeps.objective import Objective
 from fastdqn.kernels.llvm import jit
 from tests.experiments.test_ranks import flags, kill_when, two_launchers
 from tests.experiments.test_seeds import QUICK, files_in, table
@@ -112,7 +112,7 @@ def test_steps_to_a_threshold():
 def test_a_miss_is_worse_than_any_time_and_a_near_miss_better_than_a_far_one():
     def run(*returns):
         points = [{"train_seconds": 1e5 * i, "eval_return": r} for i, r in enumerate(returns, 1)]
-        return Aim("time", -110).score({"evaluations": points})
+        return Objective("time", -110).score({"evaluations": points})
 
     assert run(-200, -110, -150) == 2e5
     assert run(-200, -110) < run(-111) < run(-200) < run()

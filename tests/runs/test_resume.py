@@ -196,7 +196,9 @@ def test_a_new_run_can_start_from_a_policy():
 
 
 @pytest.mark.parametrize(
-    "run", sorted(STORED.glob("*/*")), ids=lambda p: f"{p.parent.name}-{p.name}"
+    "run",
+    sorted(path.parent for path in STORED.glob("*/*/expected.json")),
+    ids=lambda p: f"{p.parent.name}-{p.name}",
 )
 def test_runs_stored_by_releases_open_and_resume(run):
     expected = json.loads((run / "expected.json").read_text())

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import pty
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -33,12 +34,19 @@ def gymnasium_return(policy, name, episodes=30):
 def test_the_default_command_solves_mountain_car():
     ran = command("train", "--num-envs", 4096, "--run-dir", "run", "--device", "cpu")
     assert ran.returncode == 0 and not ran.stderr
-    for part in ("backend numba", "updates", "replay ratio", "MB", "compiling", ": solved"):
-        assert part in ran.stdout
+    # 1,600 iterations, with 8 updates in each from the 100th on; 2^19 transitions of 28 bytes.
+    lines = ran.stdout.splitlines()
+    assert "budget: 6,553,600 steps and 12,008 updates of batch 256 (replay ratio 0.5)" in lines
+    megabytes = re.search(r"^memory: ([\d.]+) MB, with a replay of 524,288 ", ran.stdout, re.M)[1]
+    assert 2**19 * 28 < float(megabytes) * 1e6 < 2 * 2**19 * 28
+    assert any(line.startswith("backend numba on cpu") for line in lines)
+    assert re.fullmatch(r"greedy return .*: solved \(threshold -110\)", lines[-2])
     assert "\r" not in ran.stdout and "\033" not in ran.stdout
     assert gymnasium_return(fastdqn.load("run"), "MountainCar-v0") > -105
 
     summary, logged = json.loads(Path("run/summary.json").read_text()), curves("run")
+    assert (summary["env_steps"], summary["updates"]) == (6_553_600, 12_008)
+    assert f"ready in {summary['compile_seconds']:.1f} s" in lines
     assert summary["eval_return"] > -102 and summary["first_success_episode"] >= 1
     assert {"env", "backend", "device", "env_steps", "updates", "episodes"} < summary.keys()
     assert min(summary[f"{part}_seconds"] for part in ("train", "compile", "eval")) > 0

@@ -13,7 +13,7 @@ WAKE_SECONDS = 0.2  # Python handles signals only while the main thread is awake
 
 
 def threads_allowed(plan: Plan) -> int:
-    """Independent seeds gain from every core, however many there are."""
+    """The threads for all seeds together: `--threads`, up to the number of cores."""
     return min(plan.config.threads or cores(), cores())
 
 
@@ -22,9 +22,15 @@ def workers_for(plan: Plan, choice: BackendChoice, jobs: int) -> int:
 
     Only the numba loop releases the GIL, and a simulator in Python may not be safe on threads.
     """
-    if choice.name != "numba" or plan.task.hosted:
+    if choice.name != "numba" or not plan.task.thread_safe:
         return 1
     return max(1, min(jobs, threads_allowed(plan), memory.room_for(plan, choice.device)))
+
+
+def with_thread_share(plan: Plan, choice: BackendChoice, workers: int) -> BackendChoice:
+    """`choice`, with no more threads than each of `workers` concurrent jobs may have."""
+    share = max(1, threads_allowed(plan) // workers)
+    return choice._replace(threads=min(choice.threads, share))
 
 
 def seed_batches_of(
@@ -32,20 +38,21 @@ def seed_batches_of(
 ) -> list[list[int]]:
     """The seeds that share each loop, given the iteration that each seed is at."""
     c = plan.config
-    alone = choice.name == "numba" or plan.task.hosted or c.episode_table or c.total_episodes
+    by_episode = c.episode_table or c.total_episodes
+    alone = choice.name == "numba" or not plan.task.thread_safe or by_episode
     most = 1 if alone else max(1, memory.room_for(plan, choice.device))
-    level = collections.defaultdict(list)
+    by_iteration = collections.defaultdict(list)
     for seed, iteration in iterations.items():
-        level[iteration].append(seed)
+        by_iteration[iteration].append(seed)
     return [
         seeds[first : first + most]
-        for _, seeds in sorted(level.items(), reverse=True)
+        for _, seeds in sorted(by_iteration.items(), reverse=True)
         for first in range(0, len(seeds), most)
     ]
 
 
 def run(jobs: Sequence[Callable[[], None]], workers: int, interrupts: Interrupts) -> None:
-    """Do the jobs in order. After a signal or an error, those running wind up and no more begin."""
+    """Do `jobs` in order, `workers` at a time. After a signal or an error, no more begin."""
 
     def guarded(job: Callable[[], None]) -> None:
         try:

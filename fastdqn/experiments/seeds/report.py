@@ -1,4 +1,4 @@
-"""What a group's seeds come to: summary.json, two CSV files, and lines for the terminal."""
+"""A group's report: summary.json, two CSV files, and lines for the terminal."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,8 +9,8 @@ import numpy as np
 from fastdqn.evaluation.statistics import bootstrap_interval, interquartile_mean
 from fastdqn.experiments.seeds.folder import GroupFolder
 from fastdqn.files import storage
+from fastdqn.terminal.console import counted
 from fastdqn.training import stopping
-from fastdqn.training.console import counted
 from fastdqn.training.plan import Plan
 
 SEED_COLUMNS = (
@@ -68,14 +68,14 @@ def summarize(
 
 
 def write(path: Path, summary: Mapping[str, Any]) -> None:
-    """Write the report's files."""
+    """Write summary.json, summary.csv and seeds.csv in the folder `path`."""
     storage.write_json(path / "summary.json", summary)
     storage.write_csv(path / "summary.csv", GROUP_COLUMNS, [summary])
     storage.write_csv(path / "seeds.csv", SEED_COLUMNS, summary["seeds"])
 
 
 def seed_line(summary: Mapping[str, Any]) -> str:
-    """How one seed ended."""
+    """One line on how the seed with this summary ended."""
     s = summary
     line = f"seed {s['seed']}: {s['status']} at {s['env_steps']:,} steps"
     if s["error"]:
@@ -85,7 +85,7 @@ def seed_line(summary: Mapping[str, Any]) -> str:
 
 
 def lines(summary: Mapping[str, Any]) -> Iterator[str]:
-    """The report, for the terminal."""
+    """A group's summary as lines for the terminal."""
     s = summary
     if s["scored"]:
         yield (

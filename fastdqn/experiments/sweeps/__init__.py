@@ -1,1 +1,1 @@
-"""The sweep: its search space, its aim, the Optuna study, and the loop over trials."""
+"""The sweep: its search space, its objective, the Optuna study, and the loop over trials."""

@@ -21,11 +21,11 @@ _DATABASE_ERRORS = (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInt
 class Storage:
     """A journal file or a database, checked at once without writing."""
 
-    def __init__(self, place: str) -> None:
-        self._place, self._url = place, None
-        if re.match(r"\w[\w+]+:", place):
+    def __init__(self, location: str) -> None:
+        self._location, self._url = location, None
+        if re.match(r"\w[\w+]+:", location):
             try:
-                self._url = sqlalchemy.make_url(place)
+                self._url = sqlalchemy.make_url(location)
                 self._url.get_dialect().import_dbapi()
             except ImportError as error:
                 raise ConfigError(f"that database needs its driver, {error.name}") from None
@@ -35,41 +35,43 @@ class Storage:
                 ) from None
             if "@" in f"{self._url.host}{self._url.database}" and self._url.password:
                 raise ConfigError("write an @ in the password of --storage as %40")
-        elif Path(place).exists():
-            with Path(place).open("rb") as file:
+        elif Path(location).exists():
+            with Path(location).open("rb") as file:
                 if file.read(len(_JOURNAL_START)) not in (b"", _JOURNAL_START):
-                    raise ConfigError(f"{place} is not an Optuna journal; choose another --storage")
+                    raise ConfigError(
+                        f"{location} is not an Optuna journal; choose another --storage"
+                    )
 
     def __str__(self) -> str:
         if self._url is None:
-            return self._place
+            return self._location
         return f"{self._url.get_backend_name()} database {self._url.database}"
 
     def open(self) -> optuna.storages.BaseStorage:
         """The storage itself, created if need be."""
         if self._url is not None:
-            return optuna.storages.RDBStorage(self._place, {"pool_pre_ping": True})
-        Path(self._place).parent.mkdir(parents=True, exist_ok=True)
+            return optuna.storages.RDBStorage(self._location, {"pool_pre_ping": True})
+        Path(self._location).parent.mkdir(parents=True, exist_ok=True)
         # Optuna's own lock would outlive a killed process.
-        lock: Any = filelock.FileLock(f"{self._place}.lock")
-        return optuna.storages.JournalStorage(JournalFileBackend(self._place, lock))
+        lock: Any = filelock.FileLock(f"{self._location}.lock")
+        return optuna.storages.JournalStorage(JournalFileBackend(self._location, lock))
 
     def check_reachable(self) -> None:
-        """Refuse a database server that does not let us in."""
+        """Refuse a database server that cannot be connected to."""
         if self._url is not None and self._url.get_backend_name() != "sqlite":
             with self.reported(ConfigError):
                 sqlalchemy.create_engine(self._url, poolclass=sqlalchemy.NullPool).connect().close()
 
     @contextlib.contextmanager
-    def reported(self, kind: type[FastDQNError] = FastDQNError) -> Iterator[None]:
-        """Turn the database's errors inside into one line."""
+    def reported(self, error_type: type[FastDQNError] = FastDQNError) -> Iterator[None]:
+        """Raise database errors in the block as `error_type`, in one line with no password."""
         try:
             yield
         except _DATABASE_ERRORS as error:
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
             for secret in self._secrets():
                 cause = cause.replace(secret, "***")
-            raise kind(f"cannot use the {self}: {cause}") from None
+            raise error_type(f"cannot use the {self}: {cause}") from None
 
     def _secrets(self) -> list[str]:
         if self._url is None:

@@ -9,11 +9,11 @@ from fastdqn.config.validators import Count, Seeds, checked_value, flag
 from fastdqn.errors import ConfigError
 from fastdqn.experiments.sweeps import space
 
-SEEDS_A_TRIAL = 3
+SEEDS_PER_TRIAL = 3
 
 
 @dataclasses.dataclass(frozen=True)
-class _Searching:
+class _SearchSettings:
     """The settings that a sweep adds. Being a base of `Sweep`, they come first in its help."""
 
     space: tuple[str, ...] = ()
@@ -36,7 +36,7 @@ class _Searching:
 
 
 @dataclasses.dataclass(frozen=True)
-class Sweep(Config, _Searching):
+class Sweep(Config, _SearchSettings):
     """Search hyperparameters. The same command goes on with a sweep that was cut short.
 
     Training flags hold for every trial. Of those, --num-seeds is the seeds of each trial (3),
@@ -49,7 +49,7 @@ class Sweep(Config, _Searching):
         return Config(**{name: getattr(self, name) for name in TYPES})
 
     def check(self) -> None:
-        """Refuse what is wrong whatever the environment."""
+        """Raise `ConfigError` for any mistake that shows without making the environment."""
         checked_value("trials", Count, self.trials)
         checked_value("final_seeds", Seeds, self.final_seeds)
         if self.aim not in ("return", "time", "steps"):

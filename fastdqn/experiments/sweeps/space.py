@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fastdqn.config import config_file
-from fastdqn.config.settings import TYPES, Config
+from fastdqn.config.renamed import new_value
+from fastdqn.config.settings import TYPES, Config, ResolvedConfig
 from fastdqn.config.validators import flag, parse_parameters
 from fastdqn.errors import ConfigError
 
@@ -104,9 +105,23 @@ def read(items: Sequence[str]) -> Space:
     return {name: _dimension(name, specs[name]) for name in sorted(specs)}
 
 
-def default(recipe: Any, fixed: Mapping[str, Any]) -> Space:
-    """The settings that matter most and act in the complete config `recipe`, less `fixed` ones."""
-    c, rate = recipe, recipe.learning_rate
+def to_text(space: Space) -> str:
+    """`space` as the `name=...` texts that `read` takes, joined by spaces."""
+    return " ".join(f"{name}={within}" for name, within in space.items())
+
+
+def migrated_text(text: str) -> str:
+    """A stored `to_text`, with each choice under today's name."""
+    items = (item.partition("=") for item in text.split())
+    return " ".join(
+        f"{name}={','.join(new_value(name, choice) for choice in choices.split(','))}"
+        for name, _, choices in items
+    )
+
+
+def default(config: ResolvedConfig, fixed: Mapping[str, Any]) -> Space:
+    """The space without `--space`: the main settings that `config` uses, less `fixed` ones."""
+    c, rate = config, config.learning_rate
     low, high = (float(f"{end:.3g}") for end in (rate / 8, rate * 4))
     space: Space = {"learning_rate": Range(low, min(high, 1.0) if c.tabular else high, log=True)}
     space["n_step"] = Range(1, max(24, c.n_step), log=True)
@@ -123,9 +138,9 @@ def default(recipe: Any, fixed: Mapping[str, Any]) -> Space:
     return space
 
 
-def point_of(recipe: Config, space: Space) -> dict[str, Any] | None:
-    """Where `recipe` lies in the space, if it does."""
-    point = {name: label(getattr(recipe, name)) for name in space}
+def point_of(config: ResolvedConfig, space: Space) -> dict[str, Any] | None:
+    """The label of each searched setting of `config`, or None if one lies outside `space`."""
+    point = {name: label(getattr(config, name)) for name in space}
     for name, within in space.items():
         if point[name] is None:
             return None

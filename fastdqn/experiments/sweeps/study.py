@@ -86,7 +86,7 @@ def _check_same(
 class Study:
     """The study `name`, in the storage `location`, for the sweep in the folder `path`.
 
-    `definition` is what trials must share to be comparable. Making one checks it against the folder.
+    `definition` is what trials must share to be comparable; the folder's must be the same.
     """
 
     def __init__(

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastdqn import __version__
 from fastdqn.envs import short_name
 from fastdqn.policy import columns, heads
 from fastdqn.policy.policy import Policy
+from fastdqn.version import __version__
 
 HEADER = string.Template("""\
 /* The greedy policy of step $steps in $env, written by fastdqn $version.

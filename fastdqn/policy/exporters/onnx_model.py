@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastdqn import __version__
 from fastdqn.envs import short_name
 from fastdqn.errors import missing_extra
 from fastdqn.policy import columns, heads
 from fastdqn.policy.policy import Policy
+from fastdqn.version import __version__
 
 try:
     from onnx import TensorProto, helper, numpy_helper

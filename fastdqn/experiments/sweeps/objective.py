@@ -1,4 +1,4 @@
-"""What a sweep looks for, as a score for each run."""
+"""A sweep's objective (`--aim`): the score that it gives each run."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
@@ -11,10 +11,10 @@ So a mean over seeds ranks trials by their misses first, and no short run wins b
 
 Direction = Literal["maximize", "minimize"]
 
-_CLOCKS = {"time": "train_seconds", "steps": "env_steps"}
+_EVALUATION_KEYS = {"time": "train_seconds", "steps": "env_steps"}
 
 
-class Aim(NamedTuple):
+class Objective(NamedTuple):
     """The highest `return`, or the least `time` or `steps` to `threshold`."""
 
     kind: str
@@ -41,18 +41,18 @@ class Aim(NamedTuple):
             return summary["eval_return"]
         for point in summary["evaluations"]:
             if point["eval_return"] >= self.threshold:
-                return point[_CLOCKS[self.kind]]
+                return point[_EVALUATION_KEYS[self.kind]]
         best = max((point["eval_return"] for point in summary["evaluations"]), default=None)
         gap = 1e30 if best is None else self.threshold - best
         return MISSED * (1 + gap / (gap + max(abs(self.threshold), 1)))
 
-    def shown(self, score: float | None) -> float | None:
-        """A score, or a mean of some, unless a miss has gone into it."""
+    def reportable(self, score: float | None) -> float | None:
+        """`score`, or None if it includes a run that missed the threshold."""
         missed = score is not None and self.threshold is not None and score > MISSED / 1000
         return None if missed else score
 
     def text(self, score: float) -> str:
-        """The same, for the terminal."""
-        if self.shown(score) is None:
+        """`score` as text for the terminal."""
+        if self.reportable(score) is None:
             return "not reached"
         return f"{score:,.0f}" if self.kind == "steps" else f"{score:.5g}"

@@ -1,0 +1,31 @@
+"""What the seeds of one `SeedBatch` share, and what their callback gets."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fastdqn.backends.choice import BackendChoice
+from fastdqn.terminal.console import Console
+from fastdqn.terminal.interrupts import Interrupts
+from fastdqn.training.plan import Plan
+from fastdqn.training.stopwatch import Stopwatch
+
+
+class Evaluation(NamedTuple):
+    """One greedy evaluation during a run: the argument of `on_evaluation`."""
+
+    env_steps: int
+    train_seconds: float
+    eval_return: float
+
+
+@dataclasses.dataclass(frozen=True)
+class RunContext:
+    """What seeds that train together share. `stopwatch` measures their training time."""
+
+    plan: Plan
+    choice: BackendChoice
+    console: Console
+    interrupts: Interrupts
+    on_evaluation: Callable[[Evaluation], object] | None
+    stopwatch: Stopwatch = dataclasses.field(default_factory=Stopwatch)
