@@ -14,7 +14,9 @@ from fastdqn.plotting import Filming
 
 @dataclasses.dataclass(frozen=True)
 class _Scoring:
-    run: Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="RUN")] = None
+    run: Annotated[
+        tyro.conf.Positional[str | None], tyro.conf.arg(metavar="RUN", help_behavior_hint="")
+    ] = None
     """A run folder or a checkpoint file."""
     checkpoint: str = "best"
     """best, last, or the step of a kept checkpoint."""

@@ -73,7 +73,7 @@ def _plan_for(config: Config, rank: Rank) -> Plan:
         stored = config_file.read(config.run_dir).given()
         if "env_defaults" not in stored:  # every later release writes it
             resolved, task = resolve(with_stored_defaults(config, stored))
-            # It stays unwritten, so that the next launch knows the folder for what it is.
+            # It is left out again, so that the next launch also sees a folder of 0.1.0.
             return Plan(dataclasses.replace(resolved, env_defaults=None), task)
     return Plan(*resolve(config))
 

@@ -90,7 +90,7 @@ def batch_sizes(monkeypatch):
         (TORCH | {"total_episodes": 70}, [1, 1, 1]),
         (TORCH | {"episode_table": True, "total_steps": 64 * 14}, [1, 1, 1]),
     ],
-    ids=["threads", "hosted", "one-loop", "by-episodes", "episode-table"],
+    ids=["threads", "gymnasium", "one-loop", "by-episodes", "episode-table"],
 )
 def test_each_seed_equals_its_lone_run(settings, sizes, batch_sizes):
     group = train(**settings, seed=5, num_seeds=3, run_dir="group")

@@ -211,16 +211,18 @@ def programs():
 
 def test_every_operation_is_in_the_random_programs(monkeypatch):
     """Only the operation that a step itself asks for counts, not those that it is built from."""
-    reached, find = set(), operations.find
+    reached, rules = set(), dict(operations.OPERATIONS)
 
-    def outermost(name):
+    def recorded(rule, *args, **kwargs):
         callers = [frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe())]
-        reached.update([find(name)] if callers.count("_call") == 1 else [])
-        return find(name)
+        if callers[1] == "_call" and callers.count("_call") == 1:
+            reached.add(rule)
+        return rule(*args, **kwargs)
 
-    monkeypatch.setattr(operations, "find", outermost)
+    for name, rule in rules.items():
+        monkeypatch.setitem(operations.OPERATIONS, name, functools.partial(recorded, rule))
     programs.__wrapped__()
-    assert [name for name, rule in operations.OPERATIONS.items() if rule not in reached] == []
+    assert [name for name, rule in rules.items() if rule not in reached] == []
 
 
 def test_small_whole_numbers_are_computed_in_32_bits():

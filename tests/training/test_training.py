@@ -292,5 +292,5 @@ def test_a_checkout_without_links_runs():
     shutil.copytree(ROOT / "kernels", "checkout/kernels")
     shutil.copytree(ROOT / "fastdqn", "checkout/fastdqn", ignore=shutil.ignore_patterns("kernels"))
     Path("checkout/fastdqn/kernels").write_text("../kernels")  # as git writes a link on Windows
-    code = "import fastdqn.trainer, fastdqn.kernels as k; print(k.__file__)"
+    code = "import fastdqn.experiments.trainer, fastdqn.kernels as k; print(k.__file__)"
     assert "checkout/kernels" in python("-c", code, PYTHONPATH="checkout").stdout

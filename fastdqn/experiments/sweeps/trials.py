@@ -78,11 +78,8 @@ class TrialRunner:
         """Train the trial's seeds until they are done or it is pruned. Raises `Interrupted`."""
         scores: list[float] = []
         try:
-            stop_rule = (
-                {}
-                if self.objective.threshold is None
-                else {"stop_at_return": self.objective.threshold}
-            )
+            threshold = self.objective.threshold
+            stop_rule = {} if threshold is None else {"stop_at_return": threshold}
             plan = self.plans.plan({**settings, **stop_rule})
             memory.check(plan, self.choice.device, self.free_bytes)
             for seed in self.seeds:
