@@ -26,7 +26,9 @@ def _commands(effort: Effort, folder: str) -> Table:
     def train(*args: Any, **options: Any) -> processes.Cost:
         return processes.run(folder, "fastdqn.train", *args, **options)
 
-    Path(folder, "imports.py").write_text("import fastdqn.trainer, fastdqn.backends.numba")
+    Path(folder, "imports.py").write_text(
+        "import fastdqn.experiments.trainer, fastdqn.backends.numba"
+    )
     steps = fastdqn.Trainer().plan.config.total_steps
     commands: dict[str, Callable[[], processes.Cost]] = {
         "the default run": train,

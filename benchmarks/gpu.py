@@ -71,17 +71,18 @@ def _work(num_envs: int) -> ours.Work:
 def _loop_rate(contender: str, work: ours.Work, scale: Scale) -> float:
     """Steps a second of a backend's loop alone, as the JAX DQN is timed."""
     from fastdqn.kernels.state import allocate
+    from fastdqn.training import initial_state
 
     settings = work.settings() | {"total_steps": 2**50, "device": scale.device}
     trainer = fastdqn.Trainer(fastdqn.Config(backend=contender.split()[-1], **settings))
     plan, choice = trainer.plan, trainer.choices[0]
     state = allocate(plan.program, plan.sizes, 1, choice.device)
-    plan.sketch(state[0], 0)
+    initial_state.make_valid(plan, state[0], 0)
     build: Callable[..., Any] = choice.module.build
     options = {"eager": True} if contender == "eager torch" else {}
     loop = build(plan.program, plan.sizes, state, 1, **options)
     loop.prepare({0, 1})
-    plan.initialize(state[0], 0)
+    initial_state.initialize(plan, state[0], 0)
     loop.start()
     done = 0
 
@@ -89,7 +90,7 @@ def _loop_rate(contender: str, work: ours.Work, scale: Scale) -> float:
         nonlocal done
         stop = done + count
         while done < stop:
-            done += loop.run(plan.updates_in(done, stop))
+            done += loop.run(plan.timetable.updates_in(done, stop))
 
     return work.num_envs * rate(advance, scale.seconds)
 

@@ -21,7 +21,7 @@ def _our_recipe() -> dict[str, Any]:
     recipe = {
         name: getattr(plan.config, name) for name in [*shared.split(), "exploration_fraction"]
     }
-    center, scale, reward_scale = plan.scales
+    center, scale, reward_scale = plan.start.scales
     return recipe | {
         "obs_center": list(center),
         "obs_scale": list(scale),

@@ -1,26 +1,39 @@
-"""Where each layer of a model lies in its flat parameter vector."""
+"""A network as a list of layers, and where each lies in the flat vector of parameters.
+
+Nothing here needs torch: a saved policy and the exporters read the same list as the backends.
+"""
 
 import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from . import VECTOR, round_up
+from .activations import ACTIVATIONS
+
+Parameters = tuple[np.ndarray, np.ndarray]
+"""One layer's weights `[inputs, outputs]` and biases `[outputs]`."""
 
 
-class Layer(NamedTuple):
-    """A `[inputs + 1, pitch]` matrix at `offset`: a row for each input, then the biases.
+@dataclasses.dataclass(frozen=True)
+class Layer:
+    """Its parameters are a `[inputs + 1, pitch]` matrix at `offset`: the weights, then the biases.
 
-    Columns past `outputs` are zero and stay zero, so that rows can be read in whole vectors.
+    Columns past `outputs` are zero and stay zero. `activation` is a key of `ACTIVATIONS`.
     """
 
     inputs: int
     outputs: int
-    pitch: int
-    offset: int
+    activation: str | None = None
+    offset: int = 0
+
+    @property
+    def pitch(self) -> int:
+        """The length of a row."""
+        return self.outputs
 
     @property
     def end(self) -> int:
@@ -28,45 +41,91 @@ class Layer(NamedTuple):
         return self.offset + (self.inputs + 1) * self.pitch
 
     def split(self, flat: Any) -> tuple[Any, Any]:
-        """Views of the weights `[inputs, outputs]` and biases `[outputs]` in an array or tensor."""
+        """Views of the weights and the biases in a flat array or tensor."""
         matrix = flat[self.offset : self.end].reshape(self.inputs + 1, self.pitch)
         return matrix[:-1, : self.outputs], matrix[-1, : self.outputs]
+
+    def apply(self, x: np.ndarray, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
+        """The outputs `[..., outputs]`, before the activation."""
+        raise NotImplementedError
+
+
+class Dense(Layer):
+    """`x @ weights + biases`."""
+
+    @property
+    def pitch(self) -> int:
+        """Padded, so that rows can be read in whole vectors."""
+        return round_up(self.outputs, VECTOR)
+
+    def apply(self, x: np.ndarray, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
+        return x.dot(weights) + biases
+
+
+class Table(Layer):
+    """A Q-table: its one input is the number of a row of the weights. Its biases stay zero."""
+
+    def apply(self, x: np.ndarray, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
+        return weights.take(x[..., 0].astype(int), 0)
 
 
 @dataclasses.dataclass(frozen=True)
 class Network:
-    """A ReLU network with these `widths`, from features to outputs.
+    """Layers, first to last. The last has no activation."""
 
-    A `table` is one layer whose input is one-hot. Its single feature is the row to read, and its
-    biases stay zero.
-    """
+    layers: tuple[Layer, ...]
 
-    widths: tuple[int, ...]
-    table: bool = False
+    @classmethod
+    def of(cls, widths: Sequence[int], activation: str = "relu", table: bool = False) -> "Network":
+        """Dense layers from the first of `widths` to the last; or a table of (cells, outputs)."""
+        layers: list[Layer] = []
+        for number, (inputs, outputs) in enumerate(itertools.pairwise(widths), 2):
+            hidden, offset = number < len(widths), layers[-1].end if layers else 0
+            kind = Table if table else Dense
+            layers.append(kind(inputs, outputs, activation if hidden else None, offset))
+        return cls(tuple(layers))
+
+    @property
+    def is_table(self) -> bool:
+        """Whether it is a Q-table."""
+        return isinstance(self.layers[0], Table)
+
+    @property
+    def inputs(self) -> int:
+        """How many numbers it takes."""
+        return 1 if self.is_table else self.layers[0].inputs
+
+    @property
+    def outputs(self) -> int:
+        """How many numbers it gives."""
+        return self.layers[-1].outputs
+
+    @property
+    def hidden_rows(self) -> int:
+        """The units of all hidden layers together."""
+        return sum(layer.outputs for layer in self.layers[:-1])
 
     @functools.cached_property
-    def layers(self) -> tuple[Layer, ...]:
-        """The layers, first to last."""
-        layers: list[Layer] = []
-        for inputs, outputs in itertools.pairwise(self.widths):
-            pitch = outputs if self.table else round_up(outputs, VECTOR)
-            layers.append(Layer(inputs, outputs, pitch, layers[-1].end if layers else 0))
-        return tuple(layers)
-
-    @property
-    def features(self) -> int:
-        """How many values describe an observation."""
-        return 1 if self.table else self.widths[0]
-
-    @property
     def size(self) -> int:
-        """The length of the flat parameter vector."""
+        """The length of the flat vector of parameters."""
         return round_up(self.layers[-1].end, VECTOR)
 
-    def flatten(self, layers: Sequence[tuple[Any, Any]]) -> np.ndarray:
-        """The flat parameter vector with these weights and biases."""
+    def flatten(self, parameters: Sequence[tuple[Any, Any]]) -> np.ndarray:
+        """The flat vector with these weights and biases."""
         flat = np.zeros(self.size, np.float32)
-        for layer, values in zip(self.layers, layers, strict=True):
+        for layer, values in zip(self.layers, parameters, strict=True):
             weights, biases = layer.split(flat)
             weights[:], biases[:] = values
         return flat
+
+    def unflatten(self, flat: np.ndarray) -> list[Parameters]:
+        """Copies of each layer's weights and biases."""
+        return [(w.copy(), b.copy()) for w, b in (layer.split(flat) for layer in self.layers)]
+
+    def apply(self, x: np.ndarray, parameters: Sequence[Parameters]) -> np.ndarray:
+        """The outputs `[..., outputs]` for `x` `[..., inputs]`, in numpy."""
+        for layer, (weights, biases) in zip(self.layers, parameters, strict=True):
+            x = layer.apply(x, weights, biases)
+            if layer.activation:
+                x = ACTIVATIONS[layer.activation].forward(x)
+        return x

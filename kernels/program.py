@@ -1,76 +1,206 @@
-"""What a backend is given to run: sizes, and every rule as a formula.
+"""What a backend runs: a schedule of passes over buffers.
 
-Each formula takes the `clock` (int64) and the `settings` (float32) first; the comments below
-list its other groups. A name on both sides may be updated in place. See docs/architecture.md
-for the order of the calls.
+A program has phases, a phase has stages, and a stage has passes. All lanes of a stage are done
+before the next stage begins; within one, a lane may read only what it wrote itself. Each backend
+lowers every kind of pass, and knows nothing of what the passes are for.
 """
 
 import dataclasses
-from typing import NamedTuple
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Literal
 
+from .buffers import LANE, Buffer, Domain, View
 from .layers import Network
 from .tracing.formula import Formula
 
-ITERATION, EPISODES = 0, 1
-"""The entries of the clock that loops read: finished iterations, and finished episodes."""
+EPISODES = 1
+"""Loops stop by this row of the buffer `counters`, the count of finished episodes."""
 
 
-class Rules(NamedTuple):
-    """The formulas of one training iteration."""
+@dataclasses.dataclass(frozen=True)
+class Apply:
+    """`outputs = formula(*inputs)`. A view may be on both sides; a local one is written whole."""
 
-    start: Formula  # index, inbox -> actor
-    average: Formula  # one atom's outputs, q -> q; summed over atoms, from zeros
-    choose: Formula  # index, q, actor, choice -> choice
-    advance: Formula  # index, choice, inbox, actor, totals -> actor, totals, step, events
-    extend: Formula  # position, window, step -> window
-    after_step: Formula  # episodes ended, successes -> clock
-    draw: Formula  # index -> slot
-    descend: Formula  # index, level, children, node -> node, importance
-    backup: Formula  # record, next online q, next target q, target q -> backup, sums
-    pair: Formula  # record, backup, one atom's next target outputs, its outputs -> goal and taken
-    compare: Formula  # atom, that atom's pair, any atom's pair, sums -> sums
-    spread: Formula  # record, importance, sums -> one atom's output slopes, sums
-    report: Formula  # sums, reports -> reports, priority
-    optimize: Formula  # (squared norm, largest importance), gradient, parameters -> parameters
-    after_update: Formula  # -> clock
+    formula: Formula
+    inputs: tuple[View, ...]
+    outputs: tuple[View, ...]
+
+    def reads(self, view: View) -> bool:
+        """Whether the results depend on this one of the inputs."""
+        return self.formula.reads(self.inputs.index(view))
+
+
+@dataclasses.dataclass(frozen=True)
+class Forward:
+    """`outputs = network(inputs)`, with the weights in one row of a buffer over parameters."""
+
+    weights: View
+    inputs: View
+    outputs: View
+    keep: bool = False  # the hidden layers, for `Backward`
+
+
+@dataclasses.dataclass(frozen=True)
+class Backward:
+    """Add each lane's gradient to the batch's, after the `Forward` that kept its hidden layers."""
+
+    weights: View
+    inputs: View
+    output_gradients: View
+
+
+@dataclasses.dataclass(frozen=True)
+class TakeGradient:
+    """In a stage over parameters: move the batch's summed gradient to `gradient`."""
+
+    gradient: View
+
+
+@dataclasses.dataclass(frozen=True)
+class Gather:
+    """`rows[:, lane] = table[offset + index[lane]]`, where `table` has `rows.size` columns."""
+
+    table: View
+    offset: View | None
+    index: View
+    rows: View
+
+
+@dataclasses.dataclass(frozen=True)
+class Scatter:
+    """The reverse of `Gather`. Lanes with the same index must bring the same values."""
+
+    table: View
+    offset: View | None
+    index: View
+    rows: View
+
+
+@dataclasses.dataclass(frozen=True)
+class Reduce:
+    """`result = sum(row)` or `max(row)` over all lanes, once their stage or `Each` has ended.
+
+    The order of a sum is fixed. The values are 0 or more.
+    """
+
+    op: Literal["sum", "max"]
+    row: View
+    result: View
+
+
+@dataclasses.dataclass(frozen=True)
+class Repeat:
+    """`for counter in range(start, count): body`. The count is the one of that name in `Sizes`."""
+
+    count: Literal["window", "levels", "inner_levels"]
+    counter: View
+    body: tuple["Pass", ...]
+    start: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Map:
+    """`for counter in range(count): body`, with turns that a backend may run side by side.
+
+    A turn may only add to the `sums`, write the copy of a buffer that `counter` picks, and write
+    local buffers that nothing reads after that turn.
+    """
+
+    count: int
+    counter: View
+    body: tuple["Pass", ...]
+    sums: tuple[View, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class While:
+    """Repeat `body`, counting from 0, at least until `row` is 0 in every lane."""
+
+    row: View
+    counter: View
+    body: tuple["Pass", ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Each:
+    """In a stage with no lanes: run `body` on those of `over`. It may stop at lane `limit`."""
+
+    over: Domain
+    body: tuple["Pass", ...]
+    limit: View | None = None
+
+
+Pass = (
+    Apply | Forward | Backward | TakeGradient | Gather | Scatter | Reduce
+    | Repeat | Map | While | Each
+)  # fmt: skip
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """Passes for every lane of `over`, in parallel; or, with None, for one worker alone."""
+
+    name: str
+    over: Domain | None
+    body: tuple[Pass, ...]
+
+
+def walk(passes: Iterable[Pass | Stage]) -> Iterator[Pass | Stage]:
+    """Each of `passes`, followed by all that it contains."""
+    for each in passes:
+        yield each
+        yield from walk(getattr(each, "body", ()))
+
+
+def buffers_of(passes: Iterable[Pass | Stage]) -> list[Buffer]:
+    """The buffers that `passes` name, in the order of their first use."""
+    found: dict[str, Buffer] = {}
+    for each in walk(passes):
+        for value in vars(each).values():
+            for view in value if isinstance(value, tuple) else (value,):
+                while isinstance(view, View) and view != LANE:
+                    if found.setdefault(view.buffer.name, view.buffer) != view.buffer:
+                        raise ValueError(f"two buffers are named {view.buffer.name}")
+                    view = view.index
+    return list(found.values())
+
+
+PHASES = ("start", "choose", "step", "update")
 
 
 @dataclasses.dataclass(frozen=True)
 class Program:
-    """One agent's training loop. Programs that compare equal share their compiled code.
+    """One seed's work. Programs that compare equal share their compiled code.
 
-    The first rows of an actor are its features. A record is the first `record_size` rows of a
-    step: features first, and the next features from row `next_features`. The outputs of the
-    model are `atoms` groups of equal size.
+    An iteration is `choose`, the step of a simulator on the host if there is one, `step`, and
+    `update` any number of times. A program that only plays episodes has `start` alone.
     """
 
-    model: Network
-    rules: Rules
-    actions: int
-    atoms: int
-    record_size: int
-    next_features: int
-    prioritized: bool
-    clipped: bool
+    network: Network
+    start: tuple[Stage, ...]
+    choose: tuple[Stage, ...] = ()
+    step: tuple[Stage, ...] = ()
+    update: tuple[Stage, ...] = ()
 
     @property
-    def needs_online_next(self) -> bool:
-        """Whether `backup` reads the online network at the next observation."""
-        return self.rules.backup.reads(3)
+    def phases(self) -> dict[str, tuple[Stage, ...]]:
+        """The stages of each phase."""
+        return {name: getattr(self, name) for name in PHASES}
 
-    @property
-    def needs_target_now(self) -> bool:
-        """Whether `backup` reads the target network at the observation itself."""
-        return self.rules.backup.reads(5)
+    @functools.cached_property
+    def stages(self) -> tuple[Stage, ...]:
+        """Those of all phases, in order."""
+        return sum(self.phases.values(), ())
 
+    @functools.cached_property
+    def buffers(self) -> tuple[Buffer, ...]:
+        """Every buffer that a pass names."""
+        return tuple(buffers_of(self.stages))
 
-@dataclasses.dataclass(frozen=True)
-class Game:
-    """One episode a lane under a fixed model with one output for each action.
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash((self.network, self.stages))
 
-    A player's rows are its features, then 1 while it is still playing, then the rest.
-    """
-
-    model: Network
-    start: Formula  # index -> player
-    step: Formula  # index, steps taken, q, player -> player
+    def __hash__(self) -> int:
+        return self._hash

@@ -1,90 +1,36 @@
-"""The whole state of training, in one layout that every backend and checkpoint shares."""
+"""The tensors behind a program's buffers, in the layout of every backend and checkpoint."""
 
-import dataclasses
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 
-from . import TILE, count_of, tree
+from . import TILE
+from .buffers import Sizes
 from .program import Program
 
 ALIGNMENT = 64
 
 
-class Sizes(NamedTuple):
-    """The sizes that formulas do not depend on."""
-
-    num_envs: int
-    batch_size: int
-    replay_rows: int  # iterations that the ring holds
-    window: int  # recent steps that are folded into one record
-
-    @property
-    def capacity(self) -> int:
-        """Records in the ring."""
-        return self.replay_rows * self.num_envs
-
-
-@dataclasses.dataclass(frozen=True)
 class TrainState:
-    """Each tensor has a leading axis over agents, which `state[i]` drops.
+    """A tensor for each buffer, as an attribute of the buffer's name.
 
-    Environment `e` is lane `e % TILE` of tile `e // TILE`. Lanes past the last environment or
-    sample hold arbitrary values, which nothing may depend on.
-
-    Iteration `t` writes its step to `steps[:, t % window]`. From `t = window - 1` on it also
-    folds the last `window` steps into row `(t - window + 1) % replay_rows` of the ring.
+    Each has a leading axis over seeds, which `state[i]` drops.
     """
 
-    clock: torch.Tensor  # int64 [counters]
-    settings: torch.Tensor  # [settings]
-    parameters: torch.Tensor  # [4, model.size]: weights, target weights, two optimizer moments
-    actors: torch.Tensor  # [tiles, rows, TILE]: each environment and its episode so far
-    choices: torch.Tensor  # [tiles, rows, TILE]: the action, and the state of exploration
-    host_step: torch.Tensor  # [tiles, rows, TILE]: what a simulator on the host reported
-    totals: torch.Tensor  # [tiles, rows, TILE]: sums over episodes, until the trainer takes them
-    reports: torch.Tensor  # [batch tiles, rows, TILE]: sums over updates, likewise
-    steps: torch.Tensor  # [tiles, window, rows, TILE]
-    replay: torch.Tensor  # [replay_rows * num_envs, record_size]
-    tree: torch.Tensor  # see `tree`; empty unless replay is prioritized
+    def __init__(self, tensors: Mapping[str, torch.Tensor]) -> None:
+        vars(self).update(tensors)
 
     def tensors(self) -> dict[str, torch.Tensor]:
         """Every tensor, by name."""
         return dict(vars(self))
 
-    def __getitem__(self, agent: int | slice) -> "TrainState":
-        return TrainState(**{name: tensor[agent] for name, tensor in self.tensors().items()})
+    def __getattr__(self, name: str) -> torch.Tensor:
+        raise AttributeError(f"this program has no buffer named {name}")
 
-
-def shapes(program: Program, sizes: Sizes) -> dict[str, tuple[int, ...]]:
-    """The shape of each of one agent's tensors."""
-    clock, settings, _, choice, host_step, actor, totals = program.rules.advance.inputs
-    step = program.rules.advance.outputs[2]
-    tiles = count_of(sizes.num_envs, TILE)
-    return {
-        "clock": (clock.size,),
-        "settings": (settings.size,),
-        "parameters": (4, program.model.size),
-        "actors": (tiles, actor.size, TILE),
-        "choices": (tiles, choice.size, TILE),
-        "host_step": (tiles, host_step.size, TILE),
-        "totals": (tiles, totals.size, TILE),
-        "reports": (count_of(sizes.batch_size, TILE), program.rules.report.outputs[0].size, TILE),
-        "steps": (tiles, sizes.window, step.size, TILE),
-        "replay": (sizes.capacity, program.record_size),
-        "tree": (tree.level_starts(sizes.capacity)[-1] if program.prioritized else 0,),
-    }
-
-
-def state_bytes(program: Program, sizes: Sizes) -> int:
-    """The size of one agent's state."""
-    return sum(math.prod(s) * _dtype(name).itemsize for name, s in shapes(program, sizes).items())
-
-
-def _dtype(name: str) -> torch.dtype:
-    return torch.int64 if name == "clock" else torch.float32
+    def __getitem__(self, seed: int | slice | None) -> "TrainState":
+        return TrainState({name: tensor[seed] for name, tensor in vars(self).items()})
 
 
 def zeros(
@@ -99,13 +45,27 @@ def zeros(
     return torch.from_numpy(memory[start : start + size]).view(dtype).view(shape)
 
 
-def allocate(program: Program, sizes: Sizes, agents: int, device: torch.device) -> TrainState:
-    """A state of zeros."""
+def allocate(
+    program: Program, sizes: Sizes, seeds: int, device: torch.device, scope: str = "state"
+) -> TrainState:
+    """Zeros for the program's buffers of one scope."""
     return TrainState(
-        **{
-            name: zeros((agents, *shape), _dtype(name), device)
-            for name, shape in shapes(program, sizes).items()
+        {
+            buffer.name: zeros(
+                (seeds, *buffer.shape(sizes, program.network.size)), buffer.dtype, device
+            )
+            for buffer in program.buffers
+            if buffer.scope == scope
         }
+    )
+
+
+def allocated_bytes(program: Program, sizes: Sizes, scope: str = "state") -> int:
+    """What `allocate` takes for one seed."""
+    return sum(
+        math.prod(buffer.shape(sizes, program.network.size)) * buffer.dtype.itemsize
+        for buffer in program.buffers
+        if buffer.scope == scope
     )
 
 

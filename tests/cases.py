@@ -25,7 +25,7 @@ _CHANGES = {
     "clipped": {"max_grad_norm": 0.05, "target_every": 100, "updates_per_step": 2.5},
     "tutorial": {"shaping": "mountaincar-tutorial", "target_every": 20, "target_unit": "episodes",
                  "epsilon_decay": 0.9, "env_params": ("gravity=0.002:0.003",)},
-    "dueling": {"dueling": True},
+    "no-dueling": {"dueling": False},
     "munchausen": {"munchausen": True, "temperature": 0.1},
     "prioritized": {"prioritized": True},
     "quantiles": {"quantiles": 5},

@@ -9,9 +9,10 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import fastdqn
+from fastdqn.algorithms.counters import counters_of
 from fastdqn.kernels.state import by_lane
 from fastdqn.terminal.console import Console
-from fastdqn.training import snapshot
+from fastdqn.training import initial_state
 from fastdqn.training.seed_batch import SeedBatch
 
 ROOT = Path(__file__).parents[1]
@@ -46,39 +47,39 @@ def curves(run):
 
 
 class Rig:
-    """One agent's loop and state, with no trainer around them."""
+    """One seed's loop and state, with no trainer around them."""
 
     def __init__(self, **settings):
         trainer = fastdqn.Trainer(fastdqn.Config(**{"backend": "numba"} | settings))
         self.plan = trainer.plan
         seed_batch = SeedBatch(self.plan, trainer.choices, 1, Console(quiet=True))
         self.loop, self.state = seed_batch.loop, seed_batch.state[0]
-        self.plan.initialize(self.state, self.plan.config.seed)
+        initial_state.initialize(self.plan, self.state, self.plan.config.seed)
         self.loop.start()
 
     @property
     def counters(self):
-        return snapshot.counters(self.state)
+        return counters_of(self.state)
 
     def run(self, iterations):
         stop = self.counters["iteration"] + iterations
         while (done := self.counters["iteration"]) < stop:
-            self.loop.run(self.plan.updates_in(done, stop))
+            self.loop.run(self.plan.timetable.updates_in(done, stop))
         return self
 
-    def records(self):
+    def transitions(self):
         """The filled part of the replay by field, each `[..., records]`."""
         sizes = self.plan.sizes
         rows = min(self.counters["iteration"] + 1 - sizes.window, sizes.replay_rows)
-        return self.plan.acting.record.unpack(self.state.replay[: rows * sizes.num_envs].cpu().T)
+        return self.plan.algorithm.replay.unpack(self.state.replay[: rows * sizes.num_envs].cpu().T)
 
     def visible(self):
         """The state without the lanes that hold nothing."""
-        sizes, tensors = self.plan.sizes, {k: v.cpu() for k, v in self.state.tensors().items()}
-        tensors["steps"] = tensors["steps"].flatten(1, 2)
-        for name in ("actors", "choices", "host_step", "totals", "steps"):
-            tensors[name] = by_lane(tensors[name], sizes.num_envs)
-        tensors["reports"] = by_lane(tensors["reports"], sizes.batch_size)
+        tensors = {name: tensor.cpu() for name, tensor in self.state.tensors().items()}
+        for buffer in self.plan.program.buffers:
+            if buffer.name in tensors and buffer.over in ("num_envs", "batch_size"):
+                lanes = getattr(self.plan.sizes, buffer.over)
+                tensors[buffer.name] = by_lane(tensors[buffer.name].flatten(1, -2), lanes)
         return tensors
 
 

@@ -1,1 +1,1 @@
-"""Every rule of training, written once as pure elementwise torch functions."""
+"""The rules of training, as elementwise functions, and the schedule that `dqn` makes of them."""

@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fastdqn.algorithms import schedules
-from fastdqn.algorithms.tracing import trace_rule
+from fastdqn.algorithms.tracing import Tracer
+from fastdqn.kernels.buffers import local
 from fastdqn.kernels.tracing.layout import Fields, Layout
 from fastdqn.kernels.tracing.source import OPERATORS, print_function
 
@@ -28,15 +29,20 @@ _PYTHON = {
 
 @functools.cache
 def _function() -> Callable[..., Any]:
-    def scheduled(clock: Fields, settings: Fields) -> Fields:
+    def scheduled(counters: Fields, settings: Fields) -> Fields:
         rules = {name: getattr(schedules, name) for name in SCHEDULED.places}
-        return Fields(**{name: rule(clock, settings) for name, rule in rules.items()})
+        return Fields(**{name: rule(counters, settings) for name, rule in rules.items()})
 
     scope: dict[str, Any] = {"math": math}
-    exec(print_function(trace_rule(0, scheduled, [], [SCHEDULED]), _PYTHON), scope)
+    exec(
+        print_function(
+            Tracer(0, 0).apply(scheduled, [], [local("values", SCHEDULED)]).formula, _PYTHON
+        ),
+        scope,
+    )
     return scope["scheduled"]
 
 
-def scheduled_values(clock: Sequence[int], settings: Sequence[float]) -> dict[str, float]:
-    """Epsilon and the learning rate, by name, at this clock and with these settings."""
-    return vars(SCHEDULED.unpack(_function()(clock, settings)[0]))
+def scheduled_values(counters: Sequence[int], settings: Sequence[float]) -> dict[str, float]:
+    """Epsilon and the learning rate, by name, at these counters and with these settings."""
+    return vars(SCHEDULED.unpack(_function()(counters, settings)[0]))

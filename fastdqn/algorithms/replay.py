@@ -1,43 +1,29 @@
-"""Which records a batch is made of."""
-
-import itertools
-from collections.abc import Sequence
+"""The replay buffer: a ring with a row of `num_envs` transitions for each iteration."""
 
 import torch
 
-from fastdqn.algorithms import schedules
 from fastdqn.envs.random import Random, Stream
 from fastdqn.kernels.tracing.layout import Fields
 from fastdqn.kernels.tracing.symbol import Value
 
-MOST_LEVELS = 8
+
+def row_start(counters: Fields, iteration: Value) -> Value:
+    """The first slot that `iteration` writes. Until a window is full, row 0 takes unused ones."""
+    row = (iteration + 1 - counters.window).clamp(min=0) % counters.replay_rows
+    return row * counters.num_envs
 
 
-def draw(clock: Fields, _settings: Fields, index: Value) -> Value:
+def write_position(counters: Fields, _settings: Fields) -> Value:
+    """The first slot that this iteration writes."""
+    return row_start(counters, counters.iteration)
+
+
+def stored(counters: Fields) -> Value:
+    """How many transitions the ring holds."""
+    rows = torch.minimum(counters.iteration + 1 - counters.window, counters.replay_rows)
+    return rows * counters.num_envs
+
+
+def sample_uniformly(counters: Fields, _settings: Fields, lane: Value) -> Value:
     """Any filled slot, with equal chance."""
-    return Random(clock.seed, Stream.SAMPLE, clock.updates, index).integers(schedules.stored(clock))
-
-
-def descend(
-    clock: Fields,
-    settings: Fields,
-    index: Value,
-    level: Value,
-    children: Sequence[Value],
-    node: Value,
-) -> tuple[Value, Value]:
-    """A child of `node`, in proportion to its priority; and, for a leaf, its importance weight.
-
-    Each level draws a new number, so the 24 bits of a float32 suffice at any replay size, and an
-    empty child is never taken however the sums round.
-    """
-    rng = Random(clock.seed, Stream.SAMPLE, clock.updates * MOST_LEVELS + level, index)
-    ends = list(itertools.accumulate(children))
-    mass = rng.uniform() * ends[-1]
-    chosen, priority = torch.zeros_like(node), children[0]
-    for position, (child, start) in enumerate(zip(children[1:], ends, strict=False), 1):
-        reached = (start <= mass) & (child > 0)
-        chosen = torch.where(reached, position, chosen)
-        priority = torch.where(reached, child, priority)
-    importance = torch.exp(-schedules.importance_exponent(clock, settings) * torch.log(priority))
-    return node * len(children) + chosen, importance
+    return Random(counters.seed, Stream.SAMPLE, counters.updates, lane).integers(stored(counters))

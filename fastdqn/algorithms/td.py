@@ -1,6 +1,6 @@
-"""From a record and the models' outputs to the slopes of the loss.
+"""From a transition and the networks' outputs to the gradient of the TD loss by the outputs.
 
-The model predicts `atoms` values for each action: one for DQN, or that many quantiles of the
+The network predicts `atoms` values for each action: one for DQN, or that many quantiles of the
 return (Dabney et al. 2018). `backup` states the target once for all of them, as
 `offset + sum(weights[a] * next_value[a])`; a new TD rule only has to give those.
 """
@@ -10,17 +10,21 @@ from collections.abc import Sequence
 
 import torch
 
-from fastdqn.algorithms.exploration import best, pick
-from fastdqn.kernels.tracing.layout import Fields, Layout, changed
+from fastdqn.algorithms import priorities
+from fastdqn.algorithms.exploration import max_and_argmax, take
+from fastdqn.algorithms.switches import Switches
+from fastdqn.kernels.tracing.layout import Fields, Layout
 from fastdqn.kernels.tracing.symbol import Value
 from fastdqn.policy import heads
 
-PAIR = Layout("goal", "taken")
-SUMS = Layout("slope", "error", "loss", "value")
-"""Sums over pairs of atoms: one atom's slope, and the sample's absolute error, loss and value."""
-REPORTS = Layout("loss", "value")
+TARGETS = Layout("td_target", "q_taken")
+"""For one atom: its target, and its prediction for the action that was taken."""
 
-SMALLEST_PRIORITY = 1e-3
+SUMS = Layout("td_error", "loss", "q_taken")
+"""For one sample, over all pairs of atoms. The error is absolute."""
+
+LOSS_TOTALS = Layout("loss", "q_taken")
+"""Over all updates since the last log."""
 
 
 def _add(values: Sequence[Value]) -> Value:
@@ -29,7 +33,7 @@ def _add(values: Sequence[Value]) -> Value:
 
 def soft_policy(q: Sequence[Value], temperature: Value) -> tuple[list[Value], list[Value]]:
     """The softmax of `q / temperature`, and its logarithm times the temperature."""
-    largest = best(q)[0]
+    largest = max_and_argmax(q)[0]
     odds = [torch.exp((value - largest) * (1 / temperature)) for value in q]
     total = _add(odds)
     soft_value = largest + temperature * torch.log(total)
@@ -37,130 +41,122 @@ def soft_policy(q: Sequence[Value], temperature: Value) -> tuple[list[Value], li
 
 
 def huber(error: Value, delta: Value) -> tuple[Value, Value]:
-    """The loss and its slope. An infinite `delta` gives half the squared error."""
-    slope = error.clamp(-delta, delta)
-    return slope * (error - slope / 2), slope
+    """The loss and its gradient. An infinite `delta` gives half the squared error."""
+    gradient = error.clamp(-delta, delta)
+    return gradient * (error - gradient / 2), gradient
 
 
 @dataclasses.dataclass(frozen=True)
-class Learning:
+class TD:
     """The rules for one combination of switches."""
 
     actions: int
-    atoms: int = 1
-    double: bool = True
-    dueling: bool = False
-    advantage: bool = False
-    munchausen: bool = False
-    sarsa: bool = False
-    prioritized: bool = False
+    switches: Switches
 
-    @property
-    def outputs(self) -> int:
-        """The model's outputs for each atom."""
-        return self.actions + self.dueling
-
-    @property
-    def backup_layout(self) -> Layout:
-        """What `backup` returns."""
-        return Layout("offset", weights=self.actions)
-
-    def average(
-        self, _clock: Fields, _settings: Fields, outputs: Sequence[Value], q: Sequence[Value]
+    def q_values(
+        self, _counters: Fields, _settings: Fields, outputs: Sequence[Value], *so_far: list[Value]
     ) -> list[Value]:
-        """Add one atom's share to the action values."""
-        values = heads.action_values(outputs, self.dueling)
-        if self.atoms == 1:
+        """The action values in one atom's `outputs`; or `so_far` plus that atom's share."""
+        values = heads.action_values(outputs, self.switches.dueling)
+        if not so_far:
             return values
-        return [total + value * (1 / self.atoms) for total, value in zip(q, values, strict=True)]
+        share = 1 / self.switches.atoms
+        return [total + value * share for total, value in zip(so_far[0], values, strict=True)]
 
     def backup(
         self,
-        _clock: Fields,
+        _counters: Fields,
         settings: Fields,
-        record: Fields,
-        online_next: Sequence[Value],
-        target_next: Sequence[Value],
-        target_now: Sequence[Value],
-    ) -> tuple[Fields, Fields]:
-        """The TD target, and empty sums.
+        transition: Fields,
+        next_q: Sequence[Value],
+        next_target_q: Sequence[Value],
+        target_q: Sequence[Value],
+    ) -> Fields:
+        """The `offset` and `weights` of the TD target. A network that is not read is not run.
 
         Double DQN (van Hasselt et al. 2016) lets the online network pick the next action.
         Munchausen (Vieillard et al. 2020) backs up a softmax policy with its entropy and adds the
         scaled log-policy to the reward; advantage learning (Baird 1995) is its cold limit.
         """
-        judge, offset = online_next if self.double else target_next, record.reward
-        if self.munchausen:
-            policy, logs = soft_policy(judge, settings.temperature)
+        on, offset = self.switches, transition.reward
+        selector = next_q if on.double else next_target_q
+        if on.munchausen:
+            policy, logs = soft_policy(selector, settings.temperature)
             entropy = -_add([chance * log for chance, log in zip(policy, logs, strict=True)])
-            taken = pick(soft_policy(target_now, settings.temperature)[1], record.action)
-            offset = offset + settings.advantage * taken.clamp(min=heads.LOWEST_LOG_POLICY)
-            offset = offset + record.discount * entropy
+            log_taken = take(soft_policy(target_q, settings.temperature)[1], transition.action)
+            offset = offset + settings.advantage * log_taken.clamp(min=heads.LOWEST_LOG_POLICY)
+            offset = offset + transition.discount * entropy
         else:
-            action = best(judge)[1]
-            if self.sarsa:  # no action follows a time limit, so the greedy one stands in
-                action = torch.where(record.next_action >= 0, record.next_action, action)
+            action = max_and_argmax(selector)[1]
+            if on.sarsa:  # no action follows a time limit, so the greedy one stands in
+                action = torch.where(transition.next_action >= 0, transition.next_action, action)
             policy = [(action == candidate).float() for candidate in range(self.actions)]
-            if self.advantage:
-                gap = best(target_now)[0] - pick(target_now, record.action)
+            if on.advantage:
+                gap = max_and_argmax(target_q)[0] - take(target_q, transition.action)
                 offset = offset - settings.advantage * gap
-        weights = [record.discount * chance for chance in policy]
-        return Fields(offset=offset, weights=weights), SUMS.unpack([0.0] * SUMS.size)
+        return Fields(offset=offset, weights=[transition.discount * chance for chance in policy])
 
-    def pair(
+    def targets(
         self,
-        _clock: Fields,
+        _counters: Fields,
         _settings: Fields,
-        record: Fields,
+        transition: Fields,
         backup: Fields,
-        next_outputs: Sequence[Value],
+        next_target_outputs: Sequence[Value],
         outputs: Sequence[Value],
     ) -> Fields:
-        """One atom's target, and its prediction for the action taken."""
-        following = heads.action_values(next_outputs, self.dueling)
-        expected = _add([w * value for w, value in zip(backup.weights, following, strict=True)])
-        taken = pick(heads.action_values(outputs, self.dueling), record.action)
-        return Fields(goal=backup.offset + expected, taken=taken)
+        """One atom's `TARGETS`."""
+        next_values = heads.action_values(next_target_outputs, self.switches.dueling)
+        expected = _add([w * value for w, value in zip(backup.weights, next_values, strict=True)])
+        q_taken = take(heads.action_values(outputs, self.switches.dueling), transition.action)
+        return Fields(td_target=backup.offset + expected, q_taken=q_taken)
 
-    def compare(
+    def loss(
         self,
-        _clock: Fields,
+        _counters: Fields,
         settings: Fields,
-        atom: Value,
         own: Fields,
         other: Fields,
+        gradient_so_far: Value,
         sums: Fields,
-    ) -> Fields:
-        """Add the loss of `atom`'s prediction against one atom's target."""
-        error = own.taken - other.goal
-        loss, slope = huber(error, settings.huber_delta)
-        if self.atoms > 1:
-            level = (atom + 0.5) * (1 / self.atoms)
-            size = 1 / (self.atoms * settings.huber_delta.clamp(max=1))
+        atom: Value = 0,
+    ) -> tuple[Value, Fields]:
+        """Add the loss of `atom`'s `own` prediction against the `other` target; gradient first."""
+        error, atoms = own.q_taken - other.td_target, self.switches.atoms
+        loss, gradient = huber(error, settings.huber_delta)
+        if atoms > 1:
+            level = (atom + 0.5) * (1 / atoms)
+            size = 1 / (atoms * settings.huber_delta.clamp(max=1))
             weight = torch.where(error > 0, (1 - level) * size, level * size)
-            loss, slope = loss * weight, slope * weight
-        return Fields(
-            slope=sums.slope + slope,
-            error=sums.error + abs(error),
+            loss, gradient = loss * weight, gradient * weight
+        return gradient_so_far + gradient, Fields(
+            td_error=sums.td_error + abs(error),
             loss=sums.loss + loss,
-            value=sums.value + own.taken,
+            q_taken=sums.q_taken + own.q_taken,
         )
 
-    def spread(
-        self, _clock: Fields, _settings: Fields, record: Fields, importance: Value, sums: Fields
-    ) -> tuple[list[Value], Fields]:
-        """One atom's slope by each of its outputs, and the sums made ready for the next atom."""
-        slope = sums.slope * importance if self.prioritized else sums.slope
-        slopes = [torch.where(record.action == a, slope, 0.0) for a in range(self.actions)]
-        return heads.output_gradients(slopes, self.dueling), changed(sums, slope=0.0)
+    def loss_gradient(
+        self,
+        _counters: Fields,
+        _settings: Fields,
+        transition: Fields,
+        gradient: Value,
+        importance: Value = None,
+    ) -> list[Value]:
+        """The gradient by each of one atom's outputs, from that by its `q_taken`."""
+        gradient = gradient if importance is None else gradient * importance
+        by_action = [
+            torch.where(transition.action == a, gradient, 0.0) for a in range(self.actions)
+        ]
+        return heads.output_gradients(by_action, self.switches.dueling)
 
-    def report(
-        self, _clock: Fields, settings: Fields, sums: Fields, reports: Fields
-    ) -> tuple[Fields, Value]:
-        """Add a sample to the logs, and give its new priority (Schaul et al. 2016)."""
-        pairs = self.atoms**2
-        reports = Fields(loss=reports.loss + sums.loss, value=reports.value + sums.value / pairs)
-        if not self.prioritized:
-            return reports, 0.0
-        error = sums.error / pairs + SMALLEST_PRIORITY
-        return reports, torch.exp(settings.priority_exponent * torch.log(error))
+    def log_loss(
+        self, _counters: Fields, _settings: Fields, sums: Fields, totals: Fields
+    ) -> Fields:
+        """The `LOSS_TOTALS` with one more sample."""
+        q_taken = sums.q_taken / self.switches.atoms**2
+        return Fields(loss=totals.loss + sums.loss, q_taken=totals.q_taken + q_taken)
+
+    def priority(self, _counters: Fields, settings: Fields, sums: Fields) -> Value:
+        """The sample's new priority."""
+        return priorities.from_td_error(settings, sums.td_error / self.switches.atoms**2)

@@ -16,7 +16,7 @@ SLICE_SECONDS = 0.02
 
 
 class HostedLoop:
-    """The loop of one agent, whose `state` has no axis over agents."""
+    """The loop of one seed, whose `state` has no axis over seeds."""
 
     def __init__(
         self, loop: Loop, task: Task, simulator: Simulator, state: TrainState, count: int
@@ -26,7 +26,7 @@ class HostedLoop:
         self._places = task.host_step.places
         self._rows = np.zeros((task.host_step.size, len(state.host_step) * TILE), np.float32)
         self._tiles = torch.from_numpy(self._rows).unflatten(1, (-1, TILE)).transpose(0, 1)
-        self._actions = state.choices[:, 0]
+        self._actions = state.actions[:, 0]
 
     def _post(self, names: Sequence[str], values: Sequence[np.ndarray]) -> None:
         for name, value in zip(names, values, strict=True):
@@ -47,7 +47,7 @@ class HostedLoop:
     def choose(self) -> None:
         self._loop.choose()
 
-    def run(self, updates: np.ndarray, until_episodes: int = NEVER, chosen: bool = False) -> int:
+    def run(self, updates: np.ndarray, until_episodes: int = NEVER) -> int:
         with self._simulator.running() as episodes_lost:
             if episodes_lost:
                 self._start()
@@ -55,13 +55,15 @@ class HostedLoop:
 
     def _run(self, updates: np.ndarray, until_episodes: int) -> int:
         deadline, done = time.perf_counter() + SLICE_SECONDS, 0
-        episodes = int(self._state.clock[EPISODES])
-        while done < len(updates) and episodes < until_episodes and time.perf_counter() < deadline:
+        episodes = int(self._state.counters[EPISODES])
+        while done < len(updates) and episodes < until_episodes:
             self.choose()
             step = self._simulator.step(self._actions.cpu().numpy().ravel()[: self._count])
             self._post(step._fields[:-1], step[:-1])
-            done += self._loop.run(updates[done : done + 1], chosen=True)
+            done += self._loop.run(updates[done : done + 1])
             episodes += int(np.count_nonzero(step.terminated | step.truncated))
+            if time.perf_counter() > deadline:
+                break
         return done
 
     def close(self) -> None:

@@ -12,26 +12,22 @@ import torch
 
 from fastdqn.backends.base import NEVER
 from fastdqn.kernels import count_of
+from fastdqn.kernels.buffers import Sizes
 from fastdqn.kernels.program import EPISODES
-from fastdqn.kernels.state import Sizes, TrainState
+from fastdqn.kernels.state import TrainState
 
 SLICE_SECONDS = 0.05
 LAUNCHES_IN_A_GRAPH = 128
 """Iterations and updates that one graph holds: enough to hide the cost of launching it."""
 
 
-def _only_fused() -> None:
-    raise NotImplementedError("this backend cannot wait for a simulator on the host")
-
-
 class Phases(NamedTuple):
-    """Functions that each launch one phase for all agents, and read nothing back."""
+    """Functions that each launch one phase of a program for all seeds, and read nothing back."""
 
     start: Callable[[], None]
-    act: Callable[[], None]
+    choose: Callable[[], None]
+    step: Callable[[], None]
     update: Callable[[], None]
-    choose: Callable[[], None] = _only_fused  # the two halves of `act`
-    advance: Callable[[], None] = _only_fused
 
 
 def selected(device: torch.device) -> AbstractContextManager[object]:
@@ -78,12 +74,13 @@ class LaunchingLoop:
         graphs: bool,
         launches: int = LAUNCHES_IN_A_GRAPH,
     ) -> None:
-        self._phases, self._state, self._device = phases, state, state.clock.device
+        self._phases, self._state, self._device = phases, state, state.counters.device
         self._slice, self._num_envs, self._launches = 1, sizes.num_envs, launches
         self._replays: dict[tuple[int, int], Callable[[], None]] = {}
 
         def rehearse() -> None:
             phases.start()
+            phases.choose()
             self._launch(0, sizes.window)
             phases.update()
 
@@ -101,11 +98,12 @@ class LaunchingLoop:
             self._phases.start()
 
     def choose(self) -> None:
-        self._phases.choose()
+        with selected(self._device):
+            self._phases.choose()
 
     def _launch(self, updates: int, iterations: int) -> None:
         for _ in range(iterations):
-            self._phases.act()
+            self._phases.step()
             for _ in range(updates):
                 self._phases.update()
 
@@ -133,15 +131,10 @@ class LaunchingLoop:
             for _ in range(repeats):
                 self._replay(updates, block)()
 
-    def run(self, updates: np.ndarray, until_episodes: int = NEVER, chosen: bool = False) -> int:
-        if chosen:
-            self._phases.advance()
-            for _ in range(updates[0]):
-                self._phases.update()
-            return 1
+    def run(self, updates: np.ndarray, until_episodes: int = NEVER) -> int:
         count = min(len(updates), self._slice)
         if until_episodes != NEVER:  # no more iterations than cannot pass it
-            left = until_episodes - int(self._state.clock[0, EPISODES])
+            left = until_episodes - int(self._state.counters[0, EPISODES])
             count = min(count, max(1, count_of(left, self._num_envs)))
         began = time.perf_counter()
         with selected(self._device):

@@ -1,62 +1,53 @@
 """The `numba` backend: the fused CPU loop of `kernels.cpu`. Only compiling imports LLVM."""
 
-import math
-from typing import TYPE_CHECKING
+import contextlib
 
 import numpy as np
 import torch
 
-from fastdqn.backends.base import NEVER, Footprint, Loop, Match
-from fastdqn.kernels import TILE, count_of
-from fastdqn.kernels.cpu import job
-from fastdqn.kernels.program import Game, Program
-from fastdqn.kernels.state import Sizes, TrainState, zeros
-
-if TYPE_CHECKING:
-    from fastdqn.kernels.cpu.assemble import Assembly
+from fastdqn.backends.base import NEVER, Footprint, Loop
+from fastdqn.kernels.buffers import Sizes
+from fastdqn.kernels.cpu.job import split_batch
+from fastdqn.kernels.program import Program
+from fastdqn.kernels.state import TrainState, allocated_bytes
 
 
 class _Loop:
-    def __init__(self, assembly: "Assembly") -> None:
-        self._assembly, self._team = assembly, assembly.team
+    def __init__(self, program: Program, sizes: Sizes, state: TrainState, threads: int) -> None:
+        from fastdqn.kernels.cpu.assemble import Executable
+
+        assert len(state.counters) == 1, "on a CPU, several seeds are faster on a thread each"
+        self._executable = Executable(program, sizes, state[0], threads)
+        self.team = self._executable.team
 
     def prepare(self, counts: set[int]) -> None:
         pass
 
     def start(self) -> None:
-        self._team.once(job.START, threads=1)
+        self.team.once("start")
 
     def choose(self) -> None:
-        self._team.once(job.CHOOSE, threads=1)
+        self.team.once("choose")
 
-    def run(self, updates: np.ndarray, until_episodes: int = NEVER, chosen: bool = False) -> int:
-        return self._team.slice(job.ADVANCE if chosen else job.ACT, updates, until_episodes)
+    def run(self, updates: np.ndarray, until_episodes: int = NEVER) -> int:
+        return self.team.iterate(updates, until_episodes)
 
     def close(self) -> None:
-        self._team.close()
+        self.team.close()
 
 
 def footprint(program: Program, sizes: Sizes, device: torch.device) -> Footprint:
-    """Each agent has scratch memory of its own."""
-    shapes = job.scratch_shapes(program, sizes.batch_size)
-    return Footprint(each=4 * sum(map(math.prod, shapes.values())))
+    """Each seed has scratch memory and shards of the gradient."""
+    shards = split_batch(sizes.batch_size, program.network)[1]
+    return Footprint(allocated_bytes(program, sizes, "phase") + 4 * shards * program.network.size)
 
 
 def build(program: Program, sizes: Sizes, state: TrainState, threads: int) -> Loop:
-    """The loop for one agent. On a CPU, several agents are faster on a thread each."""
-    from fastdqn.kernels.cpu import assemble
-
-    (agent,) = (state[i] for i in range(len(state.clock)))
-    return _Loop(assemble.for_training(program, sizes, agent, threads))
+    """The loop for one seed."""
+    return _Loop(program, sizes, state, threads)
 
 
-def play(game: Game, match: Match, episodes: int, threads: int) -> torch.Tensor:
-    """Play each tile of episodes to its end in one go."""
-    from fastdqn.kernels.cpu import assemble
-
-    players = zeros((count_of(episodes, TILE), game.start.outputs[0].size, TILE))
-    threads = min(threads, len(players))
-    assembly = assemble.for_playing(game, match._asdict() | {"actors": players}, episodes, threads)
-    assembly.team.once(job.PLAY, threads)
-    assembly.team.close()
-    return players
+def run_start(program: Program, sizes: Sizes, state: TrainState, threads: int) -> None:
+    """On all the threads."""
+    with contextlib.closing(_Loop(program, sizes, state, threads)) as loop:
+        loop.team.once("start", alone=False)

@@ -1,28 +1,19 @@
 """The `torch` backend: eager on any device; on CUDA, compiled and replayed as graphs."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from fastdqn.backends.base import Footprint, Loop, Match
+from fastdqn.backends.base import Footprint, Loop
 from fastdqn.backends.launching import LAUNCHES_IN_A_GRAPH, LaunchingLoop, Phases
-from fastdqn.kernels import TILE
-from fastdqn.kernels.program import Game, Program
-from fastdqn.kernels.state import Sizes, TrainState, by_lane, by_tile
-from fastdqn.kernels.torch.lowering import (
-    Iteration,
-    forward,
-    lane_numbers,
-    stacked,
-    temporary_bytes,
-)
+from fastdqn.kernels.buffers import Sizes
+from fastdqn.kernels.program import Program
+from fastdqn.kernels.state import TrainState
+from fastdqn.kernels.torch.lowering import Phase, lower
+from fastdqn.kernels.torch.memory import temporary_bytes
 from fastdqn.kernels.torch_defaults import pinned
-from fastdqn.kernels.tracing.source import to_torch
-
-STEPS_BETWEEN_CHECKS = 16
 
 INDUCTOR_OPTIONS: dict[str, Any] = {
     "deterministic": True,  # no timing decides the order of a sum
@@ -42,9 +33,7 @@ def _threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def compile_phase(
-    phase: Callable[[TrainState], None], backend: str | Callable[..., object] = "inductor"
-) -> Callable[[TrainState], None]:
+def compile_phase(phase: Phase, backend: str | Callable[..., object] = "inductor") -> Phase:
     """`phase` as one unbroken graph."""
     from torch._inductor import list_options
 
@@ -58,51 +47,40 @@ def compile_phase(
 def phases(
     program: Program, sizes: Sizes, state: TrainState, threads: int, compiled: bool
 ) -> Phases:
-    """The phases for every agent of `state`, one agent after the other."""
-    iteration = Iteration(program, sizes, state.clock.device)
-    agents = [state[i] for i in range(len(state.clock))]
-
-    def for_all(phase: Callable[[TrainState], None]) -> None:
-        with pinned(), _threads(threads):
-            for agent in agents:
-                phase(agent)
-
-    act = compile_phase(iteration.act) if compiled else iteration.act
+    """The phases for every seed of `state`, one seed after the other."""
+    seeds = [state[i].tensors() for i in range(len(state.counters))]
     # Inductor would sum a table's gradient by atomics, in no fixed order.
-    fused = compiled and not program.model.table
-    update = compile_phase(iteration.update) if fused else iteration.update
-    each = (iteration.start, act, update, iteration.choose, iteration.advance)
-    return Phases(*(functools.partial(for_all, phase) for phase in each))
+    hot = {"step"} if program.network.is_table else {"step", "update"}
+
+    def for_all(name: str) -> Callable[[], None]:
+        phase = lower(program, program.phases[name], sizes, state.counters.device)
+        phase = compile_phase(phase) if compiled and name in hot else phase
+
+        def run() -> None:
+            with pinned(), _threads(threads):
+                for tensors in seeds:
+                    phase(tensors)
+
+        return run
+
+    return Phases(*map(for_all, Phases._fields))
 
 
 def footprint(program: Program, sizes: Sizes, device: torch.device) -> Footprint:
-    """Agents take turns, so they share their temporaries. Compiled phases have fewer."""
+    """Seeds take turns, so they share their temporaries. Compiled phases have fewer."""
     return Footprint(shared=temporary_bytes(program, sizes))
 
 
 def build(
     program: Program, sizes: Sizes, state: TrainState, threads: int, eager: bool = False
 ) -> Loop:
-    """The loop for all agents."""
-    compiled = state.clock.is_cuda and not eager
+    """The loop for all seeds."""
+    compiled = state.counters.is_cuda and not eager
     each = phases(program, sizes, state, threads, compiled)
-    launches = 1 if program.model.table else LAUNCHES_IN_A_GRAPH  # eager updates are long
+    launches = 1 if program.network.is_table else LAUNCHES_IN_A_GRAPH  # eager updates are long
     return LaunchingLoop(each, sizes, state, graphs=compiled, launches=launches)
 
 
-@pinned()
-def play(game: Game, match: Match, episodes: int, threads: int) -> torch.Tensor:
-    """Step all episodes together until the last has ended."""
-    clock, settings, weights = match
-    start, step = (to_torch(formula, clock.device) for formula in (game.start, game.step))
-    index, features = lane_numbers(episodes, clock.device), game.model.features
-    players = stacked(start(clock, settings, [index])[0], index.shape, 1)
-    steps = torch.zeros((), dtype=torch.int64, device=clock.device)
-    with _threads(threads):
-        while by_lane(players, episodes)[features].any():
-            for _ in range(STEPS_BETWEEN_CHECKS):
-                seen = by_lane(players[:, :features], len(index) * TILE)
-                q = by_tile(forward(game.model, weights, seen)[-1]).unbind(1)
-                (rows,) = step(clock, settings, [index], [steps], q, players.unbind(1))
-                players, steps = stacked(rows, index.shape, 1), steps + 1
-    return players
+def run_start(program: Program, sizes: Sizes, state: TrainState, threads: int) -> None:
+    """Eagerly."""
+    phases(program, sizes, state, threads, compiled=False).start()

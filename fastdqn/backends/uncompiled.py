@@ -2,15 +2,16 @@
 
 from fastdqn.backends.base import Loop
 from fastdqn.backends.launching import LaunchingLoop
-from fastdqn.backends.torch import footprint, phases, play
+from fastdqn.backends.torch import footprint, phases, run_start
+from fastdqn.kernels.buffers import Sizes
 from fastdqn.kernels.program import Program
-from fastdqn.kernels.state import Sizes, TrainState
+from fastdqn.kernels.state import TrainState
 
-__all__ = ["build", "footprint", "play"]
+__all__ = ["build", "footprint", "run_start"]
 
 
 def build(program: Program, sizes: Sizes, state: TrainState, threads: int) -> Loop:
-    """The loop for all agents: eager phases in CUDA graphs."""
+    """The loop for all seeds: eager phases in CUDA graphs."""
     eager = phases(program, sizes, state, threads, compiled=False)
     # One iteration is hundreds of kernels already, so a graph holds no more than that.
-    return LaunchingLoop(eager, sizes, state, graphs=state.clock.is_cuda, launches=1)
+    return LaunchingLoop(eager, sizes, state, graphs=state.counters.is_cuda, launches=1)

@@ -10,8 +10,3 @@ BUILT_IN = {
 
 ENTRY_POINT = "fastdqn.gym.single:SingleEnv"
 """How Gymnasium makes a `fastdqn.Env` that was registered with it."""
-
-
-def short_name(env: str) -> str:
-    """An environment's name, less where its code lies."""
-    return env.rpartition(":")[2].strip("<>")

@@ -11,16 +11,15 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from fastdqn.algorithms import schedules, tracing
-from fastdqn.algorithms.acting import Acting
-from fastdqn.backends.base import Match
+from fastdqn.algorithms import counters, playing
+from fastdqn.algorithms.stepping import Stepper, describe_fault
 from fastdqn.backends.choice import BackendChoice
 from fastdqn.envs.faults import NON_FINITE
-from fastdqn.envs.random import Random, Stream
 from fastdqn.envs.task import BatchStep, Simulator, Task
 from fastdqn.errors import TrainingError
+from fastdqn.kernels.buffers import Sizes
 from fastdqn.kernels.layers import Network
-from fastdqn.kernels.state import by_lane
+from fastdqn.kernels.state import allocate, by_lane
 from fastdqn.kernels.torch_defaults import pinned
 from fastdqn.policy.policy import Policy
 
@@ -61,16 +60,15 @@ class Moment(NamedTuple):
 
 
 def _fault(task: Task, number: float) -> TrainingError:
-    return TrainingError(Acting(task).describe(number, "during evaluation"))
+    return TrainingError(describe_fault(number, "during evaluation", task))
 
 
 @pinned()
 def _random_actions(task: Task, count: int, seed: int, steps: int) -> np.ndarray:
-    """The ones that `Acting.play` draws, so that an episode is the same however it is played."""
+    """The ones that a backend draws, so that an episode is the same however it is played."""
     lanes = torch.arange(count, dtype=torch.int32)
-    rng = Random(torch.tensor(seed), Stream.EXPLORE, torch.tensor(steps), lanes)
-    rng.uniform()  # whether to act at random
-    return (rng.uniform() * task.actions).long().numpy()
+    numbers = torch.tensor(seed), torch.tensor(steps), lanes
+    return playing.random_action(*numbers, task.actions)[1].long().numpy()
 
 
 def moments(
@@ -101,7 +99,7 @@ def play_stepwise(
     played = Episodes(np.zeros(count), np.zeros(count, int), np.zeros(count, bool))
     with contextlib.closing(task.simulator(count, seed)) as simulator:
         for moment in moments(policy, task, simulator, seed):
-            played.returns[moment.playing] += moment.step.reward[moment.playing]
+            played.returns[moment.playing] = moment.step.episode_return[moment.playing]
             played.lengths[moment.playing] += 1
             played.successes[moment.playing & moment.step.success] = True
             watch(moment)
@@ -110,24 +108,25 @@ def play_stepwise(
 
 def play_fused(
     policy: Policy | None, task: Task, count: int, seed: int, on: BackendChoice
-) -> Episodes:
-    """One batch, inside the backend."""
-    grid = tuple(policy.info.grid) if policy else ()
-    layers = policy.layers if policy else [(np.zeros((task.observations, task.actions)), 0)]
-    model = Network((len(layers[0][0]), *(weights.shape[1] for weights, _ in layers)), bool(grid))
-    flat = model.flatten(layers)
-
-    layout = schedules.settings_layout(task.observations)
-    clock, settings = np.zeros(schedules.COUNTERS.size, np.int64), np.zeros(layout.size, np.float32)
-    clock[schedules.COUNTERS.places["seed"]] = seed
+) -> Episodes | None:
+    """One batch, inside the backend; or None if no backend can step the task."""
+    network = policy.network if policy else Network.of((task.observations, task.actions))
+    stepper = Stepper(task, tuple(policy.info.grid) if policy else ())
+    if not (evaluation := playing.describe(network, stepper)):
+        return None
+    state = allocate(evaluation.program, sizes := Sizes(count), 1, on.device)
+    counters.set_counters(state[0], seed=seed)
+    layout = counters.settings_layout(task.observations)
+    settings = np.zeros(layout.size, np.float32)
     given = {"center": policy.center, "scale": policy.scale} if policy else {"epsilon_end": 1}
     for name, value in given.items():
         settings[layout.places[name]] = value
+    state.settings.copy_(torch.from_numpy(settings))
+    if policy:
+        state.parameters.copy_(torch.from_numpy(network.flatten(policy.layers)))
 
-    acting = Acting(task, grid)
-    match = Match(*(torch.from_numpy(array).to(on.device) for array in (clock, settings, flat)))
-    players = on.module.play(tracing.playing(model, acting), match, count, on.threads)
-    result = acting.player.unpack(by_lane(players.cpu(), count).numpy())
+    on.module.run_start(evaluation.program, sizes, state, on.threads)
+    result = evaluation.layout.unpack(by_lane(state.env_state[0].cpu(), count).numpy())
     if result.faults.any():
         raise _fault(task, result.faults[result.faults != 0][0])
     returns = result.score.astype(float) + result.score_error
@@ -146,8 +145,6 @@ def play(
     parts = []
     for count, batch_seed in task.batches(episodes, seed):
         check()
-        if task.hosted:
-            parts.append(play_stepwise(policy, task, count, batch_seed, lambda _: check()))
-        else:
-            parts.append(play_fused(policy, task, count, batch_seed, on))
+        played = play_fused(policy, task, count, batch_seed, on)
+        parts.append(played or play_stepwise(policy, task, count, batch_seed, lambda _: check()))
     return Episodes.joined(parts)

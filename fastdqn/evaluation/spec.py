@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastdqn.backends.choice import candidates, first_that_works
+from fastdqn.config.env_name import short_name
 from fastdqn.config.presets import DEFAULT_ENV
 from fastdqn.config.settings import Config
 from fastdqn.config.validators import Count, checked_value
-from fastdqn.envs import recorded, short_name
+from fastdqn.envs import recorded
 from fastdqn.envs.gymnasium_version import gymnasium_version
 from fastdqn.envs.random import derive_seed
 from fastdqn.envs.registry import make_task, name_of

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastdqn.algorithms.counters import counters_of
 from fastdqn.backends.choice import BackendChoice
 from fastdqn.config import config_file
 from fastdqn.envs import recorded
@@ -22,7 +23,7 @@ from fastdqn.plotting.movie import Video
 from fastdqn.plotting.video import Frames
 from fastdqn.policy.policy import Policy, load
 from fastdqn.terminal.console import Console
-from fastdqn.training import snapshot
+from fastdqn.training import initial_state
 from fastdqn.training.plan import Plan
 from fastdqn.training.resolve import resolve
 from fastdqn.training.seed_batch import SeedBatch
@@ -45,23 +46,20 @@ def retrain(
     plan: Plan, choices: Sequence[BackendChoice], iterations: int, from_episode: int
 ) -> Frames:
     """Repeat a run from its seed, and yield a frame for each iteration from `from_episode` on."""
-    task, config, seed_batch = (
-        plan.task,
-        plan.config,
-        SeedBatch(plan, choices, 1, Console(quiet=True)),
-    )
-    plan.initialize(state := seed_batch.state[0], config.seed)
+    task, config = plan.task, plan.config
+    seed_batch = SeedBatch(plan, choices, 1, Console(quiet=True))
+    initial_state.initialize(plan, state := seed_batch.state[0], config.seed)
     simulator = seed_batch.start(config.seed, 0)
     envs, shown = range(min(config.num_envs, task.most_at_once(task.most_rendered))), False
 
     def render() -> list[np.ndarray]:
         if simulator:
             return simulator.render(envs)
-        rows = by_lane(state.actors[:1].cpu(), len(envs)).numpy()
-        return [task.draw(plan.acting.actor.unpack(rows).state)]
+        rows = by_lane(state.env_state[:1].cpu(), len(envs)).numpy()
+        return [task.draw(plan.algorithm.env_state.unpack(rows).state)]
 
     with contextlib.closing(seed_batch.loop):
-        while (now := snapshot.counters(state))["iteration"] < iterations:
+        while (now := counters_of(state))["iteration"] < iterations:
             done = now["iteration"]
             if now["episodes"] + 1 < from_episode:
                 seed_batch.advance(done, iterations, from_episode - 1)
@@ -82,7 +80,7 @@ def _training(spec: EvalSpec, from_episode: int) -> Frames:
             "--random, --gymnasium, --env-params, --max-steps or other --env"
         )
     plan = plan_of(Path(spec.run), spec.env)
-    iterations = plan.iteration_at(load(spec.run, "last").info.env_steps)
+    iterations = plan.timetable.iteration_at(load(spec.run, "last").info.env_steps)
     return retrain(plan, spec.choices, iterations, from_episode)
 
 

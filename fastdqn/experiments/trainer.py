@@ -114,8 +114,7 @@ class Trainer:
         else:
             run_folder.check_new(Path(c.run_dir or UNNAMED))
         if self._group or not c.resume:
-            plan.task.verify()
-            plan.scales  # noqa: B018 - steps the environment, so its errors come before any file
+            plan.start  # noqa: B018 - steps the environment, so its errors come before any file
 
     def _check_resumable(self, path: Path) -> None:
         folder = run_folder.RunFolder(path, new=False)

@@ -4,14 +4,32 @@ from typing import Any
 
 import numpy as np
 
-_ROWS_SINCE_FORMAT_1 = {"actors": 2, "totals": 2}
-"""The rounding errors of two sums of rewards, which follow the other rows."""
+_NAMES_IN_FORMAT_1 = {
+    "env_state": "actors",
+    "actions": "choices",
+    "host_step": "inbox",
+    "episode_totals": "totals",
+    "loss_totals": "reports",
+    "window": "steps",
+    "priority_tree": "tree",
+}
+_SUMS_IN_FORMAT_1 = 6  # the rows of "totals" before the statistics
 
 
-def state_array(version: int, name: str, array: np.ndarray) -> np.ndarray:
-    """One array of a training state of that format version, in today's layout."""
-    if version == 1 and name in _ROWS_SINCE_FORMAT_1:
-        return np.pad(array, ((0, 0), (0, _ROWS_SINCE_FORMAT_1[name]), (0, 0)))
+def state_array(file: Any, version: int, name: str) -> np.ndarray:
+    """One array of an open training state, in today's layout.
+
+    Format 1 had no rounding errors beside its sums of rewards. An environment's rows ended in its
+    statistics, its elapsed steps, its score and its shaped score.
+    """
+    array = file.get_tensor(_NAMES_IN_FORMAT_1.get(name, name) if version == 1 else name)
+    zeros = np.zeros_like(array[:, :1]) if array.ndim == 3 else None
+    if version == 1 and name == "episode_totals":
+        return np.concatenate([array, zeros, zeros], 1)
+    if version == 1 and name == "env_state":
+        count = file.get_slice("totals").get_shape()[1] - _SUMS_IN_FORMAT_1
+        first, statistics, score, shaped = np.split(array, [-3 - count, -3, -1], 1)
+        return np.concatenate([first, score, zeros, shaped, zeros, statistics], 1)
     return array
 
 

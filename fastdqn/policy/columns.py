@@ -1,6 +1,6 @@
 """An observation as a row of named numbers, in which a `Discrete` value is one number.
 
-Models take the *flat* observation instead, where each such value is one-hot.
+Networks take the *flat* observation instead, where each such value is one-hot.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""How an observation becomes a model's input. Works on tensors, symbols and numpy arrays."""
+"""How an observation becomes a network's input. Works on tensors, symbols and numpy arrays."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""How a model's outputs become action values. Works on tensors, symbols and numpy arrays."""
+"""How a network's outputs become action values. Works on tensors, symbols and numpy arrays."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,9 +16,9 @@ def action_values(outputs: Sequence[Any], dueling: bool) -> list[Any]:
     return [baseline + advantage for advantage in advantages]
 
 
-def output_gradients(slopes: Sequence[Any], dueling: bool) -> list[Any]:
-    """The transpose of `action_values`: slopes by action value to slopes by output."""
+def output_gradients(gradients: Sequence[Any], dueling: bool) -> list[Any]:
+    """The transpose of `action_values`: gradients by action value to those by output."""
     if not dueling:
-        return list(slopes)
-    total = sum(slopes[1:], slopes[0])
-    return [*(slope - total / len(slopes) for slope in slopes), total]
+        return list(gradients)
+    total = sum(gradients[1:], gradients[0])
+    return [*(gradient - total / len(gradients) for gradient in gradients), total]

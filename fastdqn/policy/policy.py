@@ -10,10 +10,8 @@ import numpy as np
 
 from fastdqn.errors import ConfigError, unknown
 from fastdqn.files import storage
+from fastdqn.kernels.layers import Network, Parameters
 from fastdqn.policy import encoding, heads, spaces
-
-Layer = tuple[np.ndarray, np.ndarray]
-"""Weights `[inputs, outputs]` and biases `[outputs]`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +29,7 @@ class PolicyInfo:
     atoms: int
     dueling: bool
     reward_scale: float
+    activation: str = "relu"  # of the hidden layers
     env_defaults: Sequence[str] = ()  # the parameters that `env_params` did not set
     advantage: float = 0.0  # the weight of the bonus that the learner added to its targets
     temperature: float = 0.0  # Munchausen's, in scaled rewards; 0 for advantage learning
@@ -39,20 +38,25 @@ class PolicyInfo:
 class Policy:
     """Greedy actions and their values, for raw observations.
 
-    `trained` holds the layers as they were learned. `layers` is the same model with one output
-    for each action, in the environment's own reward: a ReLU network, or a table with zero biases.
+    `trained` holds each layer's parameters as they were learned. `layers` holds those of `network`,
+    which is the same but has one output for each action, in the environment's own reward.
     Both take `(observation - center) * scale`. Their outputs rank the actions, but include the
     bonus by which the learner widened the gaps between them; `q_values` takes it off.
     """
 
     def __init__(
-        self, trained: Sequence[Layer], center: np.ndarray, scale: np.ndarray, info: PolicyInfo
+        self, trained: Sequence[Parameters], center: np.ndarray, scale: np.ndarray, info: PolicyInfo
     ) -> None:
         self.trained, self.info = list(trained), info
         self.center, self.scale = center.astype(np.float32), scale.astype(np.float32)
         weights, biases = (self._by_atom(array).mean(-2) for array in self.trained[-1])
         self.layers = [*self.trained[:-1], (weights, biases)]
+        self.network = self._network_for(self.layers)
         self._flatten = spaces.flattener(info.space) if info.space else spaces.as_vectors
+
+    def _network_for(self, layers: Sequence[Parameters]) -> Network:
+        widths = (len(layers[0][0]), *(len(biases) for _, biases in layers))
+        return Network.of(widths, self.info.activation, table=bool(self.info.grid))
 
     def _by_atom(self, outputs: np.ndarray) -> np.ndarray:
         """Raw outputs as `[..., atoms, actions]`. Being linear, it serves for weights too."""
@@ -70,14 +74,11 @@ class Policy:
             raise ConfigError("an observation holds NaN or an infinity, so no action is best")
         return flat
 
-    def _outputs(self, flat: np.ndarray, layers: Sequence[Layer]) -> np.ndarray:
+    def _inputs(self, flat: np.ndarray) -> np.ndarray:
         x = encoding.scaled(flat, self.center, self.scale)
         if self.info.grid:
-            cells = encoding.cell(list(np.moveaxis(x, -1, 0)), self.info.grid)
-            return layers[0][0].take(cells.astype(int), 0)
-        for weights, biases in layers[:-1]:
-            x = np.maximum(x.dot(weights) + biases, 0)
-        return x.dot(layers[-1][0]) + layers[-1][1]
+            return encoding.cell(list(np.moveaxis(x, -1, 0)), self.info.grid)[..., None]
+        return x
 
     def _bonus(self, learned: np.ndarray) -> np.ndarray:
         """What advantage learning or Munchausen added to each of these `[..., actions]` values."""
@@ -91,7 +92,7 @@ class Policy:
 
     def flat_q_values(self, flat: np.ndarray) -> np.ndarray:
         """`q_values` for observations that are already flattened."""
-        learned = self._outputs(flat, self.layers)
+        learned = self.network.apply(self._inputs(flat), self.layers)
         return learned - self._bonus(learned) if self.info.advantage else learned
 
     def q_values(self, observation: Any) -> np.ndarray:
@@ -100,16 +101,17 @@ class Policy:
 
     def act(self, observation: Any) -> Any:
         """The greedy action: a numpy integer for one observation, an array for a batch."""
-        learned = self._outputs(self._flat(observation), self.layers)
+        learned = self.network.apply(self._inputs(self._flat(observation)), self.layers)
         return learned.argmax(-1) + self.info.first_action
 
     def quantiles(self, observation: Any) -> np.ndarray:
         """QR-DQN's quantiles of each action's return, `[..., actions, quantiles]`."""
-        learned = self._by_atom(self._outputs(self._flat(observation), self.trained))
+        inputs = self._inputs(self._flat(observation))
+        learned = self._by_atom(self._network_for(self.trained).apply(inputs, self.trained))
         return (learned - self._bonus(learned.mean(-2, keepdims=True))).swapaxes(-1, -2)
 
     def describe(self) -> str:
-        """The model's shape, in words. Policies with the same words can swap their weights."""
+        """The network's shape, in words. Policies with the same words can swap their weights."""
         info = self.info
         kind = "a dueling" if info.dueling else "a"
         quantiles = f" and {info.atoms} quantiles" if info.atoms > 1 else ""

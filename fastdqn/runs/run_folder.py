@@ -9,7 +9,7 @@ from pathlib import Path
 
 import filelock
 
-from fastdqn.envs import short_name
+from fastdqn.config.env_name import short_name
 from fastdqn.errors import ConfigError
 from fastdqn.files import storage
 from fastdqn.policy.policy import Policy, load

@@ -29,12 +29,12 @@ _COMPARED_OTHERWISE = ("env", "env_defaults", "shaping", "num_seeds", "schedule_
 
 def identity_of(plan: Plan, seed: int) -> Identity:
     """The settings, spaces and dynamics of one seed of `plan`, as JSON."""
-    task, shaping = plan.task, plan.acting.shaping
+    task, shaping = plan.task, plan.shaping
     identity = {
         "settings": plan.config.given() | {"seed": seed, "config": None, "run_dir": None},
         "spaces": _spaces(task.observations, task),
         "parameters": parameter_texts(task.parameters),
-        "formula": {_TRACER: cache.digest(plan.program.rules.advance)},
+        "formula": {_TRACER: plan.algorithm.advance.formula.digest},
         "source": [task.source_digest(), shaping and source_digest(shaping.function)],
     }
     return json.loads(json.dumps(identity))
@@ -73,13 +73,13 @@ def _changed_setting(saved: Mapping[str, Any], now: Mapping[str, Any]) -> tuple[
     return None
 
 
-def _change_of_task(saved: Identity, now: Identity, hosted: bool) -> str | None:
+def _change_of_task(saved: Identity, now: Identity, on_the_host: bool) -> str | None:
     """Words for how the simulator or the shaping differs, if it does."""
     for name, value in saved.get("spaces", {}).items():
         if value != now["spaces"][name]:
             return f"its {name} was {value}"
     traced_alike = _TRACER in saved.get("formula", {})
-    if traced_alike and not hosted and saved["formula"] == now["formula"]:
+    if traced_alike and not on_the_host and saved["formula"] == now["formula"]:
         return None
     parameters = parse_parameters(now["parameters"])
     for name, value in parse_parameters(saved.get("parameters", ())).items():
@@ -101,7 +101,7 @@ def check(saved: Identity, plan: Plan, seed: int) -> None:
             f"config.toml was edited: this run trained with {flag(name)} {value}, which cannot "
             "change on --resume; undo the edit, or begin a new run with --start-from"
         )
-    if change := _change_of_task(saved, now, plan.task.hosted):
+    if change := _change_of_task(saved, now, bool(plan.task.host_step.size)):
         raise ConfigError(
             f"the simulator or the shaping has changed since this run was saved ({change}), so its "
             "replay and scores no longer hold; undo it, or begin a new run with --start-from"

@@ -30,7 +30,7 @@ class Intervals:
         if not every:
             return 2**63
         steps = iteration * self._plan.config.num_envs
-        return self._plan.iteration_at((steps // every + 1) * every)
+        return self._plan.timetable.iteration_at((steps // every + 1) * every)
 
     def due(self, previous: int, iteration: int) -> Due:
         """The jobs whose interval ended after iteration `previous`, and by `iteration`."""
@@ -39,4 +39,4 @@ class Intervals:
     def next_stop(self, iteration: int) -> int:
         """The first iteration after `iteration` at which a job is due or the run ends."""
         stops = (self._next(every, iteration) for every in self._intervals)
-        return min(self._plan.iterations, *stops)
+        return min(self._plan.timetable.iterations, *stops)

@@ -9,10 +9,10 @@ import torch
 from fastdqn.backends.base import Footprint
 from fastdqn.backends.choice import candidates, cause_of
 from fastdqn.errors import ConfigError
-from fastdqn.kernels.state import state_bytes
+from fastdqn.kernels.state import allocated_bytes
 from fastdqn.training.plan import Plan
 
-MOST_RECORDS = 2**31 - 1
+MOST_TRANSITIONS = 2**31 - 1
 USABLE_SHARE = 0.8
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -25,7 +25,7 @@ def size_text(size: float) -> str:
 
 def _footprint(plan: Plan, device: torch.device | None) -> Footprint:
     """That of the first backend which can state one on `device`, with the state counted in."""
-    c, state = plan.config, state_bytes(plan.program, plan.sizes)
+    c, state = plan.config, allocated_bytes(plan.program, plan.sizes)
     place = c.device if device is None else str(device)
     for choice in candidates(c.backend, place, 1, table=c.tabular, cpu_only=plan.task.cpu_only):
         with contextlib.suppress(Exception):  # building it will fail too, and say why
@@ -34,10 +34,10 @@ def _footprint(plan: Plan, device: torch.device | None) -> Footprint:
     return Footprint(state)
 
 
-def needed(plan: Plan, device: torch.device | None = None, agents: int = 1) -> int:
-    """The bytes for `agents` in one loop on `device`, or else where the config puts them."""
+def needed(plan: Plan, device: torch.device | None = None, seeds: int = 1) -> int:
+    """The bytes for `seeds` in one loop on `device`, or else where the config puts them."""
     each, shared = _footprint(plan, device)
-    return agents * each + shared
+    return seeds * each + shared
 
 
 def available(device: torch.device) -> int:
@@ -56,20 +56,20 @@ def available(device: torch.device) -> int:
 
 
 def room_for(plan: Plan, device: torch.device) -> int:
-    """How many agents fit on `device` together, with some left for compiling and evaluating."""
+    """How many seeds fit on `device` together, with some left for compiling and evaluating."""
     each, shared = _footprint(plan, device)
     return max(0, int(USABLE_SHARE * available(device)) - shared) // each
 
 
 def check(plan: Plan, device: torch.device, free: int | None = None) -> None:
-    """Raise unless one agent fits in `free` bytes, or else in all that `device` has free."""
+    """Raise unless one seed fits in `free` bytes, or else in all that `device` has free."""
     size, free = needed(plan, device), available(device) if free is None else free
     if size > free:
-        replay = plan.sizes.capacity * plan.program.record_size * 4
+        replay = plan.sizes.capacity * plan.algorithm.replay.size * 4
         raise ConfigError(
             f"this run needs {size_text(size)} on {device} ({size_text(replay)} for the replay), "
             f"but {size_text(free)} is free; lower --buffer-size, --num-envs, --batch-size or "
             f"--hidden{'' if device.type == 'cpu' else ', or use --device cpu'}"
         )
-    if plan.sizes.capacity > MOST_RECORDS:
-        raise ConfigError(f"--buffer-size may be at most {MOST_RECORDS:,}")
+    if plan.sizes.capacity > MOST_TRANSITIONS:
+        raise ConfigError(f"--buffer-size may be at most {MOST_TRANSITIONS:,}")

@@ -28,7 +28,10 @@ def opening_lines(plan: Plan, choice: BackendChoice, at_once: int | None = None)
         where += f", up to {choice.threads} threads" if choice.threads > 1 else ", 1 thread"
     yield where
 
-    steps, updates = plan.iterations * c.num_envs, plan.updates_by(plan.iterations)
+    steps, updates = (
+        plan.timetable.iterations * c.num_envs,
+        plan.timetable.updates_by(plan.timetable.iterations),
+    )
     budget = f"{counted(steps, 'step')} and {counted(updates, 'update')}"
     if c.total_episodes:
         budget = f"{counted(c.total_episodes, 'episode')}, with updates"
@@ -44,7 +47,10 @@ def progress_line(
 ) -> str:
     """The share of the budget that is spent, and the latest training and greedy returns."""
     c, scores = plan.config, history.evaluations
-    share, steps = counters["iteration"] / plan.iterations, counters["iteration"] * c.num_envs
+    share, steps = (
+        counters["iteration"] / plan.timetable.iterations,
+        counters["iteration"] * c.num_envs,
+    )
     if c.total_episodes:
         share = max(share, counters["episodes"] / c.total_episodes)
     line = f"{min(share, 1):4.0%} {steps:>13,} steps {history.train_seconds:7.2f} s"

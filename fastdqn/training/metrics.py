@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from fastdqn.algorithms.acting import totals_layout
+from fastdqn.algorithms.counters import settings_layout
 from fastdqn.algorithms.logged import scheduled_values
-from fastdqn.algorithms.td import REPORTS
+from fastdqn.algorithms.stepping import describe_fault
+from fastdqn.algorithms.td import LOSS_TOTALS
 from fastdqn.errors import TrainingError
 from fastdqn.kernels.state import TrainState
 from fastdqn.kernels.tracing.layout import Fields
@@ -30,7 +33,7 @@ def _take(sums: torch.Tensor, count: int) -> np.ndarray:
 
 
 class Metrics:
-    """One agent's TensorBoard curves and episode table."""
+    """One seed's TensorBoard curves and episode table."""
 
     def __init__(
         self, plan: Plan, state: TrainState, folder: RunFolder, history: RunHistory
@@ -38,7 +41,7 @@ class Metrics:
         self._plan, self._state, self._folder, self._history = plan, state, folder, history
         self.events = EventFile(folder.path)
         self.recent_return: float | None = None
-        self._reward_scale = float(plan.settings_layout.unpack(state.settings).reward_scale)
+        self._reward_scale = float(settings_layout(0).unpack(state.settings).reward_scale)
 
     def _span(self, iteration: int) -> str:
         first, last = (
@@ -49,20 +52,22 @@ class Metrics:
     def episodes(self, iteration: int, finished: int) -> dict[str, float]:
         """The curves' values for the episodes since the last call; `finished` have ended in all."""
         plan, task = self._plan, self._plan.task
-        totals = plan.acting.totals.unpack(_take(self._state.totals, plan.sizes.num_envs))
+        totals = totals_layout(len(task.statistics)).unpack(
+            _take(self._state.episode_totals, plan.sizes.num_envs)
+        )
         if totals.faults.any():
             env = np.flatnonzero(totals.faults)[0]
             when = f"{self._span(iteration)}, in environment {env}"
-            raise TrainingError(plan.acting.describe(totals.faults[env], when))
+            raise TrainingError(describe_fault(totals.faults[env], when, task, plan.shaping))
         ended = totals.episodes > 0
         if not ended.any():
             return {}
         columns = {"episodic_return": totals.score, "episodic_length": totals.length}
-        columns |= {"shaped_return": totals.shaped_score} if plan.acting.shaping else {}
+        columns |= {"shaped_return": totals.shaped_score} if plan.shaping else {}
         columns |= {"success_rate": totals.successes} if task.has_success else {}
         count = totals.episodes.sum(dtype=float)
         values = {name: float(column.sum(dtype=float) / count) for name, column in columns.items()}
-        for name, peaks in zip(task.statistics, totals.peaks, strict=True):
+        for name, peaks in zip(task.statistics, totals.statistics, strict=True):
             key, peak = f"max_{name}", float(peaks[ended].max())
             values[key], self._history.peaks[key] = (
                 peak,
@@ -82,7 +87,9 @@ class Metrics:
             "length": totals.length.astype(int),
             "success": totals.successes.astype(int),
         }
-        columns |= {f"max_{n}": p for n, p in zip(plan.task.statistics, totals.peaks, strict=True)}
+        columns |= {
+            f"max_{n}": p for n, p in zip(plan.task.statistics, totals.statistics, strict=True)
+        }
         writer = csv.writer(text)
         if not self._folder.episodes.exists():
             writer.writerow(["episode", "env_steps", "env", *columns])
@@ -96,19 +103,23 @@ class Metrics:
     def learning(self, iteration: int, seconds: float, weights: np.ndarray) -> dict[str, float]:
         """The curves' values for the updates since the last call."""
         plan, history, state = self._plan, self._history, self._state
-        reports = REPORTS.unpack(_take(state.reports, plan.sizes.batch_size).sum(1, dtype=float))
-        if not np.isfinite(reports.loss) or not np.isfinite(weights).all():
+        totals = LOSS_TOTALS.unpack(
+            _take(state.loss_totals, plan.sizes.batch_size).sum(1, dtype=float)
+        )
+        if not np.isfinite(totals.loss) or not np.isfinite(weights).all():
             raise TrainingError(
                 f"the loss or the weights became non-finite {self._span(iteration)}; "
                 "try a lower --learning-rate, or --max-grad-norm"
             )
-        scheduled = scheduled_values(state.clock.tolist(), state.settings.tolist())
+        scheduled = scheduled_values(state.counters.tolist(), state.settings.tolist())
         steps = (iteration - history.logged_iteration) * plan.sizes.num_envs
         values = {f"charts/{name}": value for name, value in scheduled.items()}
         values["charts/SPS"] = steps / (seconds - history.logged_seconds)
-        if updates := plan.updates_by(iteration) - plan.updates_by(history.logged_iteration):
+        if updates := plan.timetable.updates_by(iteration) - plan.timetable.updates_by(
+            history.logged_iteration
+        ):
             samples = updates * plan.sizes.batch_size
-            values["losses/td_loss"] = reports.loss / samples
-            values["losses/q_values"] = reports.value / samples / self._reward_scale
+            values["losses/td_loss"] = totals.loss / samples
+            values["losses/q_values"] = totals.q_taken / samples / self._reward_scale
         history.logged_iteration, history.logged_seconds = iteration, seconds
         return values

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from fastdqn.algorithms.counters import counters_of
 from fastdqn.config import config_file
 from fastdqn.errors import TrainingError
 from fastdqn.evaluation.episodes import Episodes
 from fastdqn.kernels.state import TrainState
 from fastdqn.policy.policy import Policy
 from fastdqn.runs.run_folder import RunFolder
-from fastdqn.training import messages, snapshot, stopping
+from fastdqn.training import initial_state, messages, snapshot, stopping
 from fastdqn.training.checkpoints import Checkpointer
 from fastdqn.training.context import Evaluation, RunContext
 from fastdqn.training.evaluator import Evaluator
@@ -36,9 +37,9 @@ class RunMonitor:
         if folder.state.exists():
             scales, self.history = snapshot.load(folder.state, plan, state, seed)
         else:
-            plan.initialize(state, seed)
-            scales, self.history = plan.scales, snapshot.RunHistory()
-        self.counters = snapshot.counters(state)
+            initial_state.initialize(plan, state, seed)
+            scales, self.history = plan.start.scales, snapshot.RunHistory()
+        self.counters = counters_of(state)
         self.status: str | None = None
         self.error: TrainingError | None = None
         self.summary: dict[str, Any] = {}
@@ -52,8 +53,8 @@ class RunMonitor:
         self.metrics = Metrics(plan, state, folder, self.history)
         self.metrics.events.code(self.env_steps, "hyperparameters", text)
         self.metrics.events.code(self.env_steps, "backend", messages.backend_text(context.choice))
-        if config.start_from and not self.iteration:
-            folder.save_policy("start", plan.starting_policy_at_step_zero())
+        if not self.iteration and plan.start.policy:
+            folder.save_policy("start", plan.start.policy)
         start = folder.load_policy("start") if config.start_from else None
         self._policies = RunPolicies(
             plan, scales, self.history, self._weights(), self.env_steps, start
@@ -146,7 +147,7 @@ class RunMonitor:
         return self.state.parameters[0].cpu().numpy().copy()
 
     def _read_counters(self) -> None:
-        self.counters = snapshot.counters(self.state)
+        self.counters = counters_of(self.state)
         self.history.train_seconds = self._earlier_seconds + self.context.stopwatch()
 
     def _write_scalars(self, values: dict[str, float]) -> None:

@@ -6,9 +6,10 @@ from typing import cast
 
 from fastdqn.config import config_file, defaults
 from fastdqn.config.defaults import Settings
+from fastdqn.config.env_name import short_name
 from fastdqn.config.settings import TYPES, Config, ResolvedConfig
 from fastdqn.config.validators import flag
-from fastdqn.envs import BUILT_IN, recorded, short_name
+from fastdqn.envs import BUILT_IN, recorded
 from fastdqn.envs.registry import make_task, name_of
 from fastdqn.envs.task import Task
 from fastdqn.envs.user import trusted_code

@@ -1,4 +1,4 @@
-"""The training loop: one backend drives some agents in chunks, and each is attended between."""
+"""The training loop: one backend trains some seeds in chunks, and monitors each in between."""
 
 import contextlib
 import functools
@@ -23,7 +23,7 @@ from fastdqn.runs.run_folder import RunFolder
 from fastdqn.terminal import waiting
 from fastdqn.terminal.console import Console
 from fastdqn.terminal.interrupts import Interrupted, Interrupts
-from fastdqn.training import memory
+from fastdqn.training import initial_state, memory
 from fastdqn.training.context import Evaluation, RunContext
 from fastdqn.training.monitor import RunMonitor
 from fastdqn.training.plan import Plan
@@ -36,7 +36,7 @@ _COMPILING = threading.Lock()  # so that threads find each other's code, and do 
 
 
 class SeedBatch:
-    """Agents that share one compiled loop, and so must all be at the same iteration.
+    """Seeds that share one compiled loop, and so must all be at the same iteration.
 
     There may be several only on a backend that launches work on a device, and only if nothing
     depends on single episodes. Making one compiles it, with the first of `choices` that works.
@@ -56,7 +56,7 @@ class SeedBatch:
     def announced(
         cls, plan: Plan, choices: Sequence[BackendChoice], size: int, console: Console
     ) -> "SeedBatch":
-        """A cohort, made while the user is told what they are waiting for."""
+        """A batch, made while the user is told what they are waiting for."""
         console.say("compiling (slow only the first time)")
         with waiting.explained(console.say, "still compiling"):
             seed_batch = cls(plan, choices, size, console)
@@ -70,13 +70,12 @@ class SeedBatch:
             memory.check(self.plan, choice.device)
         plan, rate = self.plan, self.plan.config.updates_per_step
         state = allocate(plan.program, plan.sizes, size, choice.device)
-        for agent in range(size):
-            plan.sketch(state[agent], plan.config.seed)
+        for number in range(size):
+            initial_state.make_valid(plan, state[number], plan.config.seed)
         loop = choice.module.build(plan.program, plan.sizes, state, choice.threads)
         loop.prepare({0, math.floor(rate), math.ceil(rate)})
-        if not plan.task.hosted:
-            with contextlib.suppress(TrainingError):  # training will say where
-                episodes.play(plan.blank_policy(), plan.task, 1, 0, choice)  # compiles evaluation
+        with contextlib.suppress(TrainingError):  # training will say where
+            episodes.play_fused(plan.blank_policy(), plan.task, 1, 0, choice)  # compiles evaluation
         return choice, state, loop
 
     def train(
@@ -96,51 +95,51 @@ class SeedBatch:
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.accelerator.device_index(self.choice.device.index))
             stack.callback(lambda: self.loop.close())
-            agents = []
+            monitors = []
             for number, (seed, path) in enumerate(folders.items()):
                 folder = RunFolder(path, new)
                 stack.callback(folder.close)
-                agents.append(RunMonitor(context, seed, folder, self.state[number]))
-                stack.callback(agents[-1].metrics.events.close)
-                agents[-1].history.compile_seconds += self.compile_seconds
+                monitors.append(RunMonitor(context, seed, folder, self.state[number]))
+                stack.callback(monitors[-1].metrics.events.close)
+                monitors[-1].history.compile_seconds += self.compile_seconds
             try:
-                self.start(agents[0].seed, agents[0].iteration)
+                self.start(monitors[0].seed, monitors[0].iteration)
                 context.stopwatch.restart()
-                self._drive(agents, interrupts)
+                self._drive(monitors, interrupts)
             except (TrainingError, Interrupted) as error:  # the loop stopped between iterations
-                for agent in agents:
-                    if not agent.summary:
-                        agent.abort(error if isinstance(error, TrainingError) else None, True)
-        return agents
+                for monitor in monitors:
+                    if not monitor.summary:
+                        monitor.abort(error if isinstance(error, TrainingError) else None, True)
+        return monitors
 
     def start(self, seed: int, iteration: int) -> Simulator | None:
-        """Begin the episodes, unless they are under way. Returns a hosted task's simulator."""
+        """Begin the episodes, unless they are under way. Returns any simulator on the host."""
         task, count, simulator = self.plan.task, self.plan.sizes.num_envs, None
-        if task.hosted:  # its simulators cannot be saved, so a resumed run starts new episodes
+        if self.plan.program.choose:  # a simulator cannot be saved, so resuming starts new episodes
             simulator = task.simulator(count, derive_seed(seed, Purpose.TRAINING, iteration))
             self.loop = HostedLoop(self.loop, task, simulator, self.state[0], count)
-        if task.hosted or not iteration:
+        if simulator or not iteration:
             self.loop.start()
         return simulator
 
     def advance(self, iteration: int, stop: int, until_episodes: int | None = None) -> None:
         """Train for a moment from `iteration` on, up to iteration `stop` or that many episodes."""
-        updates = self.plan.updates_in(iteration, min(stop, iteration + LONGEST_CHUNK))
+        updates = self.plan.timetable.updates_in(iteration, min(stop, iteration + LONGEST_CHUNK))
         self.loop.run(updates, until_episodes or NEVER)
 
-    def _drive(self, agents: list[RunMonitor], interrupts: Interrupts) -> None:
+    def _drive(self, monitors: list[RunMonitor], interrupts: Interrupts) -> None:
         while True:
-            for agent in agents:
+            for monitor in monitors:
                 try:
-                    agent.after_chunk()
-                    if agent.status:
-                        agent.finish()
+                    monitor.after_chunk()
+                    if monitor.status:
+                        monitor.finish()
                 except TrainingError as error:
-                    agent.abort(error, state_is_valid=False)
-            agents = [agent for agent in agents if not agent.status]
-            if not agents:
+                    monitor.abort(error, state_is_valid=False)
+            monitors = [monitor for monitor in monitors if not monitor.status]
+            if not monitors:
                 return
             interrupts.check()
-            first = agents[0]
+            first = monitors[0]
             self._console.progress(first.progress)
             self.advance(first.iteration, first.next_stop(), first.next_episode_stop())

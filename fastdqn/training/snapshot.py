@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from fastdqn.algorithms.schedules import COUNTED, COUNTERS
+from fastdqn.algorithms import counters
 from fastdqn.errors import ConfigError
 from fastdqn.files import migration, storage
 from fastdqn.kernels.state import TrainState
 from fastdqn.networks.scaling import Scales
 from fastdqn.runs.run_folder import STATE
-from fastdqn.training import identity
+from fastdqn.training import identity, initial_state
 from fastdqn.training.plan import Plan
 
 ROWS_AT_ONCE = 2**18
@@ -36,11 +36,6 @@ class RunHistory:
     best_weights: np.ndarray | None = None  # of the best of `evaluations`
 
 
-def counters(state: TrainState) -> dict[str, int]:
-    """One agent's counters, by name."""
-    return dict(zip(COUNTED, state.clock.tolist(), strict=False))
-
-
 def save(
     path: Path,
     plan: Plan,
@@ -49,9 +44,9 @@ def save(
     history: RunHistory,
     trained_on: identity.Identity,
 ) -> None:
-    """Write one agent's state. The clock's fixed part and the settings follow from the config."""
-    counted = counters(state)
-    tensors = {k: v for k, v in state.tensors().items() if k not in ("clock", "settings")}
+    """Write one seed's state, but for what follows from the config."""
+    counted = counters.counters_of(state)
+    tensors = {k: v for k, v in state.tensors().items() if k not in initial_state.CONFIGURED}
     tensors["replay"] = state.replay[: counted["iteration"] * plan.sizes.num_envs]
     arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
     arrays |= {"center": scales.center, "scale": scales.scale}
@@ -81,7 +76,7 @@ def iteration_in(path: Path, plan: Plan, seed: int) -> int:
     with storage.opened(path, "state") as (_, info, _):
         iteration = int(info["counters"]["iteration"])
     check_identity(path.parents[1], plan, seed)
-    if iteration > plan.iterations:
+    if iteration > plan.timetable.iterations:
         steps = iteration * plan.sizes.num_envs
         raise ConfigError(f"this run has taken {steps:,} steps already; raise --total-steps")
     return iteration
@@ -92,7 +87,7 @@ def _read_into(tensor: torch.Tensor, file: Any, name: str, version: int) -> None
         stored = file.get_slice(name)
         shape = tuple(stored.get_shape())
     else:
-        stored = migration.state_array(version, name, file.get_tensor(name))
+        stored = migration.state_array(file, version, name)
         shape = stored.shape
     tensor = tensor[: shape[0]] if name == "replay" else tensor
     if shape != tuple(tensor.shape):
@@ -103,15 +98,14 @@ def _read_into(tensor: torch.Tensor, file: Any, name: str, version: int) -> None
 
 
 def load(path: Path, plan: Plan, state: TrainState, seed: int) -> tuple[Scales, RunHistory]:
-    """Read a state into one agent's tensors. `iteration_in` has checked it."""
+    """Read a state into one seed's tensors. `iteration_in` has checked it."""
     with storage.opened(path, "state", verify=False) as (file, info, version):
         for name, tensor in state.tensors().items():
-            if name not in ("clock", "settings", "host_step"):
+            if name not in initial_state.CONFIGURED:
                 _read_into(tensor, file, name, version)
-        for name in COUNTED:
-            state.clock[COUNTERS.places[name]] = info["counters"][name]
+        counters.set_counters(state, **info["counters"])
         scales = Scales(file.get_tensor("center"), file.get_tensor("scale"), info["reward_scale"])
-        plan.configure(state, seed, scales)
+        initial_state.configure(plan, state, seed, scales)
         history = RunHistory(**info["books"])
         if history.evaluations:
             history.best_weights = file.get_tensor("best_weights")

@@ -1,30 +1,37 @@
-"""Fills in the records of `job` for a program or a game: machine code, sizes and memory."""
+"""Compiles a program for the CPU, and binds its code to one seed's memory."""
 
 import functools
-from typing import Any
+import itertools
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from .. import TILE, VECTOR, count_of, tree
+from .. import TILE, count_of
+from ..buffers import Buffer, Sizes
 from ..layers import Network
-from ..llvm import jit, network, records, table
+from ..llvm import jit, network, stages
 from ..llvm.elementwise import compile_formula
-from ..program import Game, Program
-from ..state import Sizes, TrainState, zeros
+from ..program import EPISODES, Backward, Program, Reduce, walk
+from ..state import TrainState, allocate, zeros
 from ..tracing.formula import Argument, Formula, trace
-from .intrinsics import FLOAT, ROW, Record
-from .job import BLOCK, DESK, JOB, MOST_TASKS, SPACING, scratch_shapes, split_batch
+from .job import split_batch
 from .team import Team
 
 
-def _passes(model: Network) -> Any:
-    return table if model.table else network
+class _Code(NamedTuple):
+    """The addresses of each stage's `run` and `finish`, and the keys of their bindings."""
+
+    functions: list[tuple[int, int]]
+    keys: list[Hashable]
 
 
 @functools.cache
-def _forward(model: Network) -> int:
-    return jit.load(_passes(model).forward_module(model))
+def _compile(program: Program) -> _Code:
+    keys: list[Hashable] = []
+    modules = [stages.modules(stage, program.network, keys) for stage in program.stages]
+    return _Code([(jit.load(run), jit.load(last) if last else 0) for run, last in modules], keys)
 
 
 def _shard_sum(shards: int, size: int) -> Formula:
@@ -35,110 +42,82 @@ def _shard_sum(shards: int, size: int) -> Formula:
     """
 
     def add(parts: list[Any]) -> tuple[list[Any], ...]:
-        gradient = sum(parts[1:], parts[0])
-        return [0.0] * shards, [gradient], [gradient * gradient]
+        return [0.0] * shards, [sum(parts[1:], parts[0])]
 
     parts = Argument(shards, pitch=size)
-    return trace("sum_shards", add, [parts], [parts, Argument(), Argument()])
+    return trace("sum_shards", add, [parts], [parts, Argument()])
 
 
 @functools.cache
-def _machine_code(program: Program, shards: int) -> dict[str, int]:
-    model = program.model
-    unused = ("draw",) if program.prioritized else ("descend",)
-    rules = {name: rule for name, rule in program.rules._asdict().items() if name not in unused}
-    return {
-        **{name: compile_formula(rule) for name, rule in rules.items()},
-        "forward": _forward(model),
-        "backward": jit.load(_passes(model).backward_module(model)),
-        "sum_shards": compile_formula(_shard_sum(shards, model.size)),
-        "store": jit.load(records.scatter_module(program.record_size)),
-        "fetch": jit.load(records.gather_module(program.record_size)),
-        "fetch_children": jit.load(records.gather_module(VECTOR)) if program.prioritized else 0,
-    }
+def _function(key: Hashable, net: Network, shards: int) -> int:
+    """The address of the machine code that a key of the bindings stands for."""
+    if isinstance(key, tuple):
+        return jit.load(key[0](key[1]))
+    if key == "sum_shards":
+        return compile_formula(_shard_sum(shards, net.size))
+    return jit.load((network.forward_module if key == "forward" else network.backward_module)(net))
 
 
-class Assembly:
-    """A job and its team. It keeps alive the memory that the job points to."""
+class Executable:
+    """A program's team of threads, at work on `state`. It keeps their scratch memory alive."""
 
-    def __init__(self, fields: dict[str, Any], desk_rows: dict[str, int], threads: int) -> None:
+    def __init__(self, program: Program, sizes: Sizes, state: TrainState, threads: int) -> None:
+        self._program, self._sizes, net = program, sizes, program.network
+        self._span, self._shards = split_batch(sizes.batch_size, net)
+        scratch = allocate(program, sizes, 1, torch.device("cpu"), "phase")[0]
+        self._tensors = state.tensors() | scratch.tensors()
         self._memory: list[torch.Tensor] = []
-        board = zeros(((2 + MOST_TASKS) * SPACING // 8,), torch.int64)
-        shared = {"board": board, "events": zeros((threads, SPACING // FLOAT))}
-        self.job = self._record(JOB, fields | shared)
-        desks = []
-        for thread in range(threads):
-            rows = zeros((sum(desk_rows.values()), TILE)).split(list(desk_rows.values()))
-            desks.append(self._record(DESK, dict(zip(desk_rows, rows, strict=True), thread=thread)))
-        self.team = Team(self.job, desks, board.numpy())
 
-    def _record(self, dtype: np.dtype, fields: dict[str, Any]) -> Record:
-        record = np.zeros(1, dtype)[0]
-        for name, value in fields.items():
-            if not isinstance(value, torch.Tensor):
-                record[name] = value
-                continue
-            self._memory.append(value)
-            address = value.data_ptr()
-            record[name] = (address, value.stride(0) * FLOAT) if dtype[name].names else address
-        return record
+        code, described = _compile(program), []
+        for stage, functions in zip(program.stages, code.functions, strict=True):
+            sums_gradients = any(isinstance(each, Backward) for each in walk(stage.body))
+            described.append((*functions, self._items(stage.over), self._shards * sums_gradients))
+        shared = {key: self._shared(key) for key in code.keys}
+        threads = min(threads, max(count_of(sizes.num_envs, TILE), self._shards))
+        bindings = [np.array([*(shared | self._own(code.keys)).values()]) for _ in range(threads)]
+        ends = itertools.accumulate(map(len, program.phases.values()), initial=0)
+        phases = dict(zip(program.phases, itertools.pairwise(ends), strict=True))
+        episodes = state.counters[EPISODES].data_ptr()
+        self.team = Team(np.array(described, np.int64), phases, bindings, episodes, sizes)
 
+    def _items(self, over: Any) -> int:
+        if over is None:
+            return 1
+        lanes = self._program.network.size if over == "parameters" else getattr(self._sizes, over)
+        return count_of(lanes, stages.span_of(over, self._span))
 
-def _model_rows(model: Network) -> dict[str, int]:
-    scratch = max(BLOCK // TILE, _passes(model).scratch_rows(model))
-    return {"hidden": sum(model.widths[1:-1]), "outputs": model.widths[-1], "scratch": scratch}
+    def _new(self, floats: int) -> int:
+        self._memory.append(zeros((floats,)))
+        return self._memory[-1].data_ptr()
 
+    def _shared(self, key: Hashable) -> int | None:
+        """A binding's value, unless each thread has its own."""
+        net = self._program.network
+        if isinstance(key, Buffer):
+            return None if key.scope == "local" else self._tensors[key.name].data_ptr()
+        if isinstance(key, Formula):
+            return compile_formula(key)
+        if isinstance(key, Reduce):
+            return self._new(max(map(self._items, ("num_envs", "batch_size", "parameters"))))
+        if key in ("hidden", "scratch"):
+            return None
+        if key == "shards":
+            return self._new(self._shards * net.size)
+        if key == "span":
+            return self._span
+        if isinstance(key, str) and hasattr(self._sizes, key):
+            return getattr(self._sizes, key)
+        return _function(key, net, self._shards if key == "sum_shards" else 0)
 
-def for_training(program: Program, sizes: Sizes, state: TrainState, threads: int) -> Assembly:
-    """The job that trains one agent, in place in `state`."""
-    model, rules = program.model, program.rules
-    span, shards = split_batch(sizes.batch_size, model)
-    starts = tree.level_starts(sizes.capacity)
-    step_rows = rules.extend.outputs[0].size
-    fields = {
-        **_machine_code(program, shards),
-        **sizes._asdict(),
-        **state.tensors(),
-        "atoms": program.atoms,
-        "size": model.size,
-        "span": span,
-        "shards": shards,
-        "levels": len(starts) - 1 if program.prioritized else 0,
-        "record_bytes": program.record_size * FLOAT,
-        "step_bytes": step_rows * ROW,
-        "atom_bytes": model.widths[-1] // program.atoms * ROW,
-        "next_features_bytes": program.next_features * ROW,
-        "needs_online_next": program.needs_online_next,
-        "needs_target_now": program.needs_target_now,
-        "clipped": program.clipped,
-        **{name: zeros(shape) for name, shape in scratch_shapes(program, sizes.batch_size).items()},
-        "level_starts": torch.tensor(starts, device="cpu"),
-    }
-    desk_rows = {
-        **_model_rows(model),
-        **dict.fromkeys(("q_online", "q_next", "q_target"), program.actions),
-        "next_outputs": model.widths[-1],
-        "record": step_rows,
-        "backup": rules.backup.outputs[0].size,
-        "sums": rules.backup.outputs[1].size,
-        "pairs": 2 * program.atoms,
-        "events": 2,
-        "children": VECTOR,
-    }
-    useful = max(count_of(sizes.num_envs, TILE), shards)
-    return Assembly(fields, desk_rows, min(threads, useful))
-
-
-def for_playing(
-    game: Game, inputs: dict[str, torch.Tensor], episodes: int, threads: int
-) -> Assembly:
-    """The job that plays `episodes` into `inputs["actors"]`, from the other inputs."""
-    fields = {
-        **inputs,
-        "start": compile_formula(game.start),
-        "play": compile_formula(game.step),
-        "forward": _forward(game.model),
-        "num_envs": episodes,
-        "playing_bytes": game.model.features * ROW,
-    }
-    return Assembly(fields, _model_rows(game.model), threads)
+    def _own(self, keys: list[Hashable]) -> dict[Hashable, int]:
+        """The addresses of one thread's workspace, in which even a scalar has a row."""
+        net = self._program.network
+        rows: dict[Hashable, int] = {
+            key: key.rows * int(key.copies)
+            for key in keys
+            if isinstance(key, Buffer) and key.scope == "local"
+        }
+        rows |= {"hidden": net.hidden_rows, "scratch": network.scratch_rows(net)}
+        first = self._new(TILE * sum(rows.values()))
+        starts = itertools.accumulate(rows.values(), initial=0)
+        return {key: first + 4 * TILE * start for key, start in zip(rows, starts, strict=False)}

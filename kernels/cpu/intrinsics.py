@@ -9,37 +9,27 @@ import numba.extending
 from llvmlite import ir
 from numba.core import types
 
-from .. import TILE, VECTOR
-
 Address = int
 Record = Any
-"""A numpy record of one of the types in `job`, which numba passes by reference."""
+"""A numpy record of the type `job.JOB`, which numba passes by reference."""
 
-FLOAT = 4
-ROW = TILE * FLOAT
-
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"reassoc"}}
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 _jit: Callable[..., Any] = numba.njit
 entry_point = _jit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
 kernel = _jit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
-strict_kernel = _jit(_nrt=False, fastmath=False)
 
 intrinsic: Callable[..., Any] = numba.extending.intrinsic
 _I64 = ir.IntType(64)
 
 
-def _pointer_to(element: types.Type) -> Any:
-    @intrinsic
-    def convert(_context: Any, _address: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+@intrinsic
+def longs(_context: Any, _address: Any) -> Any:
+    """The address as a pointer to int64s."""
 
-        return types.CPointer(element)(types.int64), build
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
 
-    return convert
-
-
-floats, ints, longs = map(_pointer_to, (types.float32, types.int32, types.int64))
+    return types.CPointer(types.int64)(types.int64), build
 
 
 @intrinsic
@@ -91,24 +81,3 @@ def pause(_context: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(), build
-
-
-@kernel
-def total(address: Address, count: int) -> Any:
-    """The sum of `count` floats."""
-    values, result = floats(address), numba.float32(0)
-    for i in range(count):
-        result += values[i]
-    return result
-
-
-@strict_kernel
-def ordered_total(address: Address, count: int) -> Any:
-    """The sum of whole vectors of floats, in the same order on every CPU: by lane, then across."""
-    values, result = floats(address), numba.float32(0)
-    for lane in range(VECTOR):
-        partial = numba.float32(0)
-        for i in range(lane, count, VECTOR):
-            partial = partial + values[i]
-        result = result + partial
-    return result

@@ -1,157 +1,118 @@
-"""The training loop, and how threads share it.
+"""The loop over iterations and stages, and how threads share it.
 
-Thread 0 leads: it runs the loop and posts each phase on the board as a ticket. Every thread
-claims tasks of that phase, its own share first. Nobody waits for a thread that has claimed
+Thread 0 leads: it runs the loop and posts each stage on the board as a ticket. Every thread
+claims tasks of that stage, its own share first. Nobody waits for a thread that has claimed
 nothing, so a helper that the system does not schedule costs nothing.
 
 The board holds the ticket, the count of finished tasks, and the last ticket to claim each task.
+`bindings` is the address of a thread's own table of addresses and sizes; see `llvm.stages`.
 """
 
-from .. import TILE
-from ..program import EPISODES
-from . import priorities
-from .acting import act
 from .intrinsics import (
-    FLOAT,
+    Address,
     Record,
     atomic_add,
     atomic_load,
     atomic_max,
     atomic_swap,
     call,
-    floats,
     kernel,
     longs,
     pause,
 )
-from .job import ACT, ADVANCE, BLOCK, LEARN, MOST_TASKS, OPTIMIZE, SPACING, STOP, SUM
-from .learning import learn, optimize_block, squared_norm, sum_block
+from .job import FINISH, ITEMS, MOST_TASKS, RUN, SPACING, STAGE_FIELDS, TASKS
 
-PHASES = 16  # a ticket is its serial number times this, plus its phase
-
-
-@kernel
-def extent(job: Record, phase: int) -> tuple[int, int]:
-    """The tiles or blocks in a phase, and the tasks that they are split into."""
-    if phase == LEARN:
-        return (job.batch_size + job.span - 1) // job.span, job.shards
-    if phase in (SUM, OPTIMIZE):
-        items = (job.size + BLOCK - 1) // BLOCK
-    else:
-        items = (job.num_envs + TILE - 1) // TILE
-    return items, min(items, 16 * job.threads, MOST_TASKS)
+MOST_STAGES = 64  # a ticket is its serial number, from 1, times this, plus its stage
+STOP = -1
 
 
 @kernel
-def do_task(job: Record, desk: Record, phase: int, task: int) -> None:
-    """One task: a run of neighbouring tiles or blocks."""
-    items, tasks = extent(job, phase)
-    for item in range(items * task // tasks, items * (task + 1) // tasks):
-        if phase == LEARN:
-            learn(job, desk, item, job.shard_sums + task * job.size * FLOAT)
-        elif phase in (SUM, OPTIMIZE):
-            if phase == SUM or not job.clipped:
-                sum_block(job, desk, item)
-            if phase == OPTIMIZE:
-                optimize_block(job, item)
-        else:
-            act(job, desk, phase, item, job.events + desk.thread * SPACING)
+def field(job: Record, stage: int, name: int) -> int:
+    """One number of a stage's description."""
+    return longs(job.stages)[stage * STAGE_FIELDS + name]
 
 
 @kernel
-def take_part(job: Record, desk: Record, ticket: int, threads: int) -> int:
+def task_count(job: Record, stage: int) -> int:
+    """How many runs of neighbouring items the stage is split into."""
+    fixed = field(job, stage, TASKS)
+    return fixed if fixed else min(field(job, stage, ITEMS), 16 * job.threads, MOST_TASKS)
+
+
+@kernel
+def do_task(job: Record, bindings: Address, stage: int, task: int, tasks: int) -> None:
+    """Run one task's items."""
+    items = field(job, stage, ITEMS)
+    first, stop = items * task // tasks, items * (task + 1) // tasks
+    call(field(job, stage, RUN), (bindings, first, stop, task))
+
+
+@kernel
+def take_part(job: Record, thread: int, bindings: Address, ticket: int) -> int:
     """Claim tasks, this thread's forward and then the others' backward; returns how many."""
-    phase = ticket % PHASES
-    tasks, finished = extent(job, phase)[1], 0
+    stage, threads = ticket % MOST_STAGES, job.threads
+    tasks, finished = task_count(job, stage), 0
     for turn in range(threads):
-        owner = (desk.thread + turn) % threads
+        owner = (thread + turn) % threads
         first, stop = tasks * owner // threads, tasks * (owner + 1) // threads
         for i in range(stop - first):
             task = stop - 1 - i if turn else first + i
             claim = job.board + (2 + task) * SPACING
-            if threads > 1 and (
-                atomic_load(claim) >= ticket or atomic_max(claim, ticket) >= ticket
-            ):
+            if atomic_load(claim) >= ticket or atomic_max(claim, ticket) >= ticket:
                 break
-            do_task(job, desk, phase, task)
+            do_task(job, bindings, stage, task, tasks)
             finished += 1
     return finished
 
 
 @kernel
-def lead(job: Record, desk: Record, phase: int) -> None:
-    """Run one phase to its end, with whichever helpers turn up."""
-    tasks = extent(job, phase)[1]
-    shared = job.threads > 1 and tasks > 1
-    ticket = phase
-    if shared:
-        ticket += (longs(job.board)[0] // PHASES + 1) * PHASES
-        atomic_swap(job.board, ticket)
-    left = tasks - take_part(job, desk, ticket, job.threads if shared else 1)
-    if left:
-        while atomic_load(job.board + SPACING) < left:
-            pause()
-        longs(job.board + SPACING)[0] = 0
+def lead(job: Record, bindings: Address, first: int, stop: int) -> None:
+    """Run these stages in order, each to its end, with whichever helpers turn up."""
+    for stage in range(first, stop):
+        tasks = task_count(job, stage)
+        if job.threads > 1 and tasks > 1:
+            ticket = stage + (longs(job.board)[0] // MOST_STAGES + 1) * MOST_STAGES
+            atomic_swap(job.board, ticket)
+            left = tasks - take_part(job, 0, bindings, ticket)
+            if left:
+                while atomic_load(job.board + SPACING) < left:
+                    pause()
+                longs(job.board + SPACING)[0] = 0
+        else:
+            for task in range(tasks):
+                do_task(job, bindings, stage, task, tasks)
+        if field(job, stage, FINISH):
+            call(field(job, stage, FINISH), (bindings,))
 
 
 @kernel
-def follow(job: Record, desk: Record) -> None:
-    """Help with each phase that is posted, until told to stop."""
+def follow(job: Record, thread: int, bindings: Address) -> None:
+    """Help with each stage that is posted, until told to stop."""
     seen = 0
     while seen != STOP:
         ticket = atomic_load(job.board)
         if ticket == seen:
             pause()
         elif ticket != STOP:
-            finished = take_part(job, desk, ticket, job.threads)
+            finished = take_part(job, thread, bindings, ticket)
             if finished:
                 atomic_add(job.board + SPACING, finished)
         seen = ticket
 
 
-@kernel
-def update(job: Record, desk: Record) -> None:
-    """Sample a batch and take one optimizer step."""
-    lead(job, desk, LEARN)
-    scales = floats(job.scales)
-    if job.levels:
-        scales[1] = priorities.largest_importance(job)
-        priorities.revise(job)
-    if job.clipped:
-        lead(job, desk, SUM)
-        scales[0] = squared_norm(job, extent(job, SUM)[0])
-    lead(job, desk, OPTIMIZE)
-    call(job.after_update, (0, job.clock, job.settings, job.clock))
-
-
-@kernel
-def finish_step(job: Record) -> None:
-    """Admit the new records and move the clock on."""
-    if job.levels:
-        priorities.admit(job)
-    ended = succeeded = 0
-    for thread in range(job.threads):
-        events = longs(job.events + thread * SPACING)
-        ended, succeeded = ended + events[0], succeeded + events[1]
-        events[0] = events[1] = 0
-    call(job.after_step, (0, job.clock, job.settings, ended, succeeded, job.clock))
-
-
-def run(job: Record, desk: Record) -> int:
-    """One thread's part in the job's request. The leader returns the iterations that it ran."""
-    if desk.thread:
-        follow(job, desk)
+def run(job: Record, thread: int, bindings: Address) -> int:
+    """One thread's part in the job. The leader returns the iterations that it ran."""
+    if thread:
+        follow(job, thread, bindings)
         return 0
 
     done = 0
     while done < job.iterations:
-        lead(job, desk, job.first_phase)
-        if job.first_phase in (ACT, ADVANCE):
-            finish_step(job)
-            for _ in range(longs(job.updates)[done]):
-                update(job, desk)
+        lead(job, bindings, job.first, job.stop)
+        for _ in range(longs(job.updates)[done]):
+            lead(job, bindings, job.update_first, job.update_stop)
         done += 1
-        if longs(job.clock)[EPISODES] >= job.until_episodes:
+        if longs(job.episodes)[0] >= job.until_episodes:
             break
     atomic_swap(job.board, STOP)
     return done

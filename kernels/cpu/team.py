@@ -4,17 +4,21 @@ import concurrent.futures
 import contextlib
 import functools
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
+import torch
 
 from .. import cache
+from ..buffers import Sizes
 from ..llvm import jit
+from ..state import zeros
 from . import loop
-from .intrinsics import Record, entry_point
-from .job import DESK, JOB
+from .intrinsics import entry_point
+from .job import JOB, MOST_TASKS, SPACING
 from .thread_tuner import ThreadTuner
 
 SHORTEST_TIMED = 0.002
@@ -39,59 +43,76 @@ def clock_error() -> float:
 def compiled_loop() -> Any:
     """`loop.run`, from numba's disk cache if it is there."""
     # numba only checks the file that defines the function, so the name vouches for the others.
-    kernels = Path(__file__).resolve().parents[1]
-    loop.run.__qualname__ = f"run_{cache.digest(kernels, kernels / 'cpu', jit.cpu())}"
+    loop.run.__qualname__ = f"run_{cache.digest(Path(__file__).parent, jit.cpu())}"
     dispatcher = entry_point(loop.run)
     with contextlib.suppress(RuntimeError):  # no folder can be written
         dispatcher.enable_caching()
-    return dispatcher.compile((numba.from_dtype(JOB), numba.from_dtype(DESK)))
+    return dispatcher.compile((numba.from_dtype(JOB), numba.int64, numba.int64))
 
 
 class Team:
-    """The threads that work on one job, each at its own desk."""
+    """The threads that run one program.
 
-    def __init__(self, job: Record, desks: list[Record], board: np.ndarray) -> None:
-        self._job, self._desks, self._board = job, desks, board
+    `stages` has a row of `job.STAGE_FIELDS` for each stage, and `phases` each phase's first stage
+    and the one after its last. There is a thread for each of `bindings`. `episodes` is the address
+    of the count of finished episodes.
+    """
+
+    def __init__(
+        self,
+        stages: np.ndarray,
+        phases: Mapping[str, tuple[int, int]],
+        bindings: Sequence[np.ndarray],
+        episodes: int,
+        sizes: Sizes,
+    ) -> None:
+        self._stages, self._phases, self._bindings, self._sizes = stages, phases, bindings, sizes
+        self._addresses = [table.ctypes.data for table in bindings]
+        self._board = zeros(((2 + MOST_TASKS) * SPACING // 8,), torch.int64).numpy()
+        self._job = job = np.zeros(1, JOB)[0]
+        job["stages"], job["board"] = stages.ctypes.data, self._board.ctypes.data
+        job["episodes"], (job["update_first"], job["update_stop"]) = episodes, phases["update"]
         self._run = compiled_loop()
-        self._tuner = ThreadTuner(len(desks))
-        self._pool = concurrent.futures.ThreadPoolExecutor(max(1, len(desks) - 1), "fastdqn")
+        self._tuner = ThreadTuner(len(bindings))
+        self._pool = concurrent.futures.ThreadPoolExecutor(max(1, len(bindings) - 1), "fastdqn")
         self._rate = 0.0  # work a second in the last slice
         self._on_a_core = [0.0]  # each thread's seconds in the last request
 
-    def _work(self, desk: Record) -> int:
+    def _work(self, thread: int) -> int:
         began = time.thread_time()
-        done = self._run(self._job, desk)
-        self._on_a_core[desk["thread"]] = time.thread_time() - began
+        done = self._run(self._job, thread, self._addresses[thread])
+        self._on_a_core[thread] = time.thread_time() - began
         return done
 
-    def request(self, phase: int, updates: np.ndarray, until_episodes: int, threads: int) -> int:
+    def _request(self, phase: str, updates: np.ndarray, until_episodes: int, threads: int) -> int:
         """Run `phase` and `updates[i]` updates for each `i`; returns how many iterations ran."""
         job = self._job
-        job["first_phase"], job["until_episodes"], job["threads"] = phase, until_episodes, threads
+        job["first"], job["stop"] = self._phases[phase]
+        job["until_episodes"], job["threads"] = until_episodes, threads
         job["iterations"], job["updates"] = len(updates), updates.ctypes.data
         self._board[:] = 0
         helpers, self._on_a_core = [], [0.0] * threads
         try:
-            for desk in self._desks[1:threads]:
-                helpers.append(self._pool.submit(self._work, desk))
-            return self._work(self._desks[0])
+            for thread in range(1, threads):
+                helpers.append(self._pool.submit(self._work, thread))
+            return self._work(0)
         finally:
             self._board[0] = loop.STOP  # in case the leader never started
             for helper in helpers:
                 if not helper.cancel():
                     helper.result()
 
-    def once(self, phase: int, threads: int) -> None:
-        """Run a phase that no update follows."""
-        self.request(phase, np.zeros(1, np.int64), 0, threads)
+    def once(self, phase: str, alone: bool = True) -> None:
+        """Run a phase that no update follows, on this thread or on all."""
+        self._request(phase, np.zeros(1, np.int64), 0, 1 if alone else len(self._bindings))
 
-    def slice(self, phase: int, updates: np.ndarray, until_episodes: int) -> int:
+    def iterate(self, updates: np.ndarray, until_episodes: int) -> int:
         """Run as many of these iterations as fit in one slice of time; returns how many."""
-        job, tuner = self._job, self._tuner
-        work = np.cumsum(job["num_envs"] + 5 * job["batch_size"] * updates)
+        sizes, tuner = self._sizes, self._tuner
+        work = np.cumsum(sizes.num_envs + 5 * sizes.batch_size * updates)
         count = 1 + int(np.searchsorted(work[:-1], self._rate * tuner.seconds))
         began = time.perf_counter()
-        count = self.request(phase, updates[:count], until_episodes, tuner.threads)
+        count = self._request("step", updates[:count], until_episodes, tuner.threads)
         taken = time.perf_counter() - began
         self._rate = work[count - 1] / taken
         share = (min(self._on_a_core) + clock_error()) / taken if taken > SHORTEST_TIMED else 1

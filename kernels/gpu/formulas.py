@@ -2,6 +2,7 @@
 
 import functools
 import linecache
+from collections.abc import Mapping
 from typing import Any
 
 import triton
@@ -41,14 +42,17 @@ _TRITON = {
 }
 
 
-@functools.cache
-def to_triton(formula: Formula) -> Any:
-    """The formula as a device function, in a module that is named after its source."""
-    source = "@jit\n" + print_function(formula.expanded(), _TRITON)
-    source = source.replace("tl.full((), -0.0,", "-1 * tl.full((), 0.0,")  # `full` drops that sign
-    module = "formula_" + cache.digest(source)
+def jit_source(name: str, source: str, scope: Mapping[str, Any], **options: Any) -> Any:
+    """The Triton function `name` that `source` defines, in a module named after that source."""
+    module = "printed_" + cache.digest(source)
     file = f"<{module}>"
     linecache.cache[file] = (len(source), None, source.splitlines(True), file)  # Triton reads it
-    scope: dict[str, Any] = {"tl": tl, "jit": triton.jit, "__name__": module}
-    exec(compile(source, file, "exec"), scope)
-    return scope[formula.name]
+    names = {**scope, "tl": tl, "__name__": module}
+    exec(compile(source, file, "exec"), names)
+    return triton.jit(names[name], **options)
+
+
+@functools.cache
+def to_triton(formula: Formula) -> Any:
+    """The formula as a device function."""
+    return jit_source(formula.name, print_function(formula.expanded(), _TRITON), {})

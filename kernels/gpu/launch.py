@@ -1,19 +1,22 @@
-"""Which kernels make up each phase, on what grid, and with what scratch memory."""
+"""A program's kernels, their grids, and the scratch memory that they take."""
 
+import functools
 import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from .. import TILE, VECTOR, count_of, tree
-from ..program import Game, Program
-from ..state import Sizes, TrainState
-from . import acting, compatibility, learning, optimizing, priorities, spec
-from .spec import DeviceProperties, Spec
+from .. import count_of
+from ..buffers import Sizes
+from ..program import Backward, Each, Program, Reduce, Stage, walk
+from ..state import TrainState, allocate, allocated_bytes
+from . import compatibility, network, reductions, spec
+from .formulas import jit_source
+from .lowering import Kernel
+from .spec import DeviceProperties, NetworkSpec
 
 compatibility.mend_interpreter()
-
-Tensor = torch.Tensor
 
 OPTIONS = {
     "num_warps": 4,
@@ -22,159 +25,140 @@ OPTIONS = {
     "enable_fp_fusion": False,  # only a formula's own `fma` may skip the rounding of a product
 }
 
-ACTORS, LEARNERS = 3, 2
-"""Blocks for each processor: about as many as its registers hold at once."""
+BLOCKS_A_PROCESSOR = {"num_envs": 3, "batch_size": 2, "parameters": 16}
+"""About as many as its registers hold at once."""
+
+LONE_LANES = 256
+"""The lanes of a block that works alone."""
 
 SCRATCH_FLOATS, FEWEST_BLOCKS = 2**24, 16
-"""An agent has fewer blocks where they would need more scratch memory, but no fewer than this."""
+"""A seed has fewer blocks where they would need more scratch memory, but no fewer than this."""
 
 
-class Memory(NamedTuple):
-    """The state's tensors, then scratch memory. All but the last have an axis over agents."""
+class Compiled(NamedTuple):
+    """A stage's kernel, with what it needs in order to be launched."""
 
-    clock: Tensor
-    settings: Tensor
-    parameters: Tensor
-    actors: Tensor
-    choices: Tensor
-    totals: Tensor
-    reports: Tensor
-    steps: Tensor
-    replay: Tensor
-    tree: Tensor
-    desks: Tensor  # [blocks, desk, lanes]: what the threads of one block hand each other
-    shards: Tensor  # [blocks, model.size]: each block's part of the gradient
-    gradient: Tensor  # [model.size]: their sum, if it is clipped
-    squares: Tensor  # [stretches]: parts of its squared norm
-    clock_before: Tensor  # int64 [counters]: the clock at the start of an update
-    slots: Tensor  # int32 [num_envs or batch_size]: those whose priorities have changed
-    priorities: Tensor  # [batch_size]
-    importance: Tensor  # [batch_size]
-    largest_importance: Tensor  # []
-    tally: Tensor  # int64 [2]: blocks that have acted, and their events; zero between launches
-    level_starts: Tensor  # int64 [levels + 1]
+    stage: Stage
+    kernel: Any
+    parameters: tuple[str, ...]
+    network: NetworkSpec
+    workspace: int  # floats for each block
+
+    def has(self, kind: type) -> int:
+        """How many passes of this kind the stage has."""
+        return sum(isinstance(each, kind) for each in walk(self.stage.body))
+
+
+def _with_epilogues(stages: Sequence[Stage]) -> Iterator[tuple[Stage, Stage | None]]:
+    """A stage on single numbers is not worth a launch, so it joins the one before it."""
+
+    def joins(before: Stage | None, stage: Stage | None) -> bool:
+        if not before or not before.over or not stage or stage.over:
+            return False
+        return not any(isinstance(each, Each) for each in walk(stage.body))
+
+    padded = [None, *stages, None]
+    for before, stage, after in zip(padded, stages, padded[2:], strict=False):
+        if not joins(before, stage):
+            yield stage, after if joins(stage, after) else None
+
+
+class Build(NamedTuple):
+    """The block sizes of one build of a program. It runs any sizes, though it suits some best."""
+
+    program: Program
+    gpu: DeviceProperties
+    env_lanes: int
+    batch_lanes: int
+    precision: str
+
+    @classmethod
+    def of(cls, program: Program, sizes: Sizes, gpu: DeviceProperties) -> "Build":
+        """The best for these sizes. The number of seeds has no say, so it cannot change bits."""
+        if not program.update:  # one build serves any number of episodes
+            return cls(program, gpu, gpu.lanes(spec.TILE), 0, spec.EXACT)
+        return cls(program, gpu, gpu.lanes(sizes.num_envs), gpu.lanes(sizes.batch_size), spec.QUICK)
+
+    def _compile(self, stage: Stage, epilogue: Stage | None) -> Compiled:
+        net = self.program.network
+        lanes = {
+            "num_envs": self.env_lanes,
+            "batch_size": self.batch_lanes,
+            "parameters": spec.fit(net.size // (2 * self.gpu.processors), 32, 1024),
+            None: LONE_LANES,
+        }[stage.over]
+        printed = Kernel(stage, epilogue, net, lanes)
+        scope = printed.scope | {"network": network, "reductions": reductions}
+        numbers = [name for name in printed.parameters if name.endswith(("stride", "count"))]
+        numbers += [name for name in printed.parameters if hasattr(Sizes, name)]
+        kernel = jit_source(stage.name, printed.source, scope, do_not_specialize=numbers)
+        constants = spec.network_spec(net, lanes, self.gpu, self.precision)
+        workspace = printed.workspace_rows * lanes * ("workspaces" in printed.parameters)
+        return Compiled(stage, kernel, tuple(printed.parameters), constants, workspace)
+
+    @functools.cache  # noqa: B019 - as compiled code is, builds are kept
+    def kernels(self) -> dict[str, list[Compiled]]:
+        """The kernels of each phase."""
+        return {
+            phase: list(itertools.starmap(self._compile, _with_epilogues(stages)))
+            for phase, stages in self.program.phases.items()
+        }
+
+    def blocks(self, compiled: Compiled, sizes: Sizes) -> int:
+        """How many blocks share a stage's lanes."""
+        size, over = self.program.network.size, compiled.stage.over
+        if over is None:
+            return 1
+        count = size if over == "parameters" else getattr(sizes, over)
+        scratch = compiled.workspace + size * compiled.has(Backward)
+        affordable = max(FEWEST_BLOCKS, SCRATCH_FLOATS // max(scratch, 1))
+        busy = BLOCKS_A_PROCESSOR[over] * self.gpu.processors
+        return min(count_of(count, compiled.network.lanes), busy, affordable)
+
+    def scratch_floats(self, sizes: Sizes) -> dict[str, int]:
+        """One seed's scratch memory, beside the program's own buffers."""
+        each = [(c, self.blocks(c, sizes)) for phase in self.kernels().values() for c in phase]
+        return {
+            "workspaces": max(blocks * c.workspace for c, blocks in each),
+            "shards": max(blocks * c.has(Backward) for c, blocks in each)
+            * self.program.network.size,
+            "partials": max(blocks * c.has(Reduce) for c, blocks in each),
+        }
+
+    def scratch_bytes(self, sizes: Sizes) -> int:
+        """All that `launches` allocates for one seed."""
+        floats = sum(self.scratch_floats(sizes).values())
+        return 4 * (floats + 1) + allocated_bytes(self.program, sizes, "phase")
 
 
 class Launch(NamedTuple):
-    """A kernel with its grid of (blocks, agents) and its arguments."""
+    """A kernel with its grid of (blocks, seeds) and its arguments by name."""
 
     kernel: Any
     grid: tuple[int, int]
-    arguments: tuple[Any, ...]
+    arguments: dict[str, Any]
 
     def __call__(self) -> None:
-        self.kernel[self.grid](*self.arguments, **OPTIONS)
+        self.kernel[self.grid](**self.arguments, **OPTIONS)
 
 
-class Specs(NamedTuple):
-    """One build of the kernels. It runs any sizes, though it suits some best."""
+def launches(build: Build, sizes: Sizes, state: TrainState) -> dict[str, list[Launch]]:
+    """The launches of each phase, for all the seeds of `state`."""
+    program, counters = build.program, state.counters
+    seeds, floats = len(counters), build.scratch_floats(sizes)
+    tensors = state.tensors() | allocate(program, sizes, seeds, counters.device, "phase").tensors()
+    values: dict[str, Any] = {
+        **{f"{name}_": tensor for name, tensor in tensors.items()},
+        **{f"{name}_stride": tensor[0].numel() for name, tensor in tensors.items()},
+        **{name: counters.new_zeros(seeds * n, dtype=torch.float32) for name, n in floats.items()},
+        **sizes.by_name(),
+        "arrivals": counters.new_zeros(seeds, dtype=torch.int32),
+        "shard_count": floats["shards"] // program.network.size,
+    }
 
-    card: DeviceProperties
-    acting: Spec
-    learning: Spec
+    def launch(compiled: Compiled) -> Launch:
+        arguments = {name: values[name] for name in compiled.parameters}
+        grid = build.blocks(compiled, sizes), seeds
+        return Launch(compiled.kernel, grid, arguments | {"NETWORK": compiled.network})
 
-    @classmethod
-    def of(cls, program: Program, sizes: Sizes, card: DeviceProperties) -> "Specs":
-        """The best for these sizes. The number of agents has no say, so it cannot change bits."""
-        lanes = card.lanes(sizes.num_envs), card.lanes(sizes.batch_size)
-        return cls(card, *(spec.for_training(program, count, card, spec.QUICK) for count in lanes))
-
-    def blocks(self, count: int, lanes: int, scratch: int, each: int) -> int:
-        """Blocks for `count` lanes, with `scratch` floats a block and `each` blocks a processor."""
-        affordable = max(FEWEST_BLOCKS, SCRATCH_FLOATS // scratch)
-        return min(count_of(count, lanes), each * self.card.processors, affordable)
-
-
-class Scratch(NamedTuple):
-    """The blocks that one agent's kernels run in, and the scratch memory that they take."""
-
-    actors: int
-    shards: int
-    stretches: int
-    buffers: dict[str, tuple[int, torch.dtype]]  # the length and type of fields of `Memory`
-
-    @classmethod
-    def of(cls, specs: Specs, sizes: Sizes) -> "Scratch":
-        """What this build needs at these sizes."""
-        _, actor, learner = specs
-        envs, batch = sizes.num_envs, sizes.batch_size
-        desks = actor.desk * actor.lanes, learner.desk * learner.lanes
-        actors = specs.blocks(envs, actor.lanes, desks[0], ACTORS)
-        shards = specs.blocks(batch, learner.lanes, desks[1] + learner.size, LEARNERS)
-        stretches = count_of(learner.size, learner.stretch)
-        buffers = {
-            "desks": (max(actors * desks[0], shards * desks[1]), torch.float32),
-            "shards": (shards * learner.size, torch.float32),
-            "gradient": (learner.size, torch.float32),
-            "squares": (stretches, torch.float32),
-            "clock_before": (learner.counters, torch.int64),
-            "slots": (max(envs, batch), torch.int32),
-            "priorities": (batch, torch.float32),
-            "importance": (batch, torch.float32),
-            "largest_importance": (1, torch.float32),
-            "tally": (2, torch.int64),
-        }
-        return cls(actors, shards, stretches, buffers)
-
-    @property
-    def bytes(self) -> int:
-        """The size of the buffers."""
-        return sum(size * dtype.itemsize for size, dtype in self.buffers.values())
-
-
-class Schedule:
-    """The launches of each phase, for all the agents of `state`."""
-
-    def __init__(self, specs: Specs, sizes: Sizes, state: TrainState) -> None:
-        _, actor, learner = specs
-        envs, batch, agents = sizes.num_envs, sizes.batch_size, len(state.clock)
-        actors, shards, stretches, buffers = Scratch.of(specs, sizes)
-        self._agents, self._starts = agents, tree.level_starts(sizes.capacity)
-        levels = len(self._starts) - 1
-        self.memory = m = Memory(
-            **{name: tensor for name, tensor in state.tensors().items() if name in Memory._fields},
-            **{
-                name: state.clock.new_zeros((agents, size), dtype=dtype)
-                for name, (size, dtype) in buffers.items()
-            },
-            level_starts=state.clock.new_tensor(self._starts),
-        )
-
-        def launch(kernel: Any, blocks: int, *arguments: Any) -> Launch:
-            return Launch(kernel, (blocks, agents), (m, *arguments))
-
-        self.start = [launch(acting.start, count_of(envs, actor.lanes), envs, actor)]
-        self.act = [
-            launch(acting.act, actors, envs, sizes.window, sizes.replay_rows, levels, actor)
-        ]
-        self.update = [launch(learning.learn, shards, batch, sizes.capacity, levels, learner)]
-        if learner.prioritized:
-            self.act += self._refresh(envs)
-            self.update += [launch(priorities.revise, 1, batch, levels), *self._refresh(batch)]
-        if learner.clipped:
-            self.update.append(launch(optimizing.measure, stretches, shards, learner))
-        self.update.append(launch(optimizing.optimize, stretches, shards, learner))
-
-    def _refresh(self, count: int) -> list[Launch]:
-        """Launches that sum the tree above `count` slots: one a level, then one for its top."""
-        sizes = [stop - start for start, stop in itertools.pairwise(self._starts)]
-        launches = []
-        for level in range(len(sizes) - 1, 0, -1):
-            blocks = count_of(min(sizes[level] // VECTOR, count), priorities.NODES.value)
-            highest, span = level if blocks > 1 else 1, VECTOR ** (len(sizes) - level)
-            arguments = (self.memory, count, len(sizes), level, highest, span)
-            launches.append(Launch(priorities.refresh, (blocks, self._agents), arguments))
-            if highest == 1:
-                break
-        return launches
-
-
-def playing(
-    game: Game, match: tuple[Tensor, Tensor, Tensor], episodes: int, card: DeviceProperties
-) -> tuple[Launch, Tensor]:
-    """The launch that plays with this clock, settings and weights, and the players it fills."""
-    constants, weights = spec.for_playing(game, card.lanes(TILE), card), match[2]
-    blocks = count_of(episodes, constants.lanes)
-    players = weights.new_zeros(count_of(episodes, TILE), constants.player, TILE)
-    desks = weights.new_empty(blocks, constants.desk, constants.lanes)
-    return Launch(acting.play, (blocks, 1), (*match, players, desks, episodes, constants)), players
+    return {phase: list(map(launch, kernels)) for phase, kernels in build.kernels().items()}

@@ -1,8 +1,8 @@
-"""The model's passes over one block of lanes.
+"""A network's passes over one block of lanes. `P` is its `spec.NetworkSpec`.
 
-A layer is multiplied piece by piece, so shared memory does not grow with the model. Values of a
-layer that fit one piece stay in registers. Wider ones go through the block's desk, and are handed
-on as a pointer for each lane.
+A layer is multiplied piece by piece, so shared memory does not grow with the network. Values of a
+layer that fit one piece stay in registers. Wider ones go through the block's workspace, and are
+handed on as a pointer for each lane.
 
 Values are `[units, lanes]`, because Triton shares out a chain of products among warps by rows.
 With few lanes as rows, each warp would hold all the weights and do all the work.
@@ -10,8 +10,6 @@ With few lanes as rows, each warp would hold all the weights and do all the work
 
 import triton
 import triton.language as tl
-
-from . import rows
 
 
 @triton.jit
@@ -40,7 +38,7 @@ def _keep(
 
 @triton.jit
 def _hand_on(piece: tl.tensor, place: tl.tensor, WIDE: tl.constexpr) -> tl.tensor:
-    """A layer's only piece, or the place on the desk where all its pieces were kept."""
+    """A layer's only piece, or the place on the workspace where all its pieces were kept."""
     if WIDE:
         tl.debug_barrier()
         handed = place
@@ -78,8 +76,8 @@ def _layer(
             weights = tl.load(cells, exist, 0.0)
             result = _dot(weights, _piece(values, PITCH, inputs, L.inputs), result, P)
         result += biases[:, None]
-        if P.depth > N + 1:
-            result = tl.maximum(result, 0.0, propagate_nan=tl.PropagateNan.ALL)
+        if L.activated:
+            result = L.activate((result,))[0][0]
         if KEEP or wide:
             _keep(place, result, outputs, L.outputs, P)
     return _hand_on(result, place, wide)
@@ -88,37 +86,22 @@ def _layer(
 @triton.jit
 def forward(
     flat: tl.tensor,
-    features: tl.tensor,
+    x: tl.tensor,
     PITCH: tl.constexpr,
-    desk: tl.tensor,
+    workspace: tl.tensor,
     outputs: tl.tensor,
     KEEP: tl.constexpr,
     P: tl.constexpr,
 ) -> None:
-    """From the rows at `features`, `PITCH` apart, to those at `outputs` on the desk.
+    """From the rows at `x`, `PITCH` apart, to those at `outputs` on the workspace.
 
-    `KEEP` leaves every hidden layer on the desk for `backward`.
+    `KEEP` leaves every hidden layer on the workspace for `backward`.
     """
-    values = features
+    values = x
     for n in tl.static_range(P.depth - 1):
-        place = desk + P.layers[n].place * P.lanes
+        place = workspace + P.layers[n].place * P.lanes
         values = _layer(flat, values, P.lanes if n else PITCH, place, KEEP, n, P)
     _layer(flat, values, P.lanes if P.depth > 1 else PITCH, outputs, True, P.depth - 1, P)
-    tl.debug_barrier()
-
-
-@triton.jit
-def action_values(
-    clock: tl.tuple, settings: tl.tuple, outputs: tl.tensor, P: tl.constexpr
-) -> tl.tuple:
-    """The value of each action, from the outputs of all atoms on the desk."""
-    zeros = rows.repeat(tl.full((P.lanes,), 0, tl.float32), P.actions)
-    values = zeros
-    for first in range(0, P.atoms, P.atoms_at_once):
-        atom = rows.atoms_from(first, P)
-        shares = P.rules.average(clock, settings, rows.load_atom(outputs, atom, P), zeros)[0]
-        values = rows.add_down(values, shares, atom < P.atoms)
-    return values
 
 
 @triton.jit
@@ -134,42 +117,44 @@ def _layer_backward(
     flat: tl.tensor,
     gradient: tl.tensor,
     again: tl.tensor,
-    seen: tl.tensor,
+    layer_inputs: tl.tensor,
     PITCH: tl.constexpr,
-    slopes: tl.tensor,
+    gradients: tl.tensor,
     N: tl.constexpr,
     P: tl.constexpr,
 ) -> tl.tensor:
-    """Add a layer's gradient, and return the slopes of the inputs that it has `seen`."""
+    """Add a layer's gradient, and return the gradients of its inputs."""
     L: tl.constexpr = P.layers[N]
     wide: tl.constexpr = N > 0 and L.inputs > L.rows
     for column in range(0, L.outputs, L.columns):
         outputs = column + tl.arange(0, L.columns)
-        sums = tl.sum(_piece(slopes, P.lanes, outputs, L.outputs), 1)
+        sums = tl.sum(_piece(gradients, P.lanes, outputs, L.outputs), 1)
         _accumulate(
             gradient + L.offset + L.inputs * L.pitch + outputs, sums, outputs < L.pitch, again
         )
     result = tl.full((L.rows, P.lanes), 0, tl.float32)
     for row in range(0, L.inputs, L.rows):
         inputs = row + tl.arange(0, L.rows)
-        values = _piece(seen, PITCH, inputs, L.inputs)
+        values = _piece(layer_inputs, PITCH, inputs, L.inputs)
         result = tl.full((L.rows, P.lanes), 0, tl.float32)
         for column in range(0, L.outputs, L.columns):
             outputs = column + tl.arange(0, L.columns)
-            piece = _piece(slopes, P.lanes, outputs, L.outputs)
+            piece = _piece(gradients, P.lanes, outputs, L.outputs)
             if N > 0:
                 cells, exist = _cells(flat, inputs[:, None], outputs[None, :], L)
                 result = _dot(tl.load(cells, exist, 0.0), piece, result, P)
                 cells, exist = _cells(gradient, inputs[:, None], outputs[None, :], L)
                 _accumulate(cells, _dot(values, tl.trans(piece), None, P), exist, again)
-            else:  # features are few, so the outputs make better rows
+            else:  # inputs are few, so the outputs make better rows
                 cells, exist = _cells(gradient, inputs[None, :], outputs[:, None], L)
                 _accumulate(cells, _dot(piece, tl.trans(values), None, P), exist, again)
-        result = tl.where(values > 0, result, 0.0)
-        if wide:  # the slopes take the place of the values
+        if N > 0:  # noqa: SIM102 - Triton would evaluate both conditions
+            if P.layers[N - 1].activated:
+                result = P.layers[N - 1].gradient((values,), (result,))[0][0]
+        if wide:  # the gradients take the place of the values
             tl.debug_barrier()
-            _keep(seen, result, inputs, L.inputs, P)
-    return _hand_on(result, seen, wide)
+            _keep(layer_inputs, result, inputs, L.inputs, P)
+    return _hand_on(result, layer_inputs, wide)
 
 
 @triton.jit
@@ -177,14 +162,14 @@ def backward(
     flat: tl.tensor,
     gradient: tl.tensor,
     again: tl.tensor,
-    features: tl.tensor,
+    x: tl.tensor,
     PITCH: tl.constexpr,
-    desk: tl.tensor,
-    slopes: tl.tensor,
+    workspace: tl.tensor,
+    gradients: tl.tensor,
     P: tl.constexpr,
 ) -> None:
     """Write the lanes' summed gradient; or, `again`, add it to what is there."""
     for n in tl.static_range(P.depth - 1, 0, -1):
-        seen = desk + P.layers[n - 1].place * P.lanes
-        slopes = _layer_backward(flat, gradient, again, seen, P.lanes, slopes, n, P)
-    _layer_backward(flat, gradient, again, features, PITCH, slopes, 0, P)
+        layer_inputs = workspace + P.layers[n - 1].place * P.lanes
+        gradients = _layer_backward(flat, gradient, again, layer_inputs, P.lanes, gradients, n, P)
+    _layer_backward(flat, gradient, again, x, PITCH, gradients, 0, P)

@@ -91,7 +91,9 @@ class Builder(ir.IRBuilder):
             results = body(i, *values) or ()
             return [self.add(i, I64(step)), *results]
 
-        return self._while(lambda i, *_: self.icmp_signed("<", i, stop), turn, [start, *carried])
+        return self.while_loop(
+            lambda i, *_: self.icmp_signed("<", i, stop), turn, [start, *carried]
+        )
 
     def each_bit(
         self,
@@ -115,22 +117,24 @@ class Builder(ir.IRBuilder):
                 self.and_, (self.icmp_signed("!=", left, I64(0)) for left in values[:count])
             )
 
-        final = self._while(going, turn, [*masks, *carried])
+        final = self.while_loop(going, turn, [*masks, *carried])
         return final[:count], final[count:]
 
-    def _while(
+    def while_loop(
         self,
         going: Callable[..., Register],
         body: Callable[..., Sequence[Register]],
         first: Sequence[Register],
     ) -> list[Register]:
         """From `first`: `while going(*values): values = body(*values)`."""
+        entered = going(*first)
         before, inside, after = self.block, self.append_basic_block(), self.append_basic_block()
-        self.cbranch(going(*first), inside, after)
+        self.cbranch(entered, inside, after)
         self.position_at_end(inside)
         current = [self.phi(value.type) for value in first]
-        following, last = body(*current), self.block
-        self.cbranch(going(*following), inside, after)
+        following = body(*current)
+        again, last = going(*following), self.block
+        self.cbranch(again, inside, after)
         self.position_at_end(after)
         final = [self.phi(value.type) for value in first]
         for phis in (current, final):
@@ -186,3 +190,12 @@ class Matrix(NamedTuple):
     def part(self, row: Register | int, column: Register | int) -> "Matrix":
         """The matrix from that element on."""
         return self._replace(start=self.at(row, column))
+
+
+class Tile(NamedTuple):
+    """What a layer's passes work on: the count of lanes, its weights and inputs, and scratch."""
+
+    lanes: Register
+    weights: Matrix
+    inputs: Matrix
+    scratch: Register

@@ -1,7 +1,7 @@
-"""Prints a formula as a vector loop: `entry(lanes, *inputs, *outputs)`, an integer a group.
+"""Prints a formula as a vector loop: `entry(lanes, *inputs, *outputs)`, an integer an argument.
 
 `lanes` is rounded up to whole vectors. All of a vector's inputs are read before its outputs are
-written, so a group may be updated in place.
+written, so an argument may be updated in place.
 """
 
 import functools
@@ -70,17 +70,36 @@ def _operate(b: Builder, node: Node, source: torch.dtype, args: list[Register]) 
     return getattr(b, (_FLOAT_METHODS if floats else _INTEGER_METHODS).get(op, op))(*args)
 
 
+def inline(b: Builder, formula: Formula, *inputs: Register) -> Register:
+    """The one result of a formula of single values, computed in place from these vectors."""
+    formula, values = _expanded(formula), list[Register]()
+    for node in formula.nodes:
+        if node.op == "input":
+            values.append(inputs[node.value[0]])
+        elif node.op == "constant":
+            values.append(b.splat(_TYPES[node.dtype](node.value)))
+        else:
+            args = [values[arg] for arg in node.args]
+            values.append(_operate(b, node, formula.nodes[node.args[0]].dtype, args))
+    return values[formula.results[0][0]]
+
+
+_expanded = functools.cache(Formula.expanded)
+
+
 def module(formula: Formula) -> str:
     """The formula's IR. Values shared by all lanes are computed once, before the loop."""
     formula = formula.expanded()
-    groups = formula.inputs + formula.outputs
-    b = Builder(1 + len(groups))
+    arguments = formula.inputs + formula.outputs
+    b = Builder(1 + len(arguments))
     lanes, *passed = b.parameters
     values: dict[int, Register] = {}
 
-    def address(group: int, row: int, lane: Register | int) -> Register:
-        pitch = groups[group].pitch if groups[group].kind == "rows" else 1
-        return b.at(b.at(b.pointer(passed[group], _TYPES[groups[group].dtype]), row, pitch), lane)
+    def address(argument: int, row: int, lane: Register | int) -> Register:
+        pitch = arguments[argument].pitch if arguments[argument].kind == "rows" else 1
+        return b.at(
+            b.at(b.pointer(passed[argument], _TYPES[arguments[argument].dtype]), row, pitch), lane
+        )
 
     @functools.cache
     def vector(position: int) -> Register:
@@ -92,24 +111,24 @@ def module(formula: Formula) -> str:
         if node.op != "input":
             args = [values[arg] if node.uniform else vector(arg) for arg in node.args]
             return _operate(b, node, formula.nodes[node.args[0]].dtype, args)
-        group, row = node.value
-        if groups[group].kind == "number":
-            return passed[group]
-        if groups[group].kind == "index":
-            first = b.splat(b.trunc(b.add(passed[group], lane), I32))
+        argument, row = node.value
+        if arguments[argument].kind == "number":
+            return passed[argument]
+        if arguments[argument].kind == "index":
+            first = b.splat(b.trunc(b.add(passed[argument], lane), I32))
             return b.add(first, first.type(list(range(VECTOR))))
-        return (b.load if node.uniform else b.read)(address(group, row, lane))
+        return (b.load if node.uniform else b.read)(address(argument, row, lane))
 
     def run(lane: Register | int, uniform: bool) -> None:
         for position, node in enumerate(formula.nodes):
             if node.uniform == uniform:
                 values[position] = compute(node, lane)
-        for group, results in enumerate(formula.results, len(formula.inputs)):
+        for argument, results in enumerate(formula.results, len(formula.inputs)):
             for row, position in enumerate(results):
-                if uniform and groups[group].kind == "uniform":
-                    b.store(values[position], address(group, row, 0))
-                elif not uniform and groups[group].kind == "rows":
-                    b.write(address(group, row, lane), vector(position))
+                if uniform and arguments[argument].kind == "uniform":
+                    b.store(values[position], address(argument, row, 0))
+                elif not uniform and arguments[argument].kind == "rows":
+                    b.write(address(argument, row, lane), vector(position))
 
     run(0, uniform=True)
     b.loop(0, lanes, VECTOR, functools.partial(run, uniform=False))

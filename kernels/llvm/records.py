@@ -47,14 +47,26 @@ def gather_module(size: int) -> str:
 
 
 def scatter_module(size: int) -> str:
+    """`entry(lanes, records, slots, rows)`: `records[slots[lane]] = rows[:, lane]`."""
+    b = Builder(4)
+    records, slots, rows = map(b.pointer, b.parameters[1:], (F32, I32, F32))
+
+    def one(lane: Register) -> None:
+        slot = b.sext(b.load(b.at(slots, lane)), I64)
+        _copy(b, size, b.at(rows, lane), b.at(records, slot, size))
+
+    b.loop(0, b.parameters[0], 1, one)
+    return b.finish()
+
+
+def store_module(size: int) -> str:
     """`entry(lanes, rows, records)`: `records[lane] = rows[:, lane]`, for exactly `lanes`."""
     b = Builder(3)
     lanes = b.parameters[0]
     rows, records = map(b.pointer, b.parameters[1:])
 
     def one(lane: Register) -> None:
-        source, target = b.at(rows, lane), b.at(records, lane, size)
-        b.loop(0, size, 1, lambda i: _copy(b, b.at(source, i, TILE), b.at(target, i)))
+        _copy(b, size, b.at(rows, lane), b.at(records, lane, size))
 
     def many(lane: Register) -> None:
         def piece(start: Register, length: int) -> None:
@@ -75,5 +87,8 @@ def scatter_module(size: int) -> str:
     return b.finish()
 
 
-def _copy(b: Builder, source: Register, target: Register) -> None:
-    b.store(b.load(source), target)
+def _copy(b: Builder, size: int, column: Register, record: Register) -> None:
+    def one(i: Register) -> None:
+        b.store(b.load(b.at(column, i, TILE)), b.at(record, i))
+
+    b.loop(0, size, 1, one)

@@ -1,233 +1,174 @@
-"""The iteration as batched tensor operations. Nothing here reads a tensor's value on the host."""
+"""Runs a program's passes as tensor operations. Only `While` reads a value on the host.
 
-import functools
-from collections.abc import Callable, Sequence
+A view's value is `[rows]` if it is uniform, and otherwise `[rows, *turns, lanes]`, with an axis for
+each `Map` that it is inside, innermost first.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from .. import TILE, VECTOR, count_of, round_up, tree
-from ..layers import Network
-from ..program import ITERATION, Program, Rules
-from ..state import Sizes, TrainState, by_lane, by_tile
-from ..tracing.formula import Formula
+from .. import program as passes
+from ..buffers import LANE, Domain, Sizes, View
+from ..program import Pass, Program, Stage, walk
+from ..state import by_lane, by_tile
 from ..tracing.source import to_torch
+from .network import Passes
 
 Tensor = torch.Tensor
+Phase = Callable[[Mapping[str, Tensor]], None]
+
+TURNS_BETWEEN_CHECKS = 16
 
 
-def stacked(values: Sequence[Tensor], shape: Sequence[int], dim: int = 0) -> Tensor:
-    """A formula's result group as one tensor, with each value broadcast to `shape`."""
-    return torch.stack([value.expand(*shape) for value in values], dim)
+def lower(program: Program, stages: Sequence[Stage], sizes: Sizes, device: torch.device) -> Phase:
+    """A function that runs `stages` on one seed's tensors, in place."""
+    # By their digests, which `torch.compile` can use as keys.
+    formulas = {p.formula.digest: p.formula for p in walk(stages) if isinstance(p, passes.Apply)}
+    functions = {key: to_torch(formula, device) for key, formula in formulas.items()}
+    read = {key: [f.reads(i) for i in range(len(f.inputs))] for key, f in formulas.items()}
+    counts = sizes.by_name() | {"parameters": program.network.size}
+
+    network = Passes(program.network, device)
+
+    def phase(state: Mapping[str, Tensor]) -> None:
+        run = _Run(network, functions, read, counts, state, device)
+        for stage in stages:
+            run.over(stage.over, stage.body)
+
+    return phase
 
 
-def lane_numbers(count: int, device: torch.device) -> Tensor:
-    """`[tiles, TILE]`, counting from zero."""
-    tiles = count_of(count, TILE)
-    return torch.arange(tiles * TILE, dtype=torch.int32, device=device).view(tiles, TILE)
+class _Run:
+    """One call of a phase. It holds the values of the buffers that are not part of the state."""
 
+    def __init__(
+        self,
+        network: Passes,
+        functions: Mapping[str, Callable[..., Any]],
+        read: Mapping[str, list[bool]],
+        counts: Mapping[str, int],
+        state: Mapping[str, Tensor],
+        device: torch.device,
+    ) -> None:
+        self.network, self.functions, self.is_read = network, functions, read
+        self.counts, self.state, self.device = counts, state, device
+        self.values: dict[str, Tensor] = {}
+        self.shape: tuple[int, ...] = ()  # of a row
+        self.activations: list[Tensor] = []
 
-def _cells(model: Network, features: Tensor) -> Tensor:
-    return features[0].nan_to_num().long().clamp(0, model.widths[0] - 1)
+    def arange(self, count: int, dtype: torch.dtype = torch.int64) -> Tensor:
+        return torch.arange(count, dtype=dtype, device=self.device)
 
+    def read(self, view: View) -> Tensor:
+        buffer, rows = view.buffer, slice(view.start, view.start + view.size)
+        if buffer.name == LANE.buffer.name:
+            return self.arange(self.shape[-1], torch.int32)[None]
+        value = (self.state if buffer.scope == "state" else self.values)[buffer.name]
+        index = None if view.index is None else self.read(view.index)
+        if buffer.scope == "state" and buffer.over in ("num_envs", "batch_size"):
+            tiles = value if index is None else value.index_select(1, index)[:, 0]
+            return by_lane(tiles[:, rows], self.shape[-1])
+        if index is None:
+            return value[rows]
+        if index.dim() == 1:
+            return value[index * view.stride + view.start + self.arange(view.size)]
+        copies = value.unflatten(0, (-1, view.stride))[:, rows].transpose(0, 1)  # all a Map's turns
+        return copies.reshape(view.size, *index.shape[1:-1], -1)
 
-def forward(model: Network, flat: Tensor, features: Tensor) -> list[Tensor]:
-    """The features `[size, count]`, each hidden layer, and the outputs."""
-    if model.table:
-        return [features, model.layers[0].split(flat)[0][_cells(model, features)].T]
-    rows = [features]
-    for number, layer in enumerate(model.layers, 1):
-        weights, biases = layer.split(flat)
-        outputs = torch.addmm(biases[:, None], weights.T, rows[-1])
-        rows.append(outputs if number == len(model.layers) else outputs.relu())
-    return rows
-
-
-def backward(model: Network, flat: Tensor, rows: Sequence[Tensor], slopes: Tensor) -> Tensor:
-    """The flat gradient, summed over samples, given `forward`'s rows and the output slopes."""
-    blocks = []
-    for number, layer in reversed(list(enumerate(model.layers))):
-        if model.table:
-            block = flat.new_zeros(layer.inputs + 1, layer.outputs)
-            # Each of these adds in a fixed order on its own device, and by atomics on the other.
-            if block.is_cpu:
-                block.index_add_(0, _cells(model, rows[0]), slopes.T)
-            else:
-                block.index_put_((_cells(model, rows[0]),), slopes.T, accumulate=True)
+    def write(self, view: View, value: Tensor) -> None:
+        buffer = view.buffer
+        if buffer.scope != "state":
+            whole = value if view.index is None else value.transpose(0, 1).flatten(0, 1)
+            self.values[buffer.name] = whole
+        elif buffer.over == "tree":  # inductor would copy all of it in order to write to a slice
+            self.state[buffer.name].index_put_((view.start + self.arange(view.size),), value)
+        elif buffer.over not in ("num_envs", "batch_size"):
+            self.state[buffer.name].copy_(value)
+        elif view.index is None:
+            self.state[buffer.name].copy_(by_tile(value))
         else:
-            block = torch.cat([rows[number] @ slopes.T, slopes.sum(1)[None]])
-        blocks.append(torch.nn.functional.pad(block, (0, layer.pitch - layer.outputs)).flatten())
-        if number:
-            slopes = torch.where(rows[number] > 0, layer.split(flat)[0] @ slopes, 0.0)
-    return torch.cat([*blocks[::-1], flat.new_zeros(model.size - model.layers[-1].end)])
+            self.state[buffer.name].index_copy_(1, self.read(view.index), by_tile(value)[:, None])
 
+    def over(self, domain: Domain | None, body: Sequence[Pass]) -> None:
+        outer, self.shape = self.shape, () if domain is None else (self.counts[domain],)
+        self.run(body)
+        self.shape = outer
 
-def _lane_bytes(rule: Formula) -> int:
-    """What a rule holds for each lane: every value that it computes lives until it returns."""
-    return sum(n.dtype.itemsize for n in rule.nodes if n.op != "input" and not n.uniform)
+    def run(self, body: Sequence[Pass]) -> None:
+        for each in body:
+            getattr(self, type(each).__name__)(each)
 
+    def Apply(self, p: passes.Apply) -> None:
+        name = p.formula.digest
+        inputs = zip(p.inputs, self.is_read[name], strict=True)
+        results = self.functions[name](*[self.read(v) if used else () for v, used in inputs])
+        values = [
+            torch.stack([row.expand(() if view.uniform else self.shape) for row in rows])
+            for view, rows in zip(p.outputs, results, strict=True)
+        ]
+        for view, value in zip(p.outputs, values, strict=True):
+            self.write(view, value)
 
-def temporary_bytes(program: Program, sizes: Sizes) -> int:
-    """A bound on the memory that an eager phase of `Iteration` holds at once, beside the state."""
-    model, rules, atoms = program.model, program.rules, program.atoms
-    rule = dict(zip(Rules._fields, map(_lane_bytes, rules), strict=True))
-    widths = (model.features, *model.widths[1:])
-    layers, widest, outputs = 4 * sum(widths), 4 * max(widths), 4 * widths[-1]
-    step, results = (
-        4 * rules.advance.outputs[2].size,
-        4 * sum(g.size for g in rules.advance.outputs),
-    )
-    descent = 16 * VECTOR if program.prioritized else 0  # int64 indices, and two levels' children
-    values = max(layers + widest, 2 * outputs + atoms * rule["average"])
-    storing = 2 * results + (sizes.window + 2) * step + 2 * rule["extend"] + descent
-    acting = max(
-        rule["start"], values, rule["choose"] + outputs, rule["advance"] + results, storing
-    )
+    def Forward(self, p: passes.Forward) -> None:
+        activations = self.network.forward(self.read(p.weights)[0], self.read(p.inputs))
+        self.activations = activations if p.keep else self.activations
+        self.write(p.outputs, activations[-1])
 
-    targets = rule["backup"] + atoms * (rule["pair"] + rule["spread"]) + 4 * outputs
-    pairs = atoms**2 * (rule["compare"] + 4 * rules.compare.outputs[0].size)
-    drawing = rule["descend"] + descent if program.prioritized else rule["draw"]
-    kept = step + layers + 2 * outputs + 32
-    learning = kept + max(drawing, values + outputs, targets + pairs, 3 * widest + widest // 4)
-    optimizing = model.size * (rule["optimize"] + 4 * 5)
-    envs, batch = round_up(sizes.num_envs, TILE), round_up(sizes.batch_size, TILE)
-    return max(envs * (acting + 32), batch * learning + 12 * model.size, batch * kept + optimizing)
+    def Backward(self, p: passes.Backward) -> None:
+        weights, gradients = self.read(p.weights)[0], self.read(p.output_gradients)
+        self.gradient = self.network.backward(weights, self.activations, gradients)
+        self.activations = []
 
+    def TakeGradient(self, p: passes.TakeGradient) -> None:
+        self.write(p.gradient, self.gradient[None])
 
-class Iteration:
-    """A program's phases, each of which changes one agent's state in place."""
+    def _entries(self, p: passes.Gather | passes.Scatter) -> tuple[Tensor, tuple[Tensor]]:
+        """The table, and the indices that give `[lanes, rows]` of it."""
+        table, index = self.state[p.table.buffer.name], self.read(p.index)[0].long()
+        index = index if p.offset is None else index + self.read(p.offset)
+        if table.dim() == 1:
+            index = index[:, None] * p.rows.size + self.arange(p.rows.size)
+        return table, (index,)
 
-    def __init__(self, program: Program, sizes: Sizes, device: torch.device) -> None:
-        self.program, self.sizes, self.device = program, sizes, device
-        self.rules: Any = Rules(*(to_torch(rule, device) for rule in program.rules))  # type: ignore[arg-type]
-        self.levels = tree.level_starts(sizes.capacity)[:-1]
-        self.needs_online_next = program.needs_online_next
-        self.needs_target_now = program.needs_target_now
+    def Gather(self, p: passes.Gather) -> None:
+        table, index = self._entries(p)
+        self.write(p.rows, table[index].T)
 
-    def start(self, s: TrainState) -> None:
-        """Begin an episode in every environment."""
-        index = lane_numbers(self.sizes.num_envs, self.device)
-        (actors,) = self.rules.start(s.clock, s.settings, [index], s.host_step.unbind(1))
-        s.actors.copy_(stacked(actors, index.shape, 1))
+    def Scatter(self, p: passes.Scatter) -> None:
+        table, index = self._entries(p)
+        table.index_put_(index, self.read(p.rows).T)
 
-    def _values(self, s: TrainState, flat: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The outputs `[size, atoms, count]`, and the action values `[actions, count]`."""
-        outputs = self._by_atom(forward(self.program.model, flat, features)[-1])
-        (shares,) = self.rules.average(s.clock, s.settings, outputs, [0.0] * self.program.actions)
-        return outputs, torch.stack(shares).sum(1)
+    def Reduce(self, p: passes.Reduce) -> None:
+        row, buffer = self.read(p.row).to(p.result.buffer.dtype), p.result.buffer
+        self.values[buffer.name] = row.sum(1) if p.op == "sum" else row.amax(1)
 
-    def _by_atom(self, outputs: Tensor) -> Tensor:
-        return outputs.unflatten(0, (self.program.atoms, -1)).transpose(0, 1)
+    def Repeat(self, p: passes.Repeat) -> None:
+        counters = self.arange(self.counts[p.count])
+        for turn in range(p.start, self.counts[p.count]):
+            self.write(p.counter, counters[turn : turn + 1])
+            self.run(p.body)
 
-    def choose(self, s: TrainState) -> None:
-        """Pick every environment's action."""
-        index = lane_numbers(self.sizes.num_envs, self.device)
-        features = by_lane(s.actors[:, : self.program.model.features], self.sizes.num_envs)
-        q = by_tile(self._values(s, s.parameters[0], features)[1])
-        groups = (tensor.unbind(1) for tensor in (q, s.actors, s.choices))
-        (choices,) = self.rules.choose(s.clock, s.settings, [index], *groups)
-        s.choices.copy_(stacked(choices, index.shape, 1))
+    def Map(self, p: passes.Map) -> None:
+        outer, before = self.shape, [self.read(view) for view in p.sums]
+        self.write(p.counter, self.arange(p.count).view(1, -1, *[1] * len(outer)))
+        for view, value in zip(p.sums, before, strict=True):
+            self.write(view, value.new_zeros(view.size))
+        self.shape = (p.count, *outer)
+        self.run(p.body)
+        self.shape = outer
+        for view, value in zip(p.sums, before, strict=True):
+            value = value.view(view.size, *[1] * len(outer)) if value.dim() == 1 else value
+            self.write(view, value + self.read(view).sum(1))
 
-    def advance(self, s: TrainState) -> None:
-        """Take the chosen actions, store the records that this completes, and move the clock."""
-        count, window = self.sizes.num_envs, self.sizes.window
-        index = lane_numbers(count, self.device)
-        groups = (tensor.unbind(1) for tensor in (s.choices, s.host_step, s.actors, s.totals))
-        results = self.rules.advance(s.clock, s.settings, [index], *groups)
-        actors, totals, step, events = (stacked(group, index.shape, 1) for group in results)
-        s.actors.copy_(actors)
-        s.totals.copy_(totals)
-        iteration = s.clock[ITERATION : ITERATION + 1]
-        s.steps.index_copy_(1, iteration % window, step[:, None])
+    def While(self, p: passes.While) -> None:
+        counter = self.arange(1)
+        while self.read(p.row).any():
+            for _ in range(TURNS_BETWEEN_CHECKS):
+                self.write(p.counter, counter)
+                self.run(p.body)
+                counter = counter + 1
 
-        positions = torch.arange(window, device=self.device)
-        steps = s.steps.index_select(1, (iteration + 1 + positions) % window)
-        record = steps[:, 0].unbind(1)
-        for k in range(1, window):
-            following = steps[:, k].unbind(1)
-            (record,) = self.rules.extend(s.clock, s.settings, [positions[k]], record, following)
-        records = by_lane(stacked(record[: self.program.record_size], index.shape, 1), count).T
-        # Until the first window is full, row 0 takes records that are overwritten before use.
-        row = (iteration + 1 - window).clamp(min=0) % self.sizes.replay_rows
-        slots = row * count + torch.arange(count, device=self.device)
-        s.replay.index_copy_(0, slots, records)
-        if self.program.prioritized:
-            self._set_priorities(s, slots, s.tree[torch.zeros_like(slots)])
-
-        ended, succeeded = by_lane(events, count).long().sum(1)
-        s.clock.copy_(
-            torch.stack(self.rules.after_step(s.clock, s.settings, [ended], [succeeded])[0])
-        )
-
-    def act(self, s: TrainState) -> None:
-        """Choose, then advance."""
-        self.choose(s)
-        self.advance(s)
-
-    def _children(self, s: TrainState, level: int, nodes: Tensor) -> Tensor:
-        first = self.levels[level] + nodes.long() * VECTOR
-        return s.tree[first[:, None] + torch.arange(VECTOR, device=self.device)]
-
-    def _set_priorities(self, s: TrainState, nodes: Tensor, priorities: Tensor) -> None:
-        # Only indexing: inductor would copy the whole tree in order to write to a slice of it.
-        peak = nodes.new_zeros(1)
-        s.tree.index_put_((peak,), torch.maximum(s.tree[peak], priorities.max()))
-        for level in reversed(range(len(self.levels))):
-            s.tree.index_put_((self.levels[level] + nodes,), priorities)
-            nodes = nodes // VECTOR
-            priorities = self._children(s, level, nodes).sum(1)
-
-    def _sample(self, s: TrainState) -> tuple[Tensor, Tensor]:
-        """The batch's slots and importance weights."""
-        index = torch.arange(self.sizes.batch_size, dtype=torch.int32, device=self.device)
-        if not self.program.prioritized:
-            ((slots,),) = self.rules.draw(s.clock, s.settings, [index])
-            return slots.long(), torch.ones((), device=self.device)
-        slots = torch.zeros_like(index)
-        for level, number in enumerate(torch.arange(len(self.levels), device=self.device)):
-            children = self._children(s, level, slots).T
-            (slots,), (importance,) = self.rules.descend(
-                s.clock, s.settings, [index], [number], children, [slots]
-            )
-        return slots.long(), importance
-
-    def _slopes(
-        self, s: TrainState, record: Tensor, outputs: Tensor, importance: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The loss's slopes by `outputs`, and each sample's sums over all pairs of atoms."""
-        program, rule = self.program, functools.partial(_apply, s)
-        size, atoms, count = program.model.features, program.atoms, self.sizes.batch_size
-        online, target = s.parameters[0], s.parameters[1]
-        following = record[program.next_features : program.next_features + size]
-        next_outputs, q_next = self._values(s, target, following)
-        q_online = self._values(s, online, following)[1] if self.needs_online_next else q_next
-        q_target = self._values(s, target, record[:size])[1] if self.needs_target_now else q_next
-        backup, empty = rule(self.rules.backup, record, q_online, q_next, q_target)
-        (pair,) = rule(self.rules.pair, record, backup, next_outputs, self._by_atom(outputs))
-        pairs = stacked(pair, (atoms, count))
-        atom = torch.arange(atoms, device=self.device)[:, None, None]
-        (each,) = rule(self.rules.compare, [atom], pairs[:, :, None], pairs[:, None], empty)
-        sums = stacked(each, (atoms, atoms, count)).sum(2)
-        slopes, _ = rule(self.rules.spread, record, [importance], sums)
-        return stacked(slopes, (atoms, count), 1).flatten(0, 1), sums.sum(1)
-
-    def update(self, s: TrainState) -> None:
-        """Sample a batch and take one optimizer step."""
-        model, count, rule = self.program.model, self.sizes.batch_size, functools.partial(_apply, s)
-        slots, importance = self._sample(s)
-        record = s.replay[slots].T
-        rows = forward(model, s.parameters[0], record[: model.features])
-        slopes, sums = self._slopes(s, record, rows[-1], importance)
-        gradient = backward(model, s.parameters[0], rows, slopes)
-        reports, (priorities,) = rule(self.rules.report, sums, by_lane(s.reports, count))
-        s.reports.copy_(by_tile(torch.stack(reports)))
-        if self.program.prioritized:
-            self._set_priorities(s, slots, priorities)
-        scales = [gradient.square().sum(), importance.max()]
-        (parameters,) = rule(self.rules.optimize, scales, [gradient], s.parameters)
-        s.parameters.copy_(torch.stack(parameters))
-        s.clock.copy_(torch.stack(rule(self.rules.after_update)[0]))
-
-
-def _apply(s: TrainState, rule: Callable[..., Any], *groups: Any) -> Any:
-    return rule(s.clock, s.settings, *groups)
+    def Each(self, p: passes.Each) -> None:
+        self.over(p.over, p.body)

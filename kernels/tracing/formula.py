@@ -1,12 +1,13 @@
-"""A traced function: groups of inputs, a list of primitive operations, groups of outputs."""
+"""A traced function: its arguments, a list of primitive operations, and its results."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal, NamedTuple
 
 import torch
 
-from .. import TILE
+from .. import TILE, cache
 from ..torch_defaults import pinned
 from .elementary import EXPANSIONS
 from .symbol import Symbol, Value, cast
@@ -34,7 +35,7 @@ INDEX = Argument(dtype=torch.int32, kind="index")
 
 
 class Node(NamedTuple):
-    """One primitive. `args` are positions of earlier nodes; an input's `value` is (group, row)."""
+    """One primitive. `args` are positions of earlier nodes; an input's `value` is where it is."""
 
     op: str
     args: tuple[int, ...]
@@ -53,9 +54,14 @@ class Formula:
     nodes: tuple[Node, ...]
     results: tuple[tuple[int, ...], ...]
 
-    def reads(self, group: int) -> bool:
-        """Whether any result depends on that input group."""
-        return any(node.op == "input" and node.value[0] == group for node in self.nodes)
+    @functools.cached_property
+    def digest(self) -> str:
+        """A text that only equal formulas share."""
+        return cache.digest(self)
+
+    def reads(self, argument: int) -> bool:
+        """Whether any result depends on that input argument."""
+        return any(node.op == "input" and node.value[0] == argument for node in self.nodes)
 
     def expanded(self, ops: Collection[str] = EXPANSIONS.keys()) -> "Formula":
         """The same formula with the elementary functions `ops` written out in primitives."""
@@ -66,13 +72,13 @@ class Formula:
                 made.append(EXPANSIONS[node.op](*args))
             else:
                 made.append(Symbol(node.op, args, node.dtype, node.value))
-        results = [[made[position] for position in group] for group in self.results]
+        results = [[made[position] for position in argument] for argument in self.results]
         return _collect(self.name, self.inputs, self.outputs, results)
 
 
-def symbols(position: int, group: Argument) -> list[Symbol]:
-    """The inputs of the group at `position`."""
-    return [Symbol("input", (), group.dtype, (position, row)) for row in range(group.size)]
+def symbols(position: int, argument: Argument) -> list[Symbol]:
+    """The inputs of the argument at `position`."""
+    return [Symbol("input", (), argument.dtype, (position, row)) for row in range(argument.size)]
 
 
 @pinned()
@@ -83,10 +89,10 @@ def trace(
     outputs: Sequence[Argument],
 ) -> Formula:
     """Record `function`, which takes a list for each input and returns one for each output."""
-    returned = function(*(symbols(position, group) for position, group in enumerate(inputs)))
+    returned = function(*(symbols(position, argument) for position, argument in enumerate(inputs)))
     results = [
-        [cast(value, group.dtype) for value, _ in zip(values, range(group.size), strict=True)]
-        for values, group in zip(returned, outputs, strict=True)
+        [cast(value, argument.dtype) for value, _ in zip(values, range(argument.size), strict=True)]
+        for values, argument in zip(returned, outputs, strict=True)
     ]
     return _collect(name, tuple(inputs), tuple(outputs), results)
 
@@ -98,7 +104,7 @@ def _collect(
     results: list[list[Symbol]],
 ) -> Formula:
     needed: dict[int, Symbol] = {}
-    pending = [symbol for group in results for symbol in group]
+    pending = [symbol for argument in results for symbol in argument]
     while pending:
         symbol = pending.pop()
         if symbol.serial not in needed:
@@ -119,5 +125,5 @@ def _collect(
             seen[key] = len(nodes)
             nodes.append(Node(symbol.op, args, symbol.dtype, uniform, symbol.value))
         position[serial] = seen[key]
-    found = tuple(tuple(position[symbol.serial] for symbol in group) for group in results)
+    found = tuple(tuple(position[symbol.serial] for symbol in argument) for argument in results)
     return Formula(name, inputs, outputs, tuple(nodes), found)

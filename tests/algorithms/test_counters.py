@@ -5,7 +5,7 @@ import pytest
 import scipy.stats
 import torch
 
-from fastdqn.algorithms.schedules import COUNTERS
+from fastdqn.algorithms.counters import COUNTERS
 from fastdqn.envs.random import Random, Stream
 from tests import probes
 from tests.cases import BASE
@@ -42,7 +42,7 @@ def test_counts_stay_exact_past_narrow_integers(start):
     for rig in rigs:
         before = rig.counters
         for name in ("iteration", "updates", "episodes"):
-            rig.state.clock[COUNTERS.places[name]] = start
+            rig.state.counters[COUNTERS.places[name]] = start
         rig.run(7)
         assert rig.counters == before | {
             "iteration": start + 7,

@@ -16,7 +16,7 @@ PLAIN |= {"loss": "huber", "optimizer": "sgd", "learning_rate": 0.5}
 
 def layers_of(rig, row):
     flat = rig.state.parameters[row].clone().double()
-    return [part.clone() for layer in rig.plan.model.layers for part in layer.split(flat)]
+    return [part.clone() for layer in rig.plan.network.layers for part in layer.split(flat)]
 
 
 def values(config, layers, x):
@@ -35,7 +35,7 @@ def at(z, actions):
 
 def paper_loss(config, online, target, batch):
     """Each sample's loss, and its mean absolute TD error."""
-    now, after, action = batch.features.T, batch.next_features.T, batch.action.long()
+    now, after, action = batch.obs.T, batch.next_obs.T, batch.action.long()
     with torch.no_grad():
         z_next, q_now = values(config, target, after), values(config, target, now).mean(1)
         q_next = values(config, online if config.double else target, after).mean(1)
@@ -64,14 +64,16 @@ def paper_loss(config, online, target, batch):
 
 
 def batch_at(rig, slots):
-    return Fields(**{name: rows[..., slots].double() for name, rows in vars(rig.records()).items()})
+    return Fields(
+        **{name: rows[..., slots].double() for name, rows in vars(rig.transitions()).items()}
+    )
 
 
 def uniform_slots(rig):
     """The slots of the update that has just happened."""
     seed, update = torch.tensor(rig.plan.config.seed), torch.tensor(rig.counters["updates"] - 1)
     index = torch.arange(rig.plan.config.batch_size, dtype=torch.int32)
-    return Random(seed, Stream.SAMPLE, update, index).integers(len(rig.records().action)).long()
+    return Random(seed, Stream.SAMPLE, update, index).integers(len(rig.transitions().action)).long()
 
 
 RULES = {
@@ -107,7 +109,7 @@ def torch_optimizer(c, layers):
 def test_updates_match_autograd_and_torch_optim(rule, backend):
     rig = Rig(backend=backend, device="cpu", **PLAIN | RULES[rule])
     config = rig.plan.config
-    rig.run(rig.plan.first_update - 1)
+    rig.run(rig.plan.timetable.first_update - 1)
     rig.state.parameters[1] *= 0.7  # so that the target differs from the online network
     online, target = [p.requires_grad_() for p in layers_of(rig, 0)], layers_of(rig, 1)
     first, optimizer = layers_of(rig, 0), torch_optimizer(config, online)
@@ -131,7 +133,7 @@ def test_prioritized_update_weights_samples_as_in_the_paper(backend):
     changes = {"prioritized": True, "batch_size": 4, "learning_starts": 37 * 8, "n_step": 1}
     changes |= {"priority_exponent": 0.7, "importance_start": 0.5}
     rig = Rig(backend=backend, device="cpu", **PLAIN | changes).run(7)
-    leaves = rig.state.tree[-336:]  # 333 slots, padded to whole vectors
+    leaves = rig.state.priority_tree[-336:]  # 333 slots, padded to whole vectors
     leaves[: 37 * 7] = 0.5 + torch.rand(37 * 7, generator=torch.Generator().manual_seed(0))
     before = leaves.clone()
     before[37 * 7 : 37 * 8] = 1  # the next row enters at the largest priority so far

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from fastdqn.algorithms import replay
-from fastdqn.algorithms.schedules import COUNTERS
+from fastdqn.algorithms import priorities
+from fastdqn.algorithms.counters import COUNTERS, settings_layout
 from fastdqn.kernels import tree
 from tests import probes
 from tests.support import Rig, curves, train
@@ -39,10 +39,10 @@ def test_n_step_returns_stop_at_the_end_of_the_episode(backend, length, limit):
     rig = Rig(
         env=probes.Corridor, backend=backend, scale_observations=False, reward_scale=1, **settings
     )
-    records, end = rig.run(23).records(), min(length, limit)
-    assert set(records.features[0].tolist()) == set(range(end))
+    records, end = rig.run(23).transitions(), min(length, limit)
+    assert set(records.obs[0].tolist()) == set(range(end))
     for start, after, reward, discount in zip(
-        *records.features, *records.next_features, records.reward, records.discount, strict=True
+        *records.obs, *records.next_obs, records.reward, records.discount, strict=True
     ):
         steps = range(int(start) + 1, min(int(start) + 3, end) + 1)
         assert after == steps[-1]  # the episode's own, never the reset one
@@ -59,18 +59,18 @@ def test_returns_are_cut_before_an_action_that_is_not_greedy():
     }
     rig = Rig(env=probes.Corridor, scale_observations=False, **settings)
     rig.state.parameters.zero_()  # all values tie, so action 0 is the greedy one
-    records = rig.run(40).records()
+    records = rig.run(40).transitions()
     actions = records.action.view(-1, 16)
-    lengths = (records.next_features - records.features).view(-1, 16)
+    lengths = (records.next_obs - records.obs).view(-1, 16)
     expected = 1 + torch.stack([actions[k : k - 4] == 0 for k in (1, 2, 3)]).cumprod(0).sum(0)
     assert torch.equal(lengths[:-4].long(), expected) and len(expected.unique()) == 4
 
 
 def test_sarsa_stores_the_action_that_was_taken_next():
     settings = QUICK | {"n_step": 1, "sarsa": True, "max_steps": 4, "env_params": {"length": 99}}
-    records = Rig(env=probes.Corridor, scale_observations=False, **settings).run(30).records()
+    records = Rig(env=probes.Corridor, scale_observations=False, **settings).run(30).transitions()
     action, following, state = (
-        rows.view(-1, 16) for rows in (records.action, records.next_action, records.features)
+        rows.view(-1, 16) for rows in (records.action, records.next_action, records.obs)
     )
     assert torch.equal(following[:-1], torch.where(state[:-1] == 3, -1, action[1:]))
 
@@ -80,7 +80,7 @@ def test_epsilon_is_the_share_of_exploratory_steps(max_hold):
     settings = {"num_envs": 512, "epsilon_start": 0.3, "learning_starts": 512 * 500, "n_step": 1}
     rig = Rig(env=probes.Endless, max_steps=10_000, max_hold=max_hold, **settings)
     rig.state.parameters.zero_()
-    actions = rig.run(400).records().action.view(-1, 512)[50:]
+    actions = rig.run(400).transitions().action.view(-1, 512)[50:]
     assert actions.mean() == pytest.approx(0.3 / 2, abs=0.01)  # half of them are the greedy one
     repeated = (actions[1:] * actions[:-1]).sum() / actions[:-1].sum()
     assert repeated == pytest.approx(0.15 if max_hold == 1 else 0.85, abs=0.03)
@@ -101,16 +101,16 @@ def test_sampling_follows_priorities_after_millions_of_updates():
     rig = Rig(env=probes.Tickets, **settings)
     starts, index = tree.level_starts(4800), torch.arange(1_000_000, dtype=torch.int32)
     for iterations, filled in ((120, 1920), (5000, 4800)):  # 2.6 million new priorities
-        sums = rig.run(iterations).state.tree
+        sums = rig.run(iterations).state.priority_tree
         levels = [sums[a:b] for a, b in zip(starts, starts[1:], strict=False)]  # noqa: RUF007
-        clock = COUNTERS.unpack(rig.state.clock)
+        clock = COUNTERS.unpack(rig.state.counters)
         settings_, node = (
-            rig.plan.settings_layout.unpack(rig.state.settings),
+            settings_layout(1).unpack(rig.state.settings),
             torch.zeros_like(index),
         )
         for number, level in enumerate(levels):
             assert float(level.double().sum() / levels[-1].double().sum()) == pytest.approx(1, 1e-6)
-            node, _ = replay.descend(
+            node, _ = priorities.descend(
                 clock, settings_, index, number, level.view(-1, 16)[node].T, node
             )
         drawn, leaves = torch.bincount(node, minlength=4800).double(), levels[-1].double()

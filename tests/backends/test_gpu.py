@@ -39,7 +39,7 @@ def test_auto_picks_triton_and_solves_mountain_car():
 
 def test_a_seed_gives_the_same_bits_with_and_without_graphs():
     replayed, launched = Rig(**BUSY).run(ITERATIONS), Rig(**BUSY)
-    for updates in launched.plan.updates_in(0, ITERATIONS):
+    for updates in launched.plan.timetable.updates_in(0, ITERATIONS):
         launched.loop._launch(updates, 1)
     assert_same_state(replayed, launched)
 
@@ -57,8 +57,8 @@ def test_a_resumed_run_and_a_seed_of_a_group_equal_the_lone_run():
 
 def test_evaluation_agrees_with_torch():
     plan = Rig(backend="torch", device="cpu", **NETWORK_CASES["plain"] | {"max_steps": 12}).plan
-    weights = np.random.default_rng(0).normal(size=plan.model.size).astype(np.float32)
-    policy = plan.policy(weights, plan.scales, 0)
+    weights = np.random.default_rng(0).normal(size=plan.network.size).astype(np.float32)
+    policy = plan.policy(weights, plan.start.scales, 0)
     fused, eager = (
         episodes.play(policy, plan.task, ENVS, 0, candidates(*where, 1)[0])
         for where in (("triton", DEVICE), ("torch", "cpu"))
@@ -85,7 +85,7 @@ def test_triton_and_torch_agree_over_whole_iterations(name, monkeypatch):
     precisions, run = set(), launch.Launch.__call__
 
     def watched(self):
-        precisions.update(a.precision for a in self.arguments if isinstance(a, spec.Spec))
+        precisions.update([self.arguments["NETWORK"].precision])
         run(self)
 
     monkeypatch.setattr(launch.Launch, "__call__", watched)

@@ -13,8 +13,10 @@ import pytest
 
 import fastdqn
 from fastdqn.backends import choice
+from fastdqn.kernels.buffers import Sizes
 from fastdqn.kernels.cpu import assemble, team
-from fastdqn.kernels.llvm import elementwise, jit, network, records
+from fastdqn.kernels.llvm import elementwise, jit, network, records, stages
+from fastdqn.kernels.program import Apply, walk
 from tests.cases import CASES
 from tests.support import ROOT, SMALL, Rig, assert_same_state, python, train
 
@@ -44,11 +46,13 @@ def test_all_generated_code_compiles_to_neon(monkeypatch):
     llvm.initialize_all_asmprinters()
     arm = llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine("neoverse-n1")
     program = fastdqn.Trainer(fastdqn.Config(**CASES["rainbow"])).plan.program
-    modules = [network.forward_module(program.model), network.backward_module(program.model)]
+    modules = [network.forward_module(program.network), network.backward_module(program.network)]
     modules += [
         records.gather_module(7),
         records.scatter_module(7),
-        *map(elementwise.module, program.rules),
+        records.store_module(7),
+        *(elementwise.module(p.formula) for p in walk(program.stages) if isinstance(p, Apply)),
+        *filter(None, (m for s in program.stages for m in stages.modules(s, program.network, []))),
     ]
     listings = [arm.emit_assembly(llvm.parse_assembly(module)) for module in modules]
     assert all("fmla" in listing and ".4s" in listing for listing in listings[:2])
@@ -104,26 +108,25 @@ def test_a_coarse_thread_clock_costs_no_threads(tick, cores, expected, monkeypat
         on_a_core += 3e-7
         return on_a_core // tick * tick
 
-    def run(job, _desk):
+    def run(job, _thread, _bindings):
         nonlocal wall, on_a_core
         seconds = job["iterations"] * 1e-3 / min(job["threads"], cores)
         wall, on_a_core = wall + seconds, on_a_core + seconds * min(1, cores / job["threads"])
         return job["iterations"]
 
     def request(_phase, updates, _until, threads):
-        job.update(iterations=len(updates), threads=threads)
+        crew._job["iterations"], crew._job["threads"] = len(updates), threads
         used.append(threads)
-        return crew._work({"thread": 0})
+        return crew._work(0)
 
     clocks = SimpleNamespace(thread_time=thread_time, perf_counter=lambda: wall)
     monkeypatch.setattr(team, "time", clocks)
     monkeypatch.setattr(team, "clock_error", team.clock_error.__wrapped__)
     monkeypatch.setattr(team, "compiled_loop", lambda: run)
-    job, used = {"num_envs": 64, "batch_size": 64}, []
-    crew = team.Team(job, [None] * 8, None)
-    crew.request = request
+    crew = team.Team(np.zeros(1), {"update": (0, 0)}, [np.zeros(1)] * 8, 0, Sizes(64, 64))
+    crew._request, used = request, []
     for _ in range(600):
-        crew.slice(0, np.zeros(4096, int), 0)
+        crew.iterate(np.zeros(4096, int), 0)
     assert used[100:].count(expected) > 0.9 * len(used[100:])
 
 
@@ -131,7 +134,7 @@ def test_auto_moves_on_when_a_compiler_fails_and_a_named_backend_does_not(monkey
     def broken(*_):
         raise RuntimeError("no LLVM today")
 
-    monkeypatch.setattr(assemble, "for_training", broken)
+    monkeypatch.setattr(assemble, "Executable", broken)
     settings = SMALL | {"device": "cpu", "total_steps": 64 * 30}
     assert fastdqn.Trainer(fastdqn.Config(**settings)).run().backend == "torch"
     assert "no LLVM today" in capsys.readouterr().out

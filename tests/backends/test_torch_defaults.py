@@ -88,7 +88,7 @@ def test_the_first_use_check_and_compiled_phases(monkeypatch):
         fault = verification.disagreement(
             program, one.state[None], lambda *given: phases(program, *given, 1, compiled=False)
         )
-        phases(program, sizes, one.state[None], 1, compiled=True).act()
+        phases(program, sizes, one.state[None], 1, compiled=True).step()
     assert not fault
     assert_same_state(one, other.run(1))
 

@@ -22,8 +22,8 @@ from fastdqn.backends import launching, uncompiled
 from fastdqn.backends import torch as torch_backend
 from fastdqn.backends.torch import compile_phase
 from fastdqn.kernels.layers import Network
-from fastdqn.kernels.state import TrainState
-from fastdqn.kernels.torch.lowering import Iteration, backward
+from fastdqn.kernels.torch.lowering import lower
+from fastdqn.kernels.torch.network import Passes
 from tests.cases import BASE, CASES
 from tests.support import Rig, assert_same_state
 
@@ -36,12 +36,17 @@ def rig(settings):
     return Rig(backend="torch", device="cpu", **settings)
 
 
+def lowered(one, device=CPU, names=("step", "update")):
+    program = one.plan.program
+    return [lower(program, program.phases[name], one.plan.sizes, device) for name in names]
+
+
 def drive(one, act, update, iterations):
     """Run these phases by the rig's own timetable."""
-    for updates in one.plan.updates_in(0, iterations):
-        act(one.state)
+    for updates in one.plan.timetable.updates_in(0, iterations):
+        act(one.state.tensors())
         for _ in range(updates):
-            update(one.state)
+            update(one.state.tensors())
     return one
 
 
@@ -51,27 +56,23 @@ def test_no_phase_waits_for_the_device(name):
     real = rig(CASES[name])
     with FakeTensorMode():
         tensors = real.state.tensors().items()
-        state = TrainState(
-            **{k: torch.empty(t.shape, dtype=t.dtype, device=CARD) for k, t in tensors}
-        )
-        iteration = Iteration(real.plan.program, real.plan.sizes, CARD)
-        for phase in (iteration.start, iteration.act, iteration.update):
+        state = {k: torch.empty(t.shape, dtype=t.dtype, device=CARD) for k, t in tensors}
+        for phase in lowered(real, CARD, ("start", "step", "update")):
             phase(state)
         for misuse in (lambda x: int(x[0]), torch.nonzero, lambda x: x + torch.ones(len(x))):
             with pytest.raises(RuntimeError):
-                misuse(state.clock)
+                misuse(state["counters"])
 
 
 @pytest.mark.parametrize("name", ["default", "rainbow", "table"])
 def test_each_phase_is_one_graph_for_all_iterations_and_agents(name):
     graphs, one = [], rig(CASES[name])
-    iteration = Iteration(one.plan.program, one.plan.sizes, CPU)
 
     def backend(graph, _inputs, **_options):
         graphs.append(graph)
         return graph
 
-    phases = [compile_phase(phase, backend=backend) for phase in (iteration.act, iteration.update)]
+    phases = [compile_phase(phase, backend=backend) for phase in lowered(one)]
     assert_same_state(drive(one, *phases, 12), rig(CASES[name]).run(12))
     drive(rig(CASES[name] | {"seed": 1}), *phases, 4)
     assert len(graphs) == 2
@@ -81,14 +82,12 @@ def test_each_phase_is_one_graph_for_all_iterations_and_agents(name):
 def test_nothing_is_frozen_at_capture(name):
     """Like a CUDA graph, a trace keeps only the operations, with any Python value baked in."""
     one, traced_on = rig(CASES[name]), rig(CASES[name] | {"seed": 1, "learning_rate": 0.1}).run(3)
-    iteration = Iteration(one.plan.program, one.plan.sizes, CPU)
 
     def captured(phase):
-        graph = make_fx(lambda tensors: phase(TrainState(**tensors)))(traced_on.state.tensors())
-        return lambda state: graph(state.tensors())
+        return make_fx(phase)(traced_on.state.tensors())
 
     # All schedules run to their ends, and the ring fills and wraps.
-    drive(one, captured(iteration.act), captured(iteration.update), 40)
+    drive(one, *map(captured, lowered(one)), 40)
     assert_same_state(one, rig(CASES[name]).run(40))
 
 
@@ -96,8 +95,7 @@ def test_nothing_is_frozen_at_capture(name):
 def test_inductor_agrees_and_leaves_the_replay_in_place():
     settings = BASE | {"buffer_size": 2**21, "prioritized": True, "n_step": 2, "hidden": (24,)}
     one = rig(settings)
-    iteration = Iteration(one.plan.program, one.plan.sizes, CPU)
-    phases = [compile_phase(phase) for phase in (iteration.act, iteration.update)]
+    phases = [compile_phase(phase) for phase in lowered(one)]
     generate, options = GraphLowering.codegen, []
 
     def watched(graph):
@@ -116,22 +114,22 @@ def test_inductor_agrees_and_leaves_the_replay_in_place():
         assert max(sizes) < 10_000 and max(loops) < 10_000
 
 
-@pytest.mark.parametrize(("name", "expected"), [("default", ["act", "update"]), ("table", ["act"])])
+@pytest.mark.parametrize(("name", "expected"), [("default", 2), ("table", 1)])
 def test_a_tables_gradient_is_kept_from_inductors_atomics(name, expected, monkeypatch):
     one, compiled = rig(CASES[name]), []
-    monkeypatch.setattr(torch_backend, "compile_phase", lambda f: compiled.append(f.__name__))
+    monkeypatch.setattr(torch_backend, "compile_phase", compiled.append)
     torch_backend.phases(one.plan.program, one.plan.sizes, one.state[None], 1, compiled=True)
-    assert compiled == expected
+    assert len(compiled) == expected
 
 
 def test_a_tables_gradient_is_summed_in_order_on_any_threads():
-    model, rng = Network((5, 3), table=True), np.random.default_rng(0)
+    model, rng = Network.of((5, 3), table=True), np.random.default_rng(0)
     cells, gradients = rng.integers(5, size=10**5), rng.normal(size=(3, 10**5)).astype(np.float32)
     expected = np.zeros((5, 3), np.float32)
     np.add.at(expected, cells, gradients.T)
     rows = [torch.tensor(cells[None]).float()]
     with torch_backend._threads(4):
-        found = backward(model, torch.zeros(model.size), rows, torch.tensor(gradients))
+        found = Passes(model, CPU).backward(torch.zeros(model.size), rows, torch.tensor(gradients))
     np.testing.assert_array_equal(model.layers[0].split(found)[0], expected)
 
 
@@ -175,7 +173,7 @@ def test_uncompiled_phases_give_the_same_bits_when_replayed(name, monkeypatch):
         patch.setattr(torch.Tensor, "is_cuda", True)
         patch.delattr(torch, "compile")
         one.loop = uncompiled.build(one.plan.program, one.plan.sizes, one.state[None], 1)
-    counts = set(one.plan.updates_in(0, 14).tolist())
+    counts = set(one.plan.timetable.updates_in(0, 14).tolist())
     one.loop.prepare(counts)
     for key, tensor in one.state.tensors().items():  # unlike CUDA's, this capture does the work
         tensor.copy_(first[key])
@@ -198,7 +196,7 @@ def test_the_loop_replays_few_graphs_for_the_right_work():
         graph.launches, done[first:] = done[first:], []
         captures.append(graph)
 
-    phases = launching.Phases(*(lambda name=name: done.append(name) for name in "sau"))
+    phases = launching.Phases(*(lambda name=name: done.append(name) for name in "scau"))
     updates = np.array([0] * 300 + [2] * 100 + [2, 3] * 5)
     with mock.patch.object(torch, "cuda", mock.MagicMock(CUDAGraph=Graph, graph=capture)):
         loop = launching.LaunchingLoop(phases, one.plan.sizes, one.state[None], graphs=True)

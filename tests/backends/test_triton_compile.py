@@ -9,8 +9,10 @@ import pytest
 import torch
 
 import fastdqn
-from fastdqn.algorithms import tracing
+from fastdqn.algorithms import playing
+from fastdqn.algorithms.stepping import Stepper
 from fastdqn.config import presets
+from fastdqn.kernels.buffers import Sizes
 from fastdqn.kernels.layers import Network
 from fastdqn.kernels.state import allocate
 from tests.cases import NETWORK_CASES
@@ -40,17 +42,16 @@ def compile_for(monkeypatch):
         )
         monkeypatch.setattr(triton.runtime.driver, "_active", driver)
         plan, card = fastdqn.Trainer(fastdqn.Config(**settings)).plan, CARDS[architecture]
-        state = allocate(plan.program, plan.sizes, 1, torch.device("cpu"))
-        schedule = launch.Schedule(
-            launch.Specs.of(plan.program, plan.sizes, card), plan.sizes, state
-        )
-        game = tracing.playing(Network((*plan.model.widths[:-1], plan.task.actions)), plan.acting)
-        match = (state.clock[0], state.settings[0], state.parameters[0, 0])
-        play, _ = launch.playing(game, match, plan.config.eval_episodes, card)
-        compiled = [
-            kernel.warmup(*arguments, grid=grid, **launch.OPTIONS)
-            for kernel, grid, arguments in (*schedule.start, *schedule.act, *schedule.update, play)
-        ]
+        network = Network.of((plan.task.observations, *plan.config.hidden, plan.task.actions))
+        evaluation = playing.describe(network, Stepper(plan.task)).program
+        compiled = []
+        for program, sizes in ((plan.program, plan.sizes), (evaluation, Sizes(256))):
+            state = allocate(program, sizes, 1, torch.device("cpu"))
+            for each in launch.launches(
+                launch.Build.of(program, sizes, card), sizes, state
+            ).values():
+                for kernel, grid, arguments in each:
+                    compiled.append(kernel.warmup(**arguments, grid=grid, **launch.OPTIONS))
         for kernel in compiled:
             assert kernel.metadata.shared <= card.shared_bytes, kernel.name
             assert not re.search(r"\b(atom|red)\.\S*f(16|32|64)", kernel.asm["ptx"]), kernel.name
@@ -84,7 +85,9 @@ def test_named_presets_fit(compile_for, preset, architecture):
 def test_every_switch_and_a_wide_network_fit(compile_for, architecture):
     large = {"hidden": (1024, 700), "num_envs": 2**15, "batch_size": 2**14, "total_steps": 2**20}
     kernels = compile_for(architecture, **NETWORK_CASES["rainbow"] | large | {"quantiles": 200})
-    assert {"revise", "refresh", "measure"} <= {kernel.name for kernel in kernels}
+    assert {"sum_new_priorities", "update_priorities", "measure"} <= {
+        kernel.name for kernel in kernels
+    }
 
 
 def test_only_a_formulas_own_multiply_adds_are_contracted(compile_for):

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from triton.runtime import interpreter
 
-from fastdqn.kernels.gpu.launch import Launch, Memory
+from fastdqn.kernels.gpu.launch import Launch
 
 builder = interpreter.interpreter_builder
-SCRATCH = Memory._fields[Memory._fields.index("desks") : Memory._fields.index("tally")]
+SCRATCH = ("workspaces", "shards", "partials", "slots_", "importance_", "priorities_")
 
 
 def _differ(groups, values):
@@ -29,13 +29,9 @@ def _any(groups, flags):
 
 class Log:
     def __init__(self, launch):
-        first = launch.arguments[0]
-        tensors = (
-            first._asdict() if isinstance(first, Memory) else dict(enumerate(launch.arguments))
-        )
         self.spans = {
             name: (t.data_ptr(), t.data_ptr() + t.nbytes)
-            for name, t in tensors.items()
+            for name, t in launch.arguments.items()
             if torch.is_tensor(t)
         }
         self.name, self.barriers, self.accesses = launch.kernel.__name__, 0, []
@@ -47,13 +43,15 @@ class Log:
             homes = [name for name, (a, b) in self.spans.items() if a <= low and high < b]
             assert homes, f"{self.name} reaches outside its tensors"
             block = builder.grid_idx[0] * 2**16 + builder.grid_idx[1]
-            facts = (len(self.accesses), block, self.barriers, writes, homes[0] == "tree")
+            facts = (len(self.accesses), block, self.barriers, writes, homes[0] == "priority_tree_")
             self.accesses.append(np.stack(np.broadcast_arrays(addresses.astype(int), *facts)))
 
     def barrier(self):
         self.barriers += 1
 
     def check(self):
+        if not self.accesses:
+            return
         log, self.accesses = np.concatenate(self.accesses, 1), []
         address, step, block, barriers, writes, in_tree = log[:, _any(log[0], log[4] > 0)]
         address = np.unique(address, return_inverse=True)[1]
@@ -78,8 +76,7 @@ def _before(name, hook):
 def _watch(launch, run=Launch.__call__):
     log = Log(launch)
     if log.name in ("act", "learn"):
-        for name in SCRATCH:
-            tensor = getattr(launch.arguments[0], name)
+        for tensor in (launch.arguments[name] for name in SCRATCH if name in launch.arguments):
             tensor.fill_(torch.nan if tensor.is_floating_point() else -(2**30))
 
     def atomic(operation, *_):

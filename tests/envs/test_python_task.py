@@ -10,11 +10,12 @@ import pytest
 from gymnasium import spaces
 
 import fastdqn
+from fastdqn.algorithms.counters import counters_of
 from fastdqn.backends.hosted import HostedLoop
 from fastdqn.envs.registry import make_task
 from fastdqn.policy.spaces import describe, each, is_batch
 from fastdqn.terminal.console import Console
-from fastdqn.training import snapshot
+from fastdqn.training import initial_state, snapshot
 from fastdqn.training.seed_batch import SeedBatch
 from tests.support import command, train
 
@@ -53,14 +54,14 @@ def replay_after(iterations, **settings):
     trainer = fastdqn.Trainer(fastdqn.Config(device="cpu", **QUICK | raw | settings))
     plan, count = trainer.plan, trainer.config.num_envs
     seed_batch = SeedBatch(plan, trainer.choices, 1, Console(quiet=True))
-    plan.initialize(state := seed_batch.state[0], 0)
+    initial_state.initialize(plan, state := seed_batch.state[0], 0)
     loop = HostedLoop(seed_batch.loop, plan.task, plan.task.simulator(count, 0), state, count)
     loop.start()
-    while (done := snapshot.counters(state)["iteration"]) < iterations:
-        loop.run(plan.updates_in(done, iterations))
+    while (done := counters_of(state)["iteration"]) < iterations:
+        loop.run(plan.timetable.updates_in(done, iterations))
     loop.close()
     filled = (iterations + 1 - plan.sizes.window) * count
-    return plan.acting.record.unpack(state.replay[:filled].numpy().T)
+    return plan.algorithm.replay.unpack(state.replay[:filled].numpy().T)
 
 
 @pytest.mark.parametrize("backend", ["numba", "torch"])
@@ -75,7 +76,7 @@ def replay_after(iterations, **settings):
 )
 def test_the_replay_holds_each_episodes_own_transitions(backend, settings):
     records, n = replay_after(20, backend=backend, **settings), settings["n_step"]
-    (episode, step, _), (next_episode, next_step, taken) = records.features, records.next_features
+    (episode, step, _), (next_episode, next_step, taken) = records.obs, records.next_obs
     assert set(episode) == {1, 2, 3, 4, 5, 6, 7} and set(step) == {0, 1, 2}
     np.testing.assert_array_equal(next_episode, episode)
     np.testing.assert_array_equal(next_step, np.minimum(step + n, 3))
@@ -186,7 +187,7 @@ class Failing(Cue):
 @pytest.mark.parametrize(
     ("how", "message"),
     [
-        ("raises", r"test_python_task.py:\d+: OSError: the rig is unplugged"),
+        ("raises", r"test_hosted.py:\d+: OSError: the rig is unplugged"),
         ("observation", "non-finite observation"),
         ("reward", "non-finite reward"),
     ],
@@ -212,9 +213,9 @@ def test_resuming_keeps_the_replay_and_starts_new_episodes():
     plan = trainer.plan
     state = SeedBatch(plan, trainer.choices, 1, Console(quiet=True)).state[0]
     snapshot.load(Path("run/checkpoints/state.safetensors"), plan, state, 0)
-    records = plan.acting.record.unpack(state.replay[: 4 * 149 : 4].numpy().T)
+    records = plan.algorithm.replay.unpack(state.replay[: 4 * 149 : 4].numpy().T)
     episodes = [1 + step // 3 for step in [*range(101), *range(48)]]
-    assert records.features[0].tolist() == records.next_features[0].tolist() == episodes
+    assert records.obs[0].tolist() == records.next_obs[0].tolist() == episodes
 
 
 def test_a_seed_fixes_the_run_however_often_it_is_evaluated():

@@ -187,7 +187,9 @@ def test_steps_that_do_not_count_stop_nothing(backend):
         member="def success(self, s, reward, done): return TABLE[(~done) * 7] > 0",
     )
     rig = Rig(env=env, backend=backend, device="cpu", **SMALL | {"num_envs": 5}).run(12)
-    assert not rig.plan.acting.totals.unpack(rig.state.totals[0, :, :5]).faults.any()
+    assert not rig.plan.algorithm.episode_totals.unpack(
+        rig.state.episode_totals[0, :, :5]
+    ).faults.any()
     played = episodes.play(None, make_task(env), 37, 0, candidates(backend, "cpu", 1)[0])
     assert set(played.lengths) == {1, 2, 3}
     single, vector = SingleEnv(env), VectorEnv(env, 5)

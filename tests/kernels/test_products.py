@@ -24,51 +24,52 @@ def call(module, lanes, *tensors):
 
 
 def inputs(model, lanes, bias):
-    """Weights, features and output slopes. Lanes that hold nothing are poisoned."""
+    """Weights, features and output gradients. Lanes that hold nothing are poisoned."""
     torch.manual_seed(lanes)
-    layers = [(torch.randn(a, b) / a**0.5, torch.randn(b) + bias) for a, b, *_ in model.layers]
-    x, slopes = (torch.randn(model.widths[end], TILE) for end in (0, -1))
-    x[:, lanes:] = slopes[:, lanes:] = torch.nan
-    return torch.from_numpy(model.flatten(layers)), x, slopes
+    sizes = [(layer.inputs, layer.outputs) for layer in model.layers]
+    layers = [(torch.randn(a, b) / a**0.5, torch.randn(b) + bias) for a, b in sizes]
+    x, gradients = torch.randn(model.inputs, TILE), torch.randn(model.outputs, TILE)
+    x[:, lanes:] = gradients[:, lanes:] = torch.nan
+    return torch.from_numpy(model.flatten(layers)), x, gradients
 
 
-def passes(model, lanes, flat, x, slopes):
+def passes(model, lanes, flat, x, gradients):
     """The outputs, and the gradient added to ones."""
     hidden, outputs, scratch = (
         torch.full((rows + 1, TILE), torch.nan)
-        for rows in (sum(model.widths[1:-1]), model.widths[-1], network.scratch_rows(model))
+        for rows in (model.hidden_rows, model.outputs, network.scratch_rows(model))
     )
     gradient = torch.ones(model.size)
     call(network.forward_module(model), lanes, flat, x, hidden, outputs, scratch)
-    call(network.backward_module(model), lanes, flat, x, hidden, slopes, scratch, gradient)
+    call(network.backward_module(model), lanes, flat, x, hidden, gradients, scratch, gradient)
     assert all(rows[-1].isnan().all() for rows in (hidden, outputs, scratch))  # past their ends
     return outputs[:-1, :lanes], gradient
 
 
 @pytest.mark.parametrize("widths", SHAPES, ids=str)
 def test_skipping_zeros_changes_no_bit_and_matches_autograd(widths, monkeypatch):
-    model = Network(widths)
+    model = Network.of(widths)
     monkeypatch.setattr(jit, "has_wide_registers", lambda: True)  # so that any CPU tests it
     for lanes, bias in ((64, 0), (1, 0), (37, -1), (16, -99), (63, 9)):  # to all dead, or all alive
-        flat, x, slopes = inputs(model, lanes, bias)
-        outputs, gradient = passes(model, lanes, flat, x, slopes)
+        flat, x, gradients = inputs(model, lanes, bias)
+        outputs, gradient = passes(model, lanes, flat, x, gradients)
         with monkeypatch.context() as patch:
             patch.setattr(sparse, "FEWEST_TERMS", 10**6)
-            dense = passes(model, lanes, flat, x, slopes)
+            dense = passes(model, lanes, flat, x, gradients)
         assert torch.equal(outputs, dense[0]) and torch.equal(gradient, dense[1])
 
         weights, y = flat.double().requires_grad_(), x[:, :lanes].T.double()
         for number, layer in enumerate(model.layers):
             w, b = layer.split(weights)
             y = (y.relu() if number else y) @ w + b
-        y.backward(slopes[:, :lanes].T.double())
+        y.backward(gradients[:, :lanes].T.double())
         for found, expected in ((outputs.T, y.detach()), (gradient - 1, weights.grad)):
             assert (found - expected).abs().max() <= 1e-5 * expected.abs().max()
 
 
 def test_a_nan_is_not_skipped():
-    model = Network(SHAPES[0])
-    flat, x, slopes = inputs(model, 9, 0)
+    model = Network.of(SHAPES[0])
+    flat, x, gradients = inputs(model, 9, 0)
     x[0, 4] = torch.nan
-    outputs, _ = passes(model, 9, flat, x, slopes)
+    outputs, _ = passes(model, 9, flat, x, gradients)
     assert outputs.isnan().all(0).tolist() == [lane == 4 for lane in range(9)]

@@ -22,7 +22,9 @@ ENDLESS += ["--buffer-size", 20_000, "--run-dir", "run", "--log-every", 640, "--
 def state_of(run):
     arrays = safetensors.numpy.load_file(Path(run, "checkpoints/state.safetensors"))
     return {
-        k: v for k, v in arrays.items() if k in ("parameters", "actors", "replay", "tree", "steps")
+        k: v
+        for k, v in arrays.items()
+        if k in ("parameters", "env_state", "replay", "priority_tree", "window")
     }
 
 

@@ -12,7 +12,7 @@ import fastdqn
 from fastdqn.backends import numba as numba_backend
 from fastdqn.backends import torch as torch_backend
 from fastdqn.kernels.state import allocate
-from fastdqn.training import memory
+from fastdqn.training import initial_state, memory
 from tests.cases import CASES
 
 CPU = torch.device("cpu")
@@ -66,12 +66,12 @@ def test_torch_states_a_close_bound_on_its_temporaries(name):
     plan = plan_of(backend="torch", **MEASURED[name])
     state = allocate(plan.program, plan.sizes, 2, CPU)
     for agent in range(2):
-        plan.sketch(state[agent], 0)
+        initial_state.make_valid(plan, state[agent], 0)
     phases = torch_backend.phases(plan.program, plan.sizes, state, 1, compiled=False)
     with Peak() as peak:
-        for phase in (phases.start, *[phases.act] * plan.sizes.window, phases.update):
+        for phase in (phases.start, *[phases.step] * plan.sizes.window, phases.update):
             phase()
-    stated = memory.needed(plan, CPU, agents=2) - bytes_in(state.tensors().values())
+    stated = memory.needed(plan, CPU, seeds=2) - bytes_in(state.tensors().values())
     assert 1 <= stated / peak.most < 2.5
 
 
@@ -85,10 +85,11 @@ def test_triton_states_its_scratch_memory(name, monkeypatch):
     monkeypatch.setattr("fastdqn.backends.choice.os", interpreting)
     plan = plan_of(backend="triton", **MEASURED[name])
     state = allocate(plan.program, plan.sizes, 3, CPU)
-    schedule = launch.Schedule(launch.Specs.of(plan.program, plan.sizes, card), plan.sizes, state)
-    taken = bytes_in((state.tensors() | schedule.memory._asdict()).values())
-    stated = memory.needed(plan, CPU, agents=3) - memory.needed(plan, CPU, agents=0)
-    assert stated == taken - schedule.memory.level_starts.nbytes
+    found = launch.launches(launch.Build.of(plan.program, plan.sizes, card), plan.sizes, state)
+    passed = [v for each in found.values() for one in each for v in one.arguments.values()]
+    taken = {id(v): v for v in (*passed, *state.tensors().values()) if torch.is_tensor(v)}
+    stated = memory.needed(plan, CPU, seeds=3) - memory.needed(plan, CPU, seeds=0)
+    assert stated == bytes_in(taken.values())
 
 
 def test_numba_states_its_scratch_memory():
@@ -96,12 +97,13 @@ def test_numba_states_its_scratch_memory():
     loop = numba_backend.build(
         plan.program, plan.sizes, allocate(plan.program, plan.sizes, 1, CPU), 1
     )
-    assert memory.needed(plan, CPU) == pytest.approx(bytes_in(loop._assembly._memory), rel=0.05)
+    taken = bytes_in([*loop._executable._memory, *loop._executable._tensors.values()])
+    assert memory.needed(plan, CPU) == pytest.approx(taken, rel=0.05)
 
 
 def test_as_many_agents_are_let_in_as_fit(monkeypatch):
     plan = plan_of(backend="torch", **MEASURED["wide-large-batch"])
-    free = memory.needed(plan, CPU, agents=7) / memory.USABLE_SHARE
+    free = memory.needed(plan, CPU, seeds=7) / memory.USABLE_SHARE
     for change, expected in ((100, 7), (-100, 6)):
         monkeypatch.setattr(memory, "available", lambda _, change=change: free + change)
         assert memory.room_for(plan, CPU) == expected

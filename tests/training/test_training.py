@@ -278,7 +278,7 @@ def test_episodes_that_end_before_the_first_update_are_an_error():
 def test_a_mountain_car_transition_takes_at_most_32_bytes():
 
     state = Rig().state
-    assert (state.replay.nbytes + state.steps.nbytes) / len(state.replay) <= 32
+    assert (state.replay.nbytes + state.window.nbytes) / len(state.replay) <= 32
 
 
 def test_a_closed_pipe_does_not_cost_the_run():

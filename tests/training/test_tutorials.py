@@ -33,8 +33,8 @@ def test_mountaincar_tutorial():
 
 def test_the_tutorial_s_shaped_reward():
     settings = {"shaping_params": {"speed": 100}, "num_envs": 1, "learning_starts": 5000}
-    records = Rig(preset="mountaincar-tutorial", **settings).run(300).records()
-    (x, v), t = records.next_features.numpy(), np.arange(300) % 200
+    records = Rig(preset="mountaincar-tutorial", **settings).run(300).transitions()
+    (x, v), t = records.next_obs.numpy(), np.arange(300) % 200
     expected = 40 * (x + 0.5) ** 2 + 100 * np.maximum(v, 0) - t / 400
     np.testing.assert_allclose(records.reward, expected, atol=1e-5)
 

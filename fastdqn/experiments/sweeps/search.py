@@ -82,7 +82,7 @@ class Search:
         self._seeds = range(c.seed, c.seed + count)
         self._choices = choices_for(base_plan, Rank.of_this_process())
         memory.check(base_plan, self._choices[0].device)
-        base_plan.scales  # noqa: B018 - steps the environment, so its errors come before any file
+        base_plan.start  # noqa: B018 - steps the environment, so its errors come before any file
         self._console = Console(c.quiet)
 
         unused = (*self._space, *SCORE_ONLY, "log_every", "episode_table")

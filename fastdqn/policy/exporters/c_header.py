@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastdqn.envs import short_name
+from fastdqn.config.env_name import short_name
+from fastdqn.kernels.activations import ACTIVATIONS
 from fastdqn.policy import columns, heads
 from fastdqn.policy.policy import Policy
 from fastdqn.version import __version__
@@ -48,12 +49,11 @@ static inline int ${name}_act(const float *observation) {
 LAYER = string.Template("""\
 /* Each output has a row of weights, which ends in its bias. */
 static inline void ${name}_layer(
-    const float *weights, const float *x, int inputs, float *y, int outputs, int relu) {
+    const float *weights, const float *x, int inputs, float *y, int outputs) {
     for (int row = 0; row < outputs; ++row) {
         float sum = 0.0f;
         for (int i = 0; i < inputs; ++i) sum += *weights++ * x[i];
-        sum += *weights++;
-        y[row] = relu && sum < 0.0f ? 0.0f : sum;
+        y[row] = sum + *weights++;
     }
 }""")
 
@@ -123,14 +123,17 @@ def _scaling(policy: Policy, name: str) -> list[str]:
 
 
 def _network(policy: Policy, name: str) -> tuple[list[str], list[str]]:
-    """The definitions that the model needs, and the statements that fill `q`."""
+    """The definitions that the network needs, and the statements that fill `q`."""
     definitions, body = _scaling(policy, name), list(_features(policy, name))
-    for number, (weights, biases) in enumerate(policy.layers):
-        (inputs, outputs), hidden = weights.shape, number + 1 < len(policy.layers)
+    for number, layer in enumerate(policy.network.layers):
+        hidden = number + 1 < len(policy.layers)
         array, y = f"{name}_weights{number}", f"x{number + 1}" if hidden else "q"
-        definitions.append(_array(array, np.vstack([weights, biases]).T))
-        body += [f"float {y}[{outputs}];"] * hidden
-        body.append(f"{name}_layer({array}, x{number}, {inputs}, {y}, {outputs}, {hidden:d});")
+        definitions.append(_array(array, np.vstack(policy.layers[number]).T))
+        body += [f"float {y}[{layer.outputs}];"] * hidden
+        body.append(f"{name}_layer({array}, x{number}, {layer.inputs}, {y}, {layer.outputs});")
+        if layer.activation:
+            activated = f"{{ float x = {y}[i]; {y}[i] = {ACTIVATIONS[layer.activation].c}; }}"
+            body.append(f"for (int i = 0; i < {layer.outputs}; ++i) {activated}")
     return [*definitions, LAYER.substitute(name=name)], body
 
 
@@ -149,7 +152,7 @@ def _table(policy: Policy, name: str) -> tuple[list[str], list[str]]:
 
 
 def _without_bonus(policy: Policy, name: str) -> tuple[list[str], list[str]]:
-    """The same for what `Policy.flat_q_values` takes off the model's outputs."""
+    """The same for what `Policy.flat_q_values` takes off the network's outputs."""
     info, actions = policy.info, int(policy.info.actions)
     if not info.advantage:
         return [], []

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fastdqn.envs import short_name
+from fastdqn.config.env_name import short_name
 from fastdqn.errors import missing_extra
+from fastdqn.kernels.activations import ACTIVATIONS
 from fastdqn.policy import columns, heads
 from fastdqn.policy.policy import Policy
 from fastdqn.version import __version__
@@ -64,9 +65,11 @@ def _table(graph: _Graph, x: str, policy: Policy) -> str:
 
 
 def _network(graph: _Graph, x: str, policy: Policy) -> str:
-    for layer in policy.layers[:-1]:
-        x = graph("Relu", graph("Gemm", x, *layer))
-    return graph("Gemm", x, *policy.layers[-1])
+    for layer, parameters in zip(policy.network.layers, policy.layers, strict=True):
+        x = graph("Gemm", x, *parameters)
+        if layer.activation:
+            x = graph(ACTIVATIONS[layer.activation].onnx, x)
+    return x
 
 
 def _without_bonus(graph: _Graph, learned: str, policy: Policy) -> str:

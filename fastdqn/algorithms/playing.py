@@ -1,0 +1,79 @@
+"""The program that plays one episode in each environment, for evaluation."""
+
+import functools
+
+import torch
+
+from fastdqn.algorithms.exploration import max_and_argmax
+from fastdqn.algorithms.stepping import Stepper, first_fault, non_finite
+from fastdqn.algorithms.tracing import Tracer
+from fastdqn.envs.random import Random, Stream
+from fastdqn.kernels.buffers import LANE, declare, local, scalars
+from fastdqn.kernels.layers import Network
+from fastdqn.kernels.program import Forward, Program, Stage, While
+from fastdqn.kernels.tracing.layout import Fields, Layout, changed, select
+from fastdqn.kernels.tracing.symbol import Value
+
+
+def random_action(seed: Value, step: Value, lane: Value, actions: int) -> tuple[Value, Value]:
+    """A uniform number that decides whether to act at random, and the action if so."""
+    rng = Random(seed, Stream.EXPLORE, step, lane)
+    return rng.uniform(), torch.floor(rng.uniform() * actions)
+
+
+class EvalProgram:
+    """`network` has one output for each action. The results are left in `env_state`."""
+
+    def __init__(self, network: Network, stepper: Stepper) -> None:
+        self._stepper = stepper
+        self.layout = Layout(**stepper.fields, playing=None, success=None, faults=None)
+        trace = Tracer(stepper.task.observations, network.size)
+        env_state = declare("env_state", self.layout, "num_envs", "state")
+        weights = declare("parameters", None, "parameters", "state")
+        q, step = local("q", network.outputs), scalars("step")
+        each_step = (
+            Forward(weights, env_state.field("inputs"), q),
+            trace.apply(self.play, [LANE, step, q, env_state], [env_state]),
+        )
+        start = trace.apply(self.start, [LANE], [env_state])
+        to_the_end = While(env_state.field("playing"), step, each_step)
+        self.program = Program(network, start=(Stage("play", "num_envs", (start, to_the_end)),))
+
+    def start(self, counters: Fields, settings: Fields, lane: Value) -> Fields:
+        """The `env_state` of a new episode."""
+        new = self._stepper.begin(counters, settings, lane, counters.iteration, Fields())
+        return changed(new, playing=1.0, success=0.0, faults=0.0)
+
+    def play(
+        self,
+        counters: Fields,
+        settings: Fields,
+        lane: Value,
+        step: Value,
+        q: list[Value],
+        before: Fields,
+    ) -> Fields:
+        """The `env_state` after a step that is greedy, but random at the rate `epsilon_end`."""
+        chance, random = random_action(counters.seed, step, lane, len(q))
+        action = torch.where(chance < settings.epsilon_end, random, max_and_argmax(q)[1])
+        rng = Random(counters.seed, Stream.NOISE, step, lane)
+        after, result, failed_check = self._stepper.advance(
+            settings, before, action, rng, Fields(), with_statistics=False
+        )
+        fault = non_finite([*after.state, result.reward])
+        fault = fault if failed_check is None else first_fault(failed_check, fault)
+        after.faults = first_fault(before.faults, fault)
+        after.playing, after.success = (
+            (~result.ended).float(),
+            (result.ended & result.success).float(),
+        )
+        layout = self.layout
+        return layout.unpack(select(before.playing > 0, layout.pack(after), layout.pack(before)))
+
+
+_cached = functools.lru_cache(maxsize=32)(EvalProgram)
+
+
+def describe(network: Network, stepper: Stepper) -> EvalProgram | None:
+    """The program, unless the task's simulator is on the host, where no backend can step it."""
+    return None if stepper.task.hosted else _cached(network, stepper)

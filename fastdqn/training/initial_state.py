@@ -1,0 +1,44 @@
+"""Fills one seed's `TrainState` from a plan."""
+
+import torch
+
+from fastdqn.algorithms import counters
+from fastdqn.kernels.state import TrainState
+from fastdqn.networks.architecture import initial_weights
+from fastdqn.networks.scaling import Scales
+from fastdqn.training.plan import Plan
+from fastdqn.training.starting_point import unit_scales
+
+CONFIGURED = ("counters", "settings", "level_starts")
+"""The buffers that `configure` writes, and that a checkpoint need not hold."""
+
+
+def configure(plan: Plan, state: TrainState, seed: int, scales: Scales) -> None:
+    """Write the settings and the counters that a run fixes."""
+    config, timetable = plan.config, plan.timetable
+    counters.set_sizes(state, plan.sizes)
+    counters.set_counters(
+        state,
+        **{name: getattr(config, name) for name in counters.AS_IN_THE_CONFIG},
+        seed=seed,
+        first_update=timetable.first_update,
+        schedule_end=timetable.schedule_end,
+        target_by_episodes=config.target_unit == "episodes",
+    )
+    state.settings.copy_(torch.from_numpy(counters.settings_of(config, *scales)))
+
+
+def make_valid(plan: Plan, state: TrainState, seed: int) -> None:
+    """Make a zeroed state one to compile and test with, without stepping the environment."""
+    configure(plan, state, seed, unit_scales(plan.task))
+    state.parameters[:2] = torch.from_numpy(initial_weights(plan.network, plan.config.init, seed))
+    if plan.config.prioritized:
+        state.priority_tree[0] = 1
+
+
+def initialize(plan: Plan, state: TrainState, seed: int) -> None:
+    """Make a zeroed state that of a new run, but for starting its episodes."""
+    make_valid(plan, state, seed)
+    configure(plan, state, seed, plan.start.scales)
+    if plan.start.policy:
+        state.parameters[:2] = torch.from_numpy(plan.network.flatten(plan.start.policy.trained))

@@ -1,0 +1,61 @@
+"""What a new run starts from: its scales, and the policy that `start_from` names."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from fastdqn.config.env_name import short_name
+from fastdqn.config.settings import ResolvedConfig
+from fastdqn.envs.shaping import Shaping
+from fastdqn.envs.task import Task
+from fastdqn.errors import ConfigError
+from fastdqn.networks import scaling
+from fastdqn.networks.scaling import Scales
+from fastdqn.policy.policy import Policy, load
+
+
+def unit_scales(task: Task) -> Scales:
+    """Scales that change nothing."""
+    return Scales(np.zeros(task.observations), np.ones(task.observations), 1)
+
+
+def _loaded(path: str, blank: Policy) -> Policy:
+    """The policy at `path` as step 0 of the run that `blank` is of, with its values unchanged."""
+    try:
+        policy = load(path)
+    except ConfigError as error:
+        raise ConfigError(f"--start-from: {error}") from error
+    if (found := policy.describe()) != (wanted := blank.describe()):
+        raise ConfigError(
+            f"--start-from is {found} for {short_name(policy.info.env)}, but this run needs "
+            f"{wanted}; that run's --config gives the settings that fit"
+        )
+    learned = {n: getattr(policy.info, n) for n in ("reward_scale", "advantage", "temperature")}
+    info = dataclasses.replace(blank.info, **learned)
+    return Policy(policy.trained, policy.center, policy.scale, info)
+
+
+class StartingPoint(NamedTuple):
+    """Without a policy, the scales are measured under random actions."""
+
+    scales: Scales
+    policy: Policy | None = None
+
+    @classmethod
+    def of(
+        cls, config: ResolvedConfig, task: Task, shaping: Shaping | None, blank: Policy
+    ) -> "StartingPoint":
+        """That of a run whose policies have the shape of `blank`."""
+        task.verify()
+        if config.start_from:
+            policy = _loaded(config.start_from, blank)
+            return cls(Scales(policy.center, policy.scale, policy.info.reward_scale), policy)
+        if config.tabular:
+            center, scale = scaling.for_grid(task, tuple(blank.info.grid))
+        elif config.scale_observations:
+            center, scale = scaling.for_observations(task)
+        else:
+            center, scale, _ = unit_scales(task)
+        reward_scale = config.reward_scale or scaling.for_rewards(task, shaping, config.gamma)
+        return cls(Scales(center, scale, reward_scale))

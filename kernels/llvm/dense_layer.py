@@ -1,0 +1,140 @@
+"""The passes of a dense layer over one tile, specialized to its sizes.
+
+Activations are stored feature-major, `[width, TILE]`, so a layer stays in L1 and formulas can
+read its rows. Every sum runs in one fixed order, whatever the block shape and whether or not its
+zero terms are skipped, so CPUs with fused multiply-add agree to the bit.
+"""
+
+from .. import TILE, VECTOR, round_up
+from ..activations import ACTIVATIONS
+from ..layers import Layer
+from ..tracing import activations
+from . import dense, sparse
+from .builder import ZEROS, Builder, Matrix, Register, Tile
+from .elementwise import inline
+
+GRADIENT_COLUMNS = sparse.PANEL // TILE
+"""Outputs whose gradients are turned over together."""
+
+
+def scratch_rows(layer: Layer) -> int:
+    """The rows of scratch memory that either pass needs."""
+    return layer.pitch + sparse.MASK_ROWS
+
+
+def _often_zero(before: Layer | None) -> bool:
+    return bool(before and before.activation and ACTIVATIONS[before.activation].often_zero)
+
+
+def forward(b: Builder, layer: Layer, before: Layer | None, tile: Tile, y: Matrix) -> None:
+    """Fill `y` with the layer's outputs, after its activation."""
+    lanes, w, x, scratch = tile
+
+    def finish(row: Register, i: int, column: Register, total: Register) -> None:
+        if layer.activation:
+            total = inline(b, activations.forward(layer.activation), total)
+        b.write(y.at(row, column, i), total)
+
+    def weight(row: Register, i: int, k: Register | int) -> Register:
+        return b.at(w.at(k, row), i)
+
+    turned = Matrix(b, scratch, layer.pitch)
+
+    def turn_back(lane: Register, row: Register, height: int) -> None:
+        totals = b.transpose([b.read(turned.at(lane, row, i)) for i in range(VECTOR)])
+        for i in range(height):
+            finish(row, i, lane, totals[i])
+
+    product = dense.Product(
+        layer.outputs,
+        lanes,
+        layer.inputs,
+        left=weight,
+        right=x.at,
+        begin=lambda row, i, _: b.splat(b.load(weight(row, i, layer.inputs))),
+        finish=finish,
+    )
+    if not (_often_zero(before) and sparse.gains(layer.inputs, layer.pitch)):
+        dense.multiply(b, product)
+        return
+    with b.if_else(sparse.is_sparse(b, lanes, layer.inputs, x, layer.pitch)) as (skipping, whole):
+        with skipping:
+            sparse.by_lane(b, lanes, layer.inputs, x, w, turned)
+            b.in_squares(lanes, layer.outputs, turn_back)
+        with whole:
+            dense.multiply(b, product)
+
+
+def _input_gradients(b: Builder, layer: Layer, before: Layer, tile: Tile, dy: Matrix) -> None:
+    """Replace the inputs by the loss's gradient before the activation that gave them."""
+    lanes, w, x, scratch = tile
+    depth, unit = sparse.live_rows(b, lanes, layer.outputs, dy, scratch)
+
+    def finish(row: Register, i: int, column: Register, total: Register) -> None:
+        place = x.at(row, column, i)
+        if before.activation:
+            total = inline(b, activations.backward(before.activation), b.read(place), total)
+        b.write(place, total)
+
+    product = dense.Product(
+        layer.inputs,
+        lanes,
+        depth,
+        left=lambda row, i, k: w.at(row, unit(k), i),
+        right=lambda k, column: dy.at(unit(k), column),
+        begin=lambda *_: ZEROS,
+        finish=finish,
+    )
+    dense.multiply(b, product)
+
+
+def _transpose(b: Builder, lanes: Register, count: int, rows: Matrix, turned: Matrix) -> None:
+    """`turned[lane, row] = rows[row, lane]`, with zeros from row `count` to a whole vector."""
+
+    def square(lane: Register, row: Register, height: int) -> None:
+        values = [b.read(rows.at(row, lane, i)) for i in range(height)]
+        for i, column in enumerate(b.transpose(values + [ZEROS] * (VECTOR - height))):
+            b.write(turned.at(lane, row, i), column)
+
+    b.in_squares(lanes, count, square)
+
+
+def _bias_gradients(b: Builder, lanes: Register, turned: Matrix, sums: Matrix) -> None:
+    def columns(first: Register, width: int) -> None:
+        def add(lane: Register, *totals: Register) -> list[Register]:
+            return list(map(b.fadd, totals, b.read_row(turned.at(lane, first), width)))
+
+        totals = b.loop(0, lanes, 1, add, b.read_row(sums.at(0, first), width))[1:]
+        b.write_row(sums.at(0, first), totals)
+
+    b.in_pieces(turned.pitch, 4 * VECTOR, columns)
+
+
+def backward(
+    b: Builder, layer: Layer, before: Layer | None, tile: Tile, dy: Matrix, sums: Matrix
+) -> None:
+    """Add this tile's gradient to `sums`, and leave that of the layer `before` in the inputs."""
+    lanes, _, x, scratch = tile
+
+    def outputs(first: Register, count: int) -> None:
+        turned = Matrix(b, scratch, round_up(count, VECTOR))
+        _transpose(b, lanes, count, dy.part(first, 0), turned)
+        part = sums.part(0, first)
+        if _often_zero(before) and sparse.gains(layer.inputs, turned.pitch):
+            sparse.by_row(b, lanes, layer.inputs, x, turned, part)
+        else:
+            product = dense.Product(
+                layer.inputs,
+                turned.pitch,
+                lanes,
+                left=lambda row, i, lane: x.at(row, lane, i),
+                right=turned.at,
+                begin=lambda row, i, column: b.read(part.at(row, column, i)),
+                finish=lambda row, i, column, total: b.write(part.at(row, column, i), total),
+            )
+            dense.multiply(b, product)
+        _bias_gradients(b, lanes, turned, part.part(layer.inputs, 0))
+
+    b.in_pieces(layer.outputs, GRADIENT_COLUMNS, outputs)
+    if before:
+        _input_gradients(b, layer, before, tile, dy)

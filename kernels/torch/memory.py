@@ -1,0 +1,47 @@
+"""A bound on the temporary tensors of `lowering`."""
+
+from collections.abc import Iterator, Sequence
+
+from .. import program as passes
+from ..buffers import Sizes
+from ..program import Pass, Program, Stage, buffers_of
+
+
+def _lane_bytes(program: Program, body: Sequence[Pass], turns: int = 1) -> Iterator[int]:
+    """For each pass, what it holds for one lane while it runs."""
+    layers = program.network.layers
+    for p in body:
+        if isinstance(p, passes.Apply):  # every value that a formula computes lives until it ends
+            nodes = [node for node in p.formula.nodes if node.op != "input" and not node.uniform]
+            moved = [view for view in (*p.inputs, *p.outputs, *p.outputs) if not view.uniform]
+            yield turns * (
+                sum(node.dtype.itemsize for node in nodes) + 4 * sum(view.size for view in moved)
+            )
+        elif isinstance(p, passes.Forward | passes.Backward):
+            widths = [layer.outputs for layer in layers]
+            yield 4 * (sum(widths) + (2 + isinstance(p, passes.Backward)) * max(widths))
+        elif isinstance(p, passes.Gather | passes.Scatter):
+            yield 16 * (p.rows.size + 1)  # with int64 indices
+        else:
+            inner = turns * (p.count if isinstance(p, passes.Map) else 1)
+            yield from _lane_bytes(program, getattr(p, "body", ()), inner)
+
+
+def temporary_bytes(program: Program, sizes: Sizes) -> int:
+    """The most memory that an eager phase holds at once, beside the state."""
+    size = program.network.size
+    counts = {"num_envs": sizes.num_envs, "batch_size": sizes.batch_size, "parameters": size}
+
+    def of(stage: Stage) -> tuple[int, int]:
+        """What the stage leaves behind until its phase ends, and what it needs beside that."""
+        loops = [each for each in passes.walk([stage]) if isinstance(each, Stage | passes.Each)]
+        lanes = max(counts.get(each.over or "", 0) for each in loops)
+        kept = [b for b in buffers_of([stage]) if b.scope != "state" and b.over is not None]
+        left = sum(4 * buffer.rows * int(buffer.copies) for buffer in kept)
+        return lanes * left, lanes * max(_lane_bytes(program, stage.body), default=0)
+
+    def peak(stages: Sequence[Stage]) -> int:
+        left, needed = zip(*map(of, stages), strict=True)
+        return sum(left) + max(needed)
+
+    return 12 * size + max(peak(stages) for stages in program.phases.values() if stages)

@@ -1,0 +1,20 @@
+"""The activation functions as formulas, which each backend prints into its products."""
+
+import functools
+
+from ..activations import ACTIVATIONS
+from .formula import Argument, Formula, trace
+
+
+@functools.cache
+def forward(name: str) -> Formula:
+    """From an input to the output."""
+    function = ACTIVATIONS[name].forward
+    return trace("activate", lambda x: [[function(*x)]], [Argument()], [Argument()])
+
+
+@functools.cache
+def backward(name: str) -> Formula:
+    """From an output and its gradient to the input's gradient."""
+    function = ACTIVATIONS[name].backward
+    return trace("gradient", lambda y, g: [[function(*y, *g)]], [Argument()] * 2, [Argument()])
