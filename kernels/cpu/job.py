@@ -15,9 +15,6 @@ number of threads, so neither do the results."""
 SHARED_WORK = 2**18
 """From this many parameters times samples, half a tile is worth handing to another thread."""
 
-BLOCK = 2048
-"""Parameters in one item."""
-
 SPACING = 128
 """Bytes between values that different threads write, so that they share no cache line."""
 

@@ -20,13 +20,14 @@ from llvmlite import ir
 from .. import TILE, VECTOR
 from .. import program as passes
 from ..buffers import LANE, Domain, View
-from ..cpu.job import BLOCK
 from ..layers import Network
 from ..program import Pass, Stage, walk
 from . import records
 from .builder import F32, I64, ZEROS, Builder, Register
 
 FLOAT = 4
+BLOCK = 2048
+"""Parameters in one item."""
 
 
 class _Lowering:

@@ -187,7 +187,7 @@ class Failing(Cue):
 @pytest.mark.parametrize(
     ("how", "message"),
     [
-        ("raises", r"test_hosted.py:\d+: OSError: the rig is unplugged"),
+        ("raises", r"test_python_task.py:\d+: OSError: the rig is unplugged"),
         ("observation", "non-finite observation"),
         ("reward", "non-finite reward"),
     ],

@@ -222,7 +222,7 @@ def test_auto_moves_on_from_a_backend_that_cannot_play(run, monkeypatch, capsys)
         raise RuntimeError("no compiler")
 
     expected = evaluate_policy(run, episodes=5, backend="torch", device="cpu")
-    monkeypatch.setattr("fastdqn.backends.numba.play", broken)
+    monkeypatch.setattr("fastdqn.backends.numba.run_start", broken)
     assert evaluate_policy(run, episodes=5, device="cpu") == expected
     printed = capsys.readouterr()
     assert "using torch instead" in printed.err and not printed.out  # so that --json stays JSON

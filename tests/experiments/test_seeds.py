@@ -18,7 +18,7 @@ import scipy.stats
 import fastdqn
 from fastdqn.backends import numba
 from fastdqn.experiments.seeds import pool
-from fastdqn.training import memory, seed_batch
+from fastdqn.training import initial_state, memory, seed_batch
 from tests.support import SMALL, train
 
 QUICK = SMALL | {"env": "CartPole-v1", "updates_per_step": 1.0, "buffer_size": 4096, "threads": 2}
@@ -128,13 +128,13 @@ def test_without_matplotlib_only_the_picture_is_missing(capsys):
 
 @pytest.mark.parametrize("settings", [QUICK, TORCH], ids=["threads", "one-loop"])
 def test_a_seed_that_diverges_stops_neither_the_rest_nor_the_plot(settings, monkeypatch):
-    lone, initialize = train(**settings, seed=2), fastdqn.training.plan.Plan.initialize
+    lone, initialize = train(**settings, seed=2), initial_state.initialize
 
     def spoil_the_first(plan, state, seed):
         initialize(plan, state, seed)
         state.parameters[1] += float("nan") if seed == 0 else 0
 
-    monkeypatch.setattr(fastdqn.training.plan.Plan, "initialize", spoil_the_first)
+    monkeypatch.setattr(initial_state, "initialize", spoil_the_first)
     result = train(**settings, num_seeds=3, run_dir="group")
     assert [row["status"] for row in result.seeds] == ["failed", "finished", "finished"]
     assert (result.scored, result.failed) == (2, 1) and Path("group/curves.png").exists()

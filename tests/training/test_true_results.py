@@ -12,7 +12,7 @@ import torch
 
 import fastdqn
 from fastdqn.evaluation import verdict
-from fastdqn.training.plan import Plan
+from fastdqn.training import initial_state
 from fastdqn.training.resolve import resolve
 from tests import probes
 from tests.policies import linear_policy
@@ -147,13 +147,13 @@ def test_a_few_lucky_episodes_solve_nothing():
 
 
 def test_failed_seeds_count_as_the_worst(monkeypatch):
-    initialize = Plan.initialize
+    initialize = initial_state.initialize
 
     def spoil_half(plan, state, seed):
         initialize(plan, state, seed)
         state.parameters[1] += float("nan") if seed % 2 else 0
 
-    monkeypatch.setattr(Plan, "initialize", spoil_half)
+    monkeypatch.setattr(initial_state, "initialize", spoil_half)
     result = train(env=OneChoice, num_seeds=4, **SMALL)
     assert result.failed_return == result.worst_return == pytest.approx(16 / 3, abs=2.5)
     counted = [10, 10, result.failed_return, result.failed_return]

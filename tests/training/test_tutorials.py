@@ -63,7 +63,7 @@ def test_a_table_follows_the_textbook_update(preset, backend):
     settings = {"bins": 4, "epsilon_start": 0.5, "epsilon_end": 0.5, "device": "cpu"}
     rig, taken = Rig(env=Walk, preset=preset, backend=backend, **settings), []
     for step in range(90):
-        taken.append((step % 3, int(rig.run(1).state.choices[0, 0, 0])))
+        taken.append((step % 3, int(rig.run(1).state.actions[0, 0, 0])))
     q, sarsa = np.zeros((4, 2)), preset == "sarsa"
     for (state, action), (_, following) in itertools.pairwise(taken + [(0, 0)] * (not sarsa)):
         value = q[state + 1, following] if sarsa else q[state + 1].max()
