@@ -59,7 +59,7 @@ class HostedLoop:
         while done < len(updates) and episodes < until_episodes:
             self.choose()
             step = self._simulator.step(self._actions.cpu().numpy().ravel()[: self._count])
-            self._post(step._fields[:-1], step[:-1])
+            self._post(step._fields[:6], step[:6])
             done += self._loop.run(updates[done : done + 1])
             episodes += int(np.count_nonzero(step.terminated | step.truncated))
             if time.perf_counter() > deadline:

@@ -13,9 +13,9 @@ from fastdqn.config.settings import Config
 from fastdqn.errors import ConfigError
 
 NOT_SAVED = ("config", "run_dir", "resume", "quiet")
-ALWAYS_SAVED = {"env", *presets.GENERAL} - {*NOT_SAVED}
+ALWAYS_SAVED = {"env", *presets.GENERAL} - {*NOT_SAVED, "action_masks"}
 
-PER_MACHINE = ("backend", "device", "threads")
+PER_MACHINE = ("backend", "device", "threads", "workers")
 """Settings on which processes that work together may differ."""
 
 FREE_ON_RESUME = (

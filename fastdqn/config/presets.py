@@ -8,6 +8,7 @@ DEFAULT_ENV = "MountainCar-v0"
 
 GENERAL: Preset = {
     "env_params": (),
+    "action_masks": True,
     "shaping_params": (),
     "num_envs": 4096,
     "seed": 0,

@@ -13,5 +13,6 @@ def new_value(name: str, value: Any) -> Any:
 
 
 def migrated(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Stored `settings`, with each value under today's name."""
-    return {name: new_value(name, value) for name, value in settings.items()}
+    """Stored `settings`, with each value under today's name. 0.1.0 used no action masks."""
+    renamed = {name: new_value(name, value) for name, value in settings.items()}
+    return renamed and {"action_masks": False} | renamed

@@ -52,6 +52,8 @@ class Config(Generic[Unset]):
     """The environment's other parameters, as a run records them. It is not a flag."""
     max_steps: Count | None = None
     """The time limit of an episode, in place of the environment's own."""
+    action_masks: bool | Unset = _LEFT_OUT
+    """Take only the actions that the environment's mask allows, if it has one (on)."""
     shaping: Code | None = None
     """A reward for the learner alone: file.py:function, or mountaincar-tutorial."""
     shaping_params: Parameters | Unset = _LEFT_OUT
@@ -167,6 +169,8 @@ class Config(Generic[Unset]):
     """cpu, cuda or cuda:N (auto: a GPU if there is one)."""
     threads: Count | None = None
     """The most CPU threads to use. Results do not depend on it with numba."""
+    workers: Whole | None = None
+    """Processes that step Python environments (as many as pay). Results do not depend on it."""
 
     run_dir: str | None = None
     """A new or empty folder for the run (runs/<env>-<time>)."""

@@ -57,7 +57,9 @@ def _find(name: str) -> Any:
 
 
 @pinned()
-def _traced(name: str, env: Any, values: Mapping[str, Any], max_steps: int | None) -> Task:
+def _traced(
+    name: str, env: Any, values: Mapping[str, Any], max_steps: int | None, masks: bool
+) -> Task:
     """The task of an `Env` or its class. An `__init__` gets the parameters that it names."""
     if isinstance(env, type):
         takes = inspect.signature(env).parameters
@@ -70,7 +72,7 @@ def _traced(name: str, env: Any, values: Mapping[str, Any], max_steps: int | Non
         with user_errors.reported(f"cannot make {name}"):
             env = env(**passed)
         values = {key: value for key, value in values.items() if key not in passed}
-    return TracedTask(name, env, values, max_steps)
+    return TracedTask(name, env, values, max_steps, masks)
 
 
 @functools.lru_cache(maxsize=32)
@@ -79,7 +81,9 @@ def _built_in(name: str, parameters: tuple[str, ...], max_steps: int | None) -> 
     return TracedTask(name, _built_in_class(name)(), parse_parameters(parameters), max_steps)
 
 
-def make_task(env: Any, parameters: Sequence[str] = (), max_steps: int | None = None) -> Task:
+def make_task(
+    env: Any, parameters: Sequence[str] = (), max_steps: int | None = None, masks: bool = True
+) -> Task:
     """The task for an id, `file.py:Name`, `module:Id`, an `Env`, or a Gymnasium env factory."""
     name, values = name_of(env), parse_parameters(parameters)
     if name in BUILT_IN:
@@ -87,7 +91,7 @@ def make_task(env: Any, parameters: Sequence[str] = (), max_steps: int | None = 
     found = _find(name) if isinstance(env, str) else env
     trusted_code.remember(name)
     if isinstance(found, Env) or (isinstance(found, type) and issubclass(found, Env)):
-        return _traced(name, found, values, max_steps)
+        return _traced(name, found, values, max_steps, masks)
     if any(isinstance(value, tuple) for value in values.values()):
         raise ConfigError(f"{name} is a Gymnasium environment, so its parameters take no range")
     if not isinstance(found, str) and not callable(found):
@@ -95,4 +99,4 @@ def make_task(env: Any, parameters: Sequence[str] = (), max_steps: int | None = 
             f"env must be an id, a fastdqn.Env, or a class or function that makes a Gymnasium "
             f"environment, not a {type(found).__name__} object"
         )
-    return PythonTask(name, found, max_steps, values)
+    return PythonTask(name, found, max_steps, values, masks)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastdqn.envs.faults import Faults
+from fastdqn.envs.frames import Part
 from fastdqn.envs.random import Random, derive_seed
 from fastdqn.kernels.tracing.layout import Fields, Layout
 from fastdqn.kernels.tracing.symbol import Value
@@ -40,10 +41,18 @@ class BatchStep(NamedTuple):
     success: np.ndarray
     autoreset_obs: np.ndarray  # to act on next: `next_obs`, or a new episode's first after an end
     episode_return: np.ndarray  # float64: the episode's rewards so far, this step's included
+    next_mask: np.ndarray | None = None  # the legal actions at `next_obs`; may be empty at an end
+    idle: np.ndarray | None = None  # where no step was taken, and `autoreset_obs` begins an episode
 
 
 class Simulator(abc.ABC):
-    """A batch of environments, stepped from Python. An episode that ends restarts at once."""
+    """A batch of environments, stepped from Python. An episode that ends restarts at once.
+
+    Or it restarts in the next step, which is then `idle`: no reward, no end, its action unused.
+    """
+
+    mask: np.ndarray | None = None
+    """If the task is `masked`: the legal actions to take next, as `[count, actions]` booleans."""
 
     @abc.abstractmethod
     def reset(self) -> np.ndarray:
@@ -52,6 +61,14 @@ class Simulator(abc.ABC):
     @abc.abstractmethod
     def step(self, actions: np.ndarray) -> BatchStep:
         """Take one action, counted from 0, in each environment; -1 where the step is not used."""
+
+    def send(self, actions: np.ndarray) -> None:
+        """Begin a `step`, which may go on in the background until `receive`."""
+        self._sent = actions
+
+    def receive(self) -> BatchStep:
+        """Finish the step that `send` began."""
+        return self.step(self._sent)
 
     @abc.abstractmethod
     def render(self, envs: range) -> list[np.ndarray]:
@@ -81,6 +98,9 @@ class Task(abc.ABC):
     name: str
     actions: int
     first_action = 0  # the environment's own number for action 0
+    action_space: dict[str, Any] | None = None  # see `policy.actions`; None for `Discrete`
+    masked = False  # whether only some actions are legal
+    mask_start: int | None = None  # where the mask lies in the flat observation, if it is there
     observations: int  # the size of a flattened observation
     state_size: int
     max_steps: int | None
@@ -100,6 +120,7 @@ class Task(abc.ABC):
     thread_safe = True  # whether several runs may step it at once, in one process
     cpu_only = ""  # what to call it in a message, if a GPU is no use to it
     hosted = False  # whether a `Simulator` steps it in training, and not the backend
+    parts: tuple[Part, ...] = ()  # of a hosted task's flat observation
     host_step = Layout()  # the fields of `BatchStep` that the traced methods then read
 
     eval_episodes = 1000  # how many `evaluate` plays by default
@@ -123,12 +144,16 @@ class Task(abc.ABC):
         """The value of each of `statistics` in a state."""
         return []
 
+    def legal(self, state: Sequence[Value]) -> Sequence[Value]:
+        """For each action, whether it is legal in a state. Only for a traced, `masked` task."""
+        raise NotImplementedError
+
     @abc.abstractmethod
     def simulator(self, count: int, seed: int) -> Simulator:
         """`count` environments to step from Python."""
 
-    def reserve(self, num_envs: int) -> None:  # noqa: B027
-        """Get ready to train `num_envs` copies, or raise a `ConfigError`."""
+    def reserve(self, num_envs: int, workers: int | None = None) -> None:  # noqa: B027
+        """Get ready to train `num_envs` copies in `workers` processes, or raise a `ConfigError`."""
 
     def most_at_once(self, wanted: int) -> int:
         """How many environments may be open together, up to `wanted`."""

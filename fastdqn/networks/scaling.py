@@ -40,7 +40,7 @@ def _play(task: Task, actions: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
     with contextlib.closing(task.simulator(actions.shape[1], seed)) as simulator:
         first = simulator.reset()
         taken = [simulator.step(row) for row in actions]
-    steps = BatchStep(*map(np.stack, zip(*taken, strict=True)))
+    steps = BatchStep(*map(np.stack, list(zip(*taken, strict=True))[:7]))
     obs = np.concatenate([first[None], steps.autoreset_obs[:-1]])
     return obs, steps.next_obs, steps.reward, steps.terminated, steps.truncated
 

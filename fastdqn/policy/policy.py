@@ -33,6 +33,9 @@ class PolicyInfo:
     env_defaults: Sequence[str] = ()  # the parameters that `env_params` did not set
     advantage: float = 0.0  # the weight of the bonus that the learner added to its targets
     temperature: float = 0.0  # Munchausen's, in scaled rewards; 0 for advantage learning
+    action_space: spaces.Description | None = None  # see `actions`; None for `Discrete`
+    masked: bool = False  # whether it was trained with action masks
+    mask_start: int | None = None  # where the mask lies in the flat observation, if it is there
 
 
 class Policy:

@@ -26,7 +26,7 @@ class Plan:
     """The run's network, sizes, timetable, program and starting point."""
 
     def __init__(self, config: ResolvedConfig, task: Task) -> None:
-        task.reserve(config.num_envs)
+        task.reserve(config.num_envs, config.workers)
         self.shaping = (
             make_shaping(config.shaping, config.shaping_params or ()) if config.shaping else None
         )
@@ -68,6 +68,9 @@ class Plan:
             env_steps=env_steps,
             actions=task.actions,
             first_action=task.first_action,
+            action_space=task.action_space,
+            masked=task.masked,
+            mask_start=task.mask_start,
             space=task.space,
             grid=self.grid,
             activation=architecture.HIDDEN_ACTIVATION,

@@ -23,7 +23,8 @@ _NEVER_TAKEN_OVER = (
 
 
 def _task(given: Settings) -> Task:
-    return make_task(defaults.env_of(given), given.get("env_params", ()), given.get("max_steps"))
+    env, masks = defaults.env_of(given), given.get("action_masks", True)
+    return make_task(env, given.get("env_params", ()), given.get("max_steps"), masks)
 
 
 def _check_trusted(stored: Settings, given: Settings) -> None:

@@ -4,11 +4,10 @@ import contextlib
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
 import gymnasium
-import numpy as np
 
 from fastdqn.config.validators import parse_parameters
 from fastdqn.envs.python import generators, normalizers
@@ -19,14 +18,12 @@ from fastdqn.envs.python.gymnasium_simulator import (
     SoleSimulator,
     nth_seed,
 )
-from fastdqn.envs.random import Random, derive_seed
-from fastdqn.envs.task import StepResult, Task
+from fastdqn.envs.python.hosted_task import HostedTask
+from fastdqn.envs.random import derive_seed
+from fastdqn.envs.task import Task
 from fastdqn.envs.user.source_digest import source_digest
 from fastdqn.envs.user.user_errors import reported
 from fastdqn.errors import ConfigError
-from fastdqn.kernels.tracing.layout import Fields, Layout
-from fastdqn.kernels.tracing.symbol import Value
-from fastdqn.policy import spaces
 
 _FOR_MAKE = ("render_mode", "id", "max_episode_steps", "disable_env_checker")
 
@@ -46,14 +43,13 @@ def _defaults(maker: Any, spec_kwargs: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-class PythonTask(Task):
+class PythonTask(HostedTask):
     """A task whose state is the flattened observation, as a `GymnasiumSimulator` reports it.
 
     `origin` is an id for `gymnasium.make`, or makes one environment from the keywords `given`.
     """
 
-    kind, is_gymnasium, hosted, thread_safe = "python", True, True, False
-    cpu_only = "a Gymnasium environment"
+    kind = "python"
     eval_episodes, eval_batch, most_rendered = 100, 32, 9
     scaling_batches = (1, 1, 1, 1)  # some can be open only one at a time
 
@@ -63,6 +59,7 @@ class PythonTask(Task):
         origin: Callable[..., gymnasium.Env[Any, Any]] | str,
         max_steps: int | None,
         given: Mapping[str, Any] | None = None,
+        masks: bool = True,
     ) -> None:
         self.name, self._origin, given = name, origin, given or {}
         if isinstance(origin, str):
@@ -76,9 +73,8 @@ class PythonTask(Task):
         ):
             self.notes = self._factory.notes
             self._read_spec(env, max_steps, given)
-            self._read_spaces(normalizers.without(env, self._factory.removals.always))
-        scalars, size = ("reward", "terminated", "truncated", "success"), self.observations
-        self.host_step = Layout(*scalars, next_obs=size, autoreset_obs=size)
+            bare = normalizers.without(env, self._factory.removals.always)
+            self.read_spaces(bare.observation_space, bare.action_space, ())
 
     def _read_spec(self, env: Any, max_steps: int | None, given: Mapping[str, Any]) -> None:
         spec, maker = env.spec, cast(Any, self._origin)
@@ -102,26 +98,7 @@ class PythonTask(Task):
         self.set_limits(max_steps, usual, threshold)
         self.has_success = self.threshold is not None
 
-    def _read_spaces(self, env: Any) -> None:
-        self.actions, self.first_action = int(env.action_space.n), int(env.action_space.start)
-        self.description = description = spaces.describe(env.observation_space)
-        left_out = [
-            (n, leaf["left_out"]) for n, leaf in spaces.leaves(description) if "left_out" in leaf
-        ]
-        if not spaces.flat_size(description):
-            kinds = " and ".join(sorted({kind for _, kind in left_out})) or "empty"
-            raise ConfigError(
-                f"{self.name}: {kinds} observations cannot be flattened into a vector"
-            )
-        if left_out:
-            parts = ", ".join(f"observation.{name} ({kind})" for name, kind in left_out)
-            self.notes += (f"left out {parts}: a network reads only arrays of a fixed size",)
-        self.space = None if len(description.get("shape", ())) == 1 else description
-        self.bounds = spaces.flat_bounds(env.observation_space)
-        self.bounds[abs(self.bounds) > 1e30] *= np.inf
-        self.observations = self.state_size = len(self.bounds)
-
-    def reserve(self, num_envs: int) -> None:
+    def reserve(self, num_envs: int, workers: int | None = None) -> None:
         """Raises if several copies are wanted, and a second one cannot be made."""
         self._factory.one_at_a_time = num_envs == 1
         if num_envs > 1 and self._second_copy_error:
@@ -160,13 +137,6 @@ class PythonTask(Task):
     def source_digest(self) -> str:
         fixed = self.description, self.bounds, self.actions, self.first_action, self.max_steps
         return source_digest(*self._code, sorted(self.parameters.items()), fixed)
-
-    def reset(self, rng: Random, host_step: Fields) -> Sequence[Value]:
-        return host_step.autoreset_obs
-
-    def step(self, episode: Fields, action: Value, rng: Random, host_step: Fields) -> StepResult:
-        flags = host_step.terminated > 0, host_step.truncated > 0, host_step.success > 0
-        return StepResult(host_step.next_obs, host_step.reward, *flags)
 
     def simulator(self, count: int, seed: int) -> GymnasiumSimulator:
         make = SoleSimulator if count == 1 else GymnasiumSimulator

@@ -65,7 +65,12 @@ class TracedTask(Task):
     """Makes every call `(env, method, *args)`. The purity check puts its own here."""
 
     def __init__(
-        self, name: str, env: Env, parameters: Mapping[str, float | Range], max_steps: int | None
+        self,
+        name: str,
+        env: Env,
+        parameters: Mapping[str, float | Range],
+        max_steps: int | None,
+        masks: bool = True,
     ) -> None:
         self.name, self.env = name, copy.copy(env)
         self.ranges: dict[str, Range] = {}
