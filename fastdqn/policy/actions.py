@@ -1,7 +1,8 @@
 """Gymnasium action spaces as a list of joint actions, and masks over that list."""
 
+import contextlib
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
@@ -10,6 +11,8 @@ from fastdqn.errors import ConfigError
 from fastdqn.policy.spaces import Description, as_array
 
 MOST_ACTIONS = 2**16
+
+_BOOL, _OBJECT = np.dtype(bool), np.dtype(object)
 
 
 class MaskError(ConfigError):
@@ -39,9 +42,133 @@ def elements(description: Description) -> np.ndarray:
     return (digits.reshape(-1, *nvec.shape) + description["start"]).astype(description["dtype"])
 
 
-def joint_mask(mask: Any, actions: int, description: Description | None) -> np.ndarray:
-    """A user's mask as booleans: `[actions]` for one, `[batch, actions]` for a batch."""
-    array = as_array(mask)
-    if array.ndim not in (1, 2) or array.shape[-1] != actions:
-        raise MaskError(f"mask has shape {array.shape}, but there are {actions} actions")
-    return array != 0
+Form = Literal["joint", "parts", "bits"]
+"""What a mask has a value for: each joint action, each choice of each part, or each bit."""
+
+
+def forms(actions: int, description: Description | None) -> dict[tuple[int, ...], Form]:
+    """The shapes that one mask may have. Where two forms share one, it is sb3-contrib's "parts"."""
+    found: dict[tuple[int, ...], Form] = {(actions,): "joint"}
+    if description:
+        nvec = np.array(description["nvec"])
+        counts = tuple(nvec.ravel().tolist())
+        found[counts] = "joint"
+        if set(counts) == {2} and description["dtype"] == "int8":
+            found[nvec.shape] = "bits"
+        if len(set(counts)) == 1:
+            found[(*nvec.shape, counts[0])] = "parts"
+        found[(sum(counts),)] = "parts"
+    return found
+
+
+def form_of_size(size: int, actions: int, description: Description | None) -> Form | None:
+    """The form of a mask that is flattened to `size` values, if any has that size."""
+    by_size = {math.prod(shape): form for shape, form in forms(actions, description).items()}
+    return by_size.get(size)
+
+
+def _misfit(shape: object, actions: int, description: Description | None) -> MaskError:
+    text = f"mask has shape {shape}, but there are {actions} actions"
+    if description:
+        total = np.sum(description["nvec"])
+        text += f"; give a value for each, or {total}: one for each choice of each part"
+    return MaskError(text)
+
+
+def _legal(values: np.ndarray) -> np.ndarray:
+    if values.dtype != bool and not (valid := (values >= 0) & (values < np.inf)).all():
+        raise MaskError(
+            f"mask holds {values[~valid][0]:g}; it needs 1 or True for each legal action, "
+            "and 0 or False for the others"
+        )
+    return values.astype(bool)
+
+
+def _allowed_bits(values: np.ndarray) -> np.ndarray:
+    """Gymnasium's `MultiBinary` mask, `[batch, n]`, as "parts"."""
+    if values.dtype == bool or not ((values == 0) | (values == 1) | (values == 2)).all():
+        raise MaskError(
+            "a mask with one value for each bit holds 0 (must be off), 1 (must be on) or 2 (either)"
+        )
+    return np.stack([values != 1, values != 0], -1).reshape(len(values), 2 * values.shape[1])
+
+
+def _combined(legal: np.ndarray, description: Description) -> np.ndarray:
+    """A batch of "parts" masks as joint ones, in which every part's choice must be legal."""
+    joint, stop = np.ones((len(legal), 1), bool), legal.shape[1]
+    for choices in np.ravel(description["nvec"])[::-1].tolist():
+        joint = legal[:, stop - choices : stop, None] & joint[:, None]
+        joint, stop = joint.reshape(len(legal), choices * joint.shape[2]), stop - choices
+    return joint
+
+
+def _concatenated(mask: Any, nvec: Any, batches: bool) -> np.ndarray:
+    """Gymnasium's nested tuple of each part's mask, in a row. Raises if it is not one."""
+    if isinstance(nvec, list):
+        parts = [_concatenated(*pair, batches) for pair in zip(mask, nvec, strict=True)]
+        return np.concatenate(parts, -1)
+    part = as_array(mask)
+    if part.shape[-1:] != (nvec,) or part.ndim > 1 + (batches and hasattr(mask, "ndim")):
+        raise ValueError
+    return part
+
+
+def _from_array(
+    array: np.ndarray, actions: int, description: Description | None, batched: bool | None
+) -> np.ndarray:
+    known = forms(actions, description)
+    if batched is None:
+        fits = array.shape[1:] not in known and form_of_size(array.size, actions, description)
+        batched = array.ndim > 1 and array.shape not in known and not fits
+    shape = array.shape[1:] if batched else array.shape
+    form = known.get(shape) or form_of_size(math.prod(shape), actions, description)
+    if not form or not array.ndim:
+        raise _misfit(array.shape, actions, description)
+    rows = array.reshape(-1, math.prod(shape))
+    legal = _allowed_bits(rows) if form == "bits" else _legal(rows)
+    if description and form != "joint":
+        legal = _combined(legal, description)
+    return legal if batched else legal[0]
+
+
+def joint_mask(
+    mask: Any, actions: int, description: Description | None, batched: bool | None = None
+) -> np.ndarray:
+    """A user's mask as booleans: `[actions]` for one, `[batch, actions]` for a batch.
+
+    It may have any of `forms`, or be a tuple of each part's mask. Pass `batched` if it is known,
+    since a few shapes could be either. The result may share memory with `mask`. Never pass a
+    result back in: for `MultiDiscrete([2, 2])`, it would be read as "parts".
+    """
+    if type(mask) is np.ndarray and not description and mask.shape == (actions,) and not batched:
+        if (dtype := mask.dtype) is _BOOL:
+            return mask
+        if dtype.kind in "iuf":  # comparing bytes is the fastest test for only zeros and ones
+            legal = mask.astype(_BOOL)
+            if mask.tobytes() == (legal if dtype.itemsize == 1 else legal.astype(dtype)).tobytes():
+                return legal
+    if isinstance(mask, list | tuple) or getattr(mask, "dtype", None) is _OBJECT:
+        if description:
+            with contextlib.suppress(TypeError, ValueError):
+                parts = _concatenated(mask, description["nvec"], type(mask) is tuple)
+                if batched in (None, parts.ndim == 2):
+                    return _from_array(parts, actions, description, parts.ndim == 2)
+        if batched is not False and all(hasattr(row, "__len__") for row in mask):
+            with contextlib.suppress(MaskError, ValueError):
+                return np.stack([joint_mask(row, actions, description, False) for row in mask])
+    try:
+        if hasattr(mask, "detach"):  # numpy lacks some of torch's floats
+            mask = (mask.float() if mask.is_floating_point() else mask).detach().cpu()
+        array = np.asarray(mask)
+        array = array if array.dtype.kind in "biuf" else as_array(mask)
+    except (TypeError, ValueError):
+        raise MaskError(f"mask is {mask!r:.200}, which does not fit {actions} actions") from None
+    return _from_array(array, actions, description, batched)
+
+
+def legal_or_redrawn(actions: np.ndarray, mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """`actions`, with each one that `mask` forbids replaced by a uniform draw of a legal one."""
+    illegal = np.flatnonzero(~mask[np.arange(len(actions)), actions])
+    ranks, actions = mask[illegal].cumsum(1, dtype=np.int32), actions.copy()
+    actions[illegal] = (ranks > rng.random((len(illegal), 1)) * ranks[:, -1:]).argmax(1)
+    return actions
