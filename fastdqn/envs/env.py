@@ -60,6 +60,10 @@ class Env:
         """The observation of a state. By default, the whole state."""
         return state
 
+    def legal(self, state: State) -> Sequence[Value] | None:
+        """One condition for each action: whether it may be taken in a state. By default, all."""
+        return None
+
     def success(self, state: State, reward: Value, terminated: Value) -> Value:
         """Whether an episode that ends like this succeeded. By default, if it met `threshold`."""
         return None

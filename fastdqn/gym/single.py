@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from fastdqn.envs.traced.simulator import CompiledSimulator
+from fastdqn.envs.traced.simulator import CompiledSimulator, legal_in
 from fastdqn.gym import common
 
 
@@ -21,11 +21,26 @@ class SingleEnv(gymnasium.Env[np.ndarray, Any]):
         self.render_mode = common.checked_render_mode(render_mode)
         self.observation_space, self.action_space = common.spaces_of(self.task)
         self._simulator = CompiledSimulator(self.task, 1, 0, AutoresetMode.DISABLED)
-        self._started = False
+        self._started = self._state_lent = False
+        if self.task.masked:  # libraries take the method's presence to mean that there are masks
+            self.action_masks = self._action_masks
+
+    def _action_masks(self) -> np.ndarray:
+        """Whether each action is legal now."""
+        if not self._started:
+            raise common.not_reset()
+        if self._state_lent:  # it may have been written to
+            return legal_in(self.task, self._simulator.state)[0]
+        return self._simulator.report.mask[:, 0] > 0
+
+    def _info(self) -> dict[str, Any]:
+        self._state_lent = False
+        return {"action_mask": self._action_masks().view(np.int8)} if self.task.masked else {}
 
     @property
     def state(self) -> np.ndarray:
         """A writable view of the state, with any parameters that were drawn after it."""
+        self._state_lent = True
         return self._simulator.state[:, 0]
 
     @state.setter
@@ -37,7 +52,7 @@ class SingleEnv(gymnasium.Env[np.ndarray, Any]):
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         self._simulator.seed, self._started = common.draw_seed(self.np_random, options), True
-        return self._simulator.reset()[0], {}
+        return self._simulator.reset()[0], self._info()
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if not self._started:
@@ -57,7 +72,7 @@ class SingleEnv(gymnasium.Env[np.ndarray, Any]):
             report.reward.item(),
             report.terminated.item() > 0,
             False,
-            {},
+            self._info(),
         )
 
     def render(self) -> Any:

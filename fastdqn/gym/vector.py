@@ -117,25 +117,43 @@ class VectorEnv(gymnasium.vector.VectorEnv):
             self._steps = _Arrays(task, count, mode, tensors=self.device is not None)
         else:
             self._steps = _Tensors(task, count, mode, self.device)
-        self._started = False
+        self._report: Fields | None = None
+        if task.masked:  # libraries take the method's presence to mean that there are masks
+            self.action_masks = self._action_masks
+
+    def _action_masks(self) -> Any:
+        """Whether each action is legal now, as `[num_envs, actions]`."""
+        if self._report is None:
+            raise common.not_reset()
+        return self._steps.flags(self._report.mask).T
+
+    def _mask_info(self, rows: Any, where: Any = None) -> dict[str, Any]:
+        """The `info` for a mask of `[actions, num_envs]`. Gymnasium samples by int8 masks."""
+        mask = self._steps.flags(rows).T
+        if where is None:
+            where = mask[:, 0] | True
+        int8 = torch.int8 if isinstance(mask, torch.Tensor) else np.int8
+        return {"action_mask": mask.view(int8), "_action_mask": where}
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        report = self._steps.start(common.draw_seed(self.np_random, options))
-        self._started = True
-        return self._steps.values(report.autoreset_obs), {}
+        self._report = report = self._steps.start(common.draw_seed(self.np_random, options))
+        info = self._mask_info(report.mask) if self.task.masked else {}
+        return self._steps.values(report.autoreset_obs), info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        if not self._started:
+        if self._report is None:
             raise common.not_reset()
-        steps, info = self._steps, {}
-        report = steps.advance(actions)
+        steps, masked = self._steps, self.task.masked
+        self._report = report = steps.advance(actions)
+        info = self._mask_info(report.mask) if masked else {}
         terminated, truncated = steps.flags(report.terminated), steps.flags(report.truncated)
         if self._same_step and (ended := terminated | truncated).any():
-            info = {"final_obs": steps.values(report.next_obs), "_final_obs": ended}
-            info |= {"final_info": {}, "_final_info": terminated | truncated}
+            final = self._mask_info(report.next_mask, terminated | truncated) if masked else {}
+            info |= {"final_obs": steps.values(report.next_obs), "_final_obs": ended}
+            info |= {"final_info": final, "_final_info": terminated | truncated}
         return (
             steps.values(report.autoreset_obs),
             steps.values(report.reward),
@@ -145,6 +163,6 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         )
 
     def render(self) -> Any:
-        if not self._started:
+        if self._report is None:
             raise common.not_reset()
         return common.frames(self.task, self._steps.simulator.state) if self.render_mode else None

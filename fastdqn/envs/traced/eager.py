@@ -24,6 +24,7 @@ from fastdqn.kernels.torch_defaults import pinned
 from fastdqn.kernels.tracing.formula import Argument, trace
 from fastdqn.kernels.tracing.source import to_torch
 from fastdqn.kernels.tracing.symbol import TraceError
+from fastdqn.policy.actions import legal_or_redrawn
 
 ENVS, STEPS, LONGEST_HOLD = 128, 300, 20  # as many as scales are measured with, to share code
 MOST_COMPARED, MOST_SUSPECTS, RETRIES = 4096, 16, 256
@@ -132,11 +133,13 @@ def _rollout(task: Task) -> dict[str, np.ndarray] | None:
         simulator.reset()
         for number in range(STEPS):
             action = np.where(number % holds, action, rng.integers(task.actions, size=ENVS))
+            if simulator.mask is not None:
+                action = legal_or_redrawn(action, simulator.mask, rng)
             state, step = simulator.state.copy(), simulator.step(action)
             steps.append(
                 {"state": state, "action": action, "after": simulator.state.copy()}
                 | {"number": np.full(ENVS, number), "index": np.arange(ENVS, dtype=np.int32)}
-                | {name: values.T for name, values in step._asdict().items()}
+                | {name: values.T for name, values in step._asdict().items() if values is not None}
             )
     if not steps:
         return None
@@ -179,6 +182,9 @@ def check(task: Task, original: Env, ranges: Mapping[str, tuple[float, float]]) 
         [value.expand(len(lanes)).numpy() for value in measured],
     )
     compiled |= {"the reward": visited["reward"], "terminated": visited["terminated"]}
+    if task.masked:
+        mask = np.where(visited["terminated"], np.nan, visited["next_mask"])
+        compiled |= _numbered("what legal returns", list(mask))
     compiled["success"] = np.where(ended, visited["success"], np.nan)
 
     def run(state: Any, action: Any, number: Any, index: Any) -> dict[str, Any]:
@@ -196,6 +202,9 @@ def check(task: Task, original: Env, ranges: Mapping[str, tuple[float, float]]) 
         results = {"the reward": reward, "terminated": terminated}
         if (success := env.success(after, reward, terminated)) is not None:
             results["success"] = _column(success, action, torch.bool)
+        if task.masked:
+            mask = [_column(value, action, torch.bool) for value in env.legal(after)]  # type: ignore[union-attr]
+            results |= _numbered("what legal returns", mask)
         seen, measured = env.observe(after), list(env.statistics(before).values())
         return named(fresh, after, seen, measured) | results
 

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from fastdqn.kernels.tracing import checks
 from fastdqn.kernels.tracing.formula import INDEX, Argument, Formula, trace
 from fastdqn.kernels.tracing.layout import Fields, Layout, select
 from fastdqn.kernels.tracing.source import to_torch
-from fastdqn.kernels.tracing.symbol import Value
+from fastdqn.kernels.tracing.symbol import Value, cast
 
 STARTING = -1
 """The number of the step that only starts the episodes."""
@@ -37,9 +37,31 @@ def _layouts(task: Task, mode: Mode) -> tuple[Layout, Layout]:
         reported["fault"] = None
     if mode in (None, AutoresetMode.SAME_STEP):
         reported["next_obs"] = size
+    if task.masked:
+        reported["mask"] = task.actions
+        if "next_obs" in reported:
+            reported["next_mask"] = task.actions
     if mode is None:
         reported |= {"success": None, "score": None, "score_error": None, "state": task.state_size}
     return Layout("over", **episode.layout(task)), Layout(**reported)
+
+
+def _mask(task: Task, state: Sequence[Value], checked: Value) -> list[Value]:
+    """1.0 for each legal action. The user's checks count only where `checked`."""
+    with checks.recording() as made:
+        mask = [cast(value, torch.float32) for value in task.legal(state)]
+    checks.pass_on(made, checked)
+    return mask
+
+
+@pinned()
+def legal_in(task: Task, states: np.ndarray) -> np.ndarray:
+    """The legal actions in `[state_size, count]` states, as `[count, actions]`."""
+    with checks.recording():
+        groups = [Argument(task.state_size)], [Argument(task.actions)]
+        formula = trace("legal", lambda state: [_mask(task, state, False)], *groups)
+    (mask,) = to_torch(formula, torch.device("cpu"))(torch.tensor(states, dtype=torch.float32))
+    return torch.stack([row.expand(states.shape[1]) for row in mask], 1).numpy() > 0
 
 
 @functools.lru_cache(maxsize=32)
@@ -77,6 +99,10 @@ def _formula(task: Task, mode: Mode, pitch: int) -> Formula:
             report.autoreset_obs = task.observe(kept.unpack(rows).state)
         with checks.recording() as made:
             checks.pass_on(stepping, stepped)
+            if task.masked:
+                report.next_mask = _mask(task, after.state, stepped & ~result.terminated)
+                fresh = _mask(task, first.state, used & restart)
+                report.mask = select(restart, fresh, report.next_mask)
             checks.pass_on(resetting, used & restart)
         report.fault = task.faults.first(made)
         return [[seed, steps + 1], rows, reported.pack(report)]
@@ -159,13 +185,25 @@ class CompiledSimulator(Simulator):
         self._counters[:], self.actions[:] = (self.seed, STARTING), 0
         self.advance()
         self._rendered_state[:] = self.state
+        if self._task.masked:
+            self._read_mask()
         return self.report.autoreset_obs.copy().T
+
+    def _read_mask(self) -> None:
+        self.mask = (self.report.mask > 0).T
+        if (stuck := ~self.mask.any(1) & (self.actions >= 0)).any():
+            raise TrainingError(
+                f"{self._task.name}: no action is legal in state {self.state[:, stuck.argmax()]}, "
+                "but the episode has not ended"
+            )
 
     def step(self, actions: np.ndarray) -> BatchStep:
         self.actions[:] = actions
         self.advance()
         out = self.report
         np.copyto(self._rendered_state, out.state, where=self.actions >= 0)
+        if masked := self._task.masked:
+            self._read_mask()
         return BatchStep(
             next_obs=out.next_obs.copy().T,
             reward=out.reward.copy(),
@@ -174,6 +212,7 @@ class CompiledSimulator(Simulator):
             success=out.success > 0,
             autoreset_obs=out.autoreset_obs.copy().T,
             episode_return=out.score.astype(float) + out.score_error,
+            next_mask=(out.next_mask > 0).T if masked else None,
         )
 
     def render(self, envs: range) -> list[np.ndarray]:

@@ -13,7 +13,7 @@ from fastdqn.envs.env import Env
 from fastdqn.envs.faults import Faults
 from fastdqn.envs.random import Random, Stream
 from fastdqn.envs.task import MOST_STEPS, Simulator, StepResult, Task
-from fastdqn.envs.traced import eager, purity
+from fastdqn.envs.traced import eager, legal, purity
 from fastdqn.envs.traced.calling import as_floats, as_state, as_value, call
 from fastdqn.envs.traced.simulator import CompiledSimulator
 from fastdqn.envs.user.source_digest import source_digest
@@ -88,6 +88,7 @@ class TracedTask(Task):
         self.faults, self._verified = Faults(), _is_built_in(env)
         with reported(name):
             self._read_declarations(max_steps)
+            self.masked = masks and legal.is_defined(self.env) and self._has_mask()
             if not _is_built_in(env):
                 self._check_purity()
             self._probe()
@@ -109,6 +110,20 @@ class TracedTask(Task):
         self.actions = int(env.actions)
         usual = int(env.max_steps) if _is_count(env.max_steps) else None
         self.set_limits(max_steps, usual, env.threshold)
+
+    def _has_mask(self) -> bool:
+        """Whether the `legal` that the `Env` defines is an action mask."""
+
+        def call_it() -> Any:
+            (seed,), (index,) = map(symbols, range(2), _PROBED)
+            size = len(self.reset(Random(seed, Stream.RESET, seed, index), Fields()))
+            env, own = self.split(symbols(4, Argument(size)))
+            return call(env.legal, own)
+
+        self._call = lambda env, name, *args: call(getattr(env, name), *args)
+        if not (found := legal.is_mask(self.env, call_it)):
+            self.notes += ("no action mask: `legal` is not from a state to a bool for each action",)
+        return found
 
     def _check_purity(self) -> None:
         """Raise if the methods keep state in Python, on one object or on the copies traced."""
@@ -138,10 +153,12 @@ class TracedTask(Task):
                 if any(value.op == "constant" for value in state):  # which may be out of range
                     self.observe(state)
                     self.measure(state)
+                    if self.masked:
+                        self.legal(state)
         self.faults.first(made)
 
     def _run_methods(self) -> tuple[Sequence[Value], StepResult, list[Value]]:
-        """Call every method on symbols: gives a first state, a step, and obs with statistics."""
+        """Call every method on symbols: gives a first state, a step, and all else."""
         (seed,), (index,), (action,) = map(symbols, range(3), _PROBED)
         rng = Random(seed, Stream.RESET, seed, index)
         first = self.reset(rng, Fields())
@@ -151,7 +168,8 @@ class TracedTask(Task):
         result = self.step(
             Fields(state=state, elapsed_steps=action, score=action), action, rng, Fields()
         )
-        return first, result, [*obs, *self.measure(state)]
+        mask = self.legal(state) if self.masked else ()
+        return first, result, [*obs, *self.measure(state), *mask]
 
     def _widest_bounds(self) -> np.ndarray:
         if self.env.bounds is None:
@@ -199,6 +217,10 @@ class TracedTask(Task):
     def observe(self, state: Sequence[Value]) -> Sequence[Value]:
         env, own = self.split(state)
         return as_floats(self._call(env, "observe", own), "what observe returns")
+
+    def legal(self, state: Sequence[Value]) -> Sequence[Value]:
+        env, own = self.split(state)
+        return legal.conditions(self._call(env, "legal", own), self.actions)
 
     def _statistics(self, state: Sequence[Value]) -> Mapping[str, Value]:
         env, own = self.split(state)
