@@ -1,6 +1,7 @@
 """Finds what a Gymnasium environment keeps in its attributes, and in its helper objects'."""
 
 import collections
+import contextlib
 import enum
 import numbers
 import types
@@ -25,6 +26,23 @@ _FIXED = (type, types.ModuleType, types.FunctionType, types.MethodType, types.Bu
 def wrapper_stack(env: gymnasium.Env[Any, Any]) -> list[Any]:
     """The unwrapped environment, and then each wrapper from the inside out."""
     return [*wrapper_stack(env.env), env] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
+def is_stock(wrapper: Any) -> bool:
+    """Whether a wrapper is one of Gymnasium's own."""
+    return type(wrapper).__module__.startswith("gymnasium.")
+
+
+@contextlib.contextmanager
+def replaced(layer: Any, name: str, method: Any) -> Iterator[None]:
+    """Give an environment or a wrapper another method for a while."""
+    before = vars(layer).get(name)
+    vars(layer)[name] = method
+    try:
+        yield
+    finally:
+        del vars(layer)[name]
+        vars(layer).update({name: before} if before else {})
 
 
 def is_plain(value: Any) -> bool:

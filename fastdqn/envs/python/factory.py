@@ -11,9 +11,12 @@ import numpy as np
 
 from fastdqn.envs.python import generators, interface, normalizers
 from fastdqn.envs.python.attributes import wrapper_stack
+from fastdqn.envs.python.mask_search import MaskSearch
+from fastdqn.envs.python.masks import TURN_OFF, Masks, Walker
 from fastdqn.envs.user.rng_state import RngHandle, handle_of
 from fastdqn.envs.user.user_errors import reported
 from fastdqn.errors import ConfigError
+from fastdqn.policy.actions import MaskError
 
 PROBE_STEPS = 20
 
@@ -49,8 +52,13 @@ class Rendering(gymnasium.Wrapper[Any, Any, Any, Any]):
 class EnvFactory:
     """Wraps the user's function that makes an environment. Call `examined` before the rest."""
 
-    def __init__(self, name: str, make: Callable[..., gymnasium.Env[Any, Any]]) -> None:
-        self.name, self._make = name, make
+    def __init__(
+        self, name: str, make: Callable[..., gymnasium.Env[Any, Any]], masks: bool
+    ) -> None:
+        self.name, self._make, self._use_masks = name, make, masks
+        self.masks: Masks | None = None
+        self.examples: list[Any] = []
+        """Raw observations."""
         self._render_options: dict[str, Any] | None = None
         self._render_limit: int | None = None
         self.notes: tuple[str, ...] = ()
@@ -90,21 +98,13 @@ class EnvFactory:
         self.shared_rngs = [*generators.GLOBAL_RNGS, *map(handle_of, self._shared)]
         """All the generators that copies may share with each other and with the caller."""
 
-        def reset(env: gymnasium.Env[Any, Any]) -> None:
-            generators.seed_all(self.shared_rngs, 0)
-            self.seeded_reset(env, 0)
-
-        stack, actions = wrapper_stack(env), env.action_space
+        stack, search = wrapper_stack(env), MaskSearch(env)
         with generators.PrivateStates(self.shared_rngs, 0):
-            self.removals = normalizers.find(self.name, env, reset)
-            with (
-                generators.watching(self.shared_rngs, self.used_rngs),
-                contextlib.suppress(Exception),
-            ):
-                self.seeded_reset(env, 0)
-                for step in range(PROBE_STEPS):
-                    if any(env.step(int(actions.start + step % actions.n))[2:4]):
-                        env.reset()
+            with generators.watching(self.shared_rngs, self.used_rngs), search.watching():
+                self.walk(env, search if self._use_masks else None)
+            self.masks, self.notes = search.masks, search.remarks()
+            self.mask_in_observation = bool(self.masks) and search.in_observation
+            self.removals = normalizers.find(self.name, env, self._reset_alike)
         for depths, remark in zip(
             self.removals,
             (
@@ -116,6 +116,25 @@ class EnvFactory:
         ):
             if names := [type(stack[depth]).__name__ for depth in sorted(depths)]:
                 self.notes += (remark.format(", ".join(names)),)
+
+    def _reset_alike(self, env: gymnasium.Env[Any, Any]) -> Walker:
+        generators.seed_all(self.shared_rngs, 0)
+        return Walker(env, self.masks, self.seeded_reset(env, 0))
+
+    def walk(self, env: gymnasium.Env[Any, Any], search: MaskSearch | None = None) -> None:
+        """Take a few steps, and keep the `examples`. A simulator will report any error."""
+        self.examples = []
+        try:
+            walker = Walker(env, self.masks, self.seeded_reset(env, 0))
+            for number in range(PROBE_STEPS):
+                self.examples.append(copy.deepcopy(walker.observation))
+                if search:
+                    search.look(walker)
+                walker.step(number)
+        except MaskError as error:
+            raise ConfigError(f"{self.name}: its action {error} ({TURN_OFF})") from error
+        except Exception:
+            return
 
     def _adapt(self, env: gymnasium.Env[Any, Any]) -> None:
         for depth in self._lacking_options:

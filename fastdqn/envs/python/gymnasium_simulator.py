@@ -9,7 +9,7 @@ import numpy as np
 
 from fastdqn.envs.python import generators, interface, reopening
 from fastdqn.envs.python.factory import EnvFactory, close_all
-from fastdqn.envs.task import BatchStep, Simulator, Task
+from fastdqn.envs.task import BatchStep, Simulator
 from fastdqn.envs.user.user_errors import describe, reported
 from fastdqn.errors import ConfigError, TrainingError
 from fastdqn.policy import spaces
@@ -32,7 +32,7 @@ class GymnasiumSimulator(Simulator):
     """
 
     def __init__(
-        self, task: Task, factory: EnvFactory, space: dict[str, Any], count: int, seed: int
+        self, task: Any, factory: EnvFactory, space: dict[str, Any], count: int, seed: int
     ) -> None:
         self._task, self._factory, self._count, self._seed = task, factory, count, seed
         self._training = False
@@ -42,6 +42,21 @@ class GymnasiumSimulator(Simulator):
         self._shared = generators.PrivateStates(factory.shared_rngs, nth_seed(seed, 0))
         self._streams: list[generators.PrivateStates] = []
         self._until_closed = contextlib.ExitStack()
+
+    def _action(self, number: int) -> Any:
+        element = self._task.action_elements[int(number)]
+        return element.copy() if element.ndim else int(element)
+
+    def _legal(self, index: int, obs: Any, info: Any, ended: bool = False) -> Any:
+        masks = self._factory.masks
+        assert masks
+        with contextlib.suppress(*[Exception] * ended):
+            mask = masks.reader(self.envs[index])(obs, info)
+            legal = np.True_ if mask is None else masks.legal(mask)
+            if not legal.any() and not ended:
+                raise ValueError("no action is legal, though the episode has not ended")
+            return legal
+        return True
 
     def use_for_training(self) -> None:
         self._training, self._factory.one_at_a_time = True, self._count == 1
@@ -90,12 +105,16 @@ class GymnasiumSimulator(Simulator):
             seeds = (nth_seed(self._seed, index) for index in range(self._count))
             self._streams = [generators.PrivateStates(touched, seed) for seed in seeds]
         observations = np.zeros((self._count, self._task.observations), np.float32)
+        if self._task.masked:
+            self.mask = np.ones((self._count, self._task.actions), bool)
         for index in range(self._count):
             self._elapsed_steps[index], self._returns[index] = 0, 0.0
             try:
                 with self._streams[index] if self._streams else contextlib.nullcontext():
                     result = self._first_reset(index)
                 self._write(interface.observation_of(result), observations[index])
+                if self.mask is not None:
+                    self.mask[index] = self._legal(index, *result)
             except Exception as error:
                 raise self._explained(index, error, "failed in reset") from error
         self._check("observation", observations)
@@ -107,6 +126,9 @@ class GymnasiumSimulator(Simulator):
         next_obs = np.zeros((self._count, task.observations), np.float32)
         rewards, flags = np.zeros(self._count), np.zeros((3, self._count), bool)
         starts, returns = {}, np.zeros(self._count)
+        next_mask = None
+        if self.mask is not None:
+            next_mask, self.mask = self.mask.copy(), self.mask.copy()
         try:
             for index, action in enumerate(actions.tolist()):
                 if action < 0:
@@ -114,7 +136,7 @@ class GymnasiumSimulator(Simulator):
                 if streams:
                     streams[index].swap()
                 obs, reward, terminated, truncated, info = self.envs[index].step(
-                    int(action) + task.first_action
+                    self._action(action)
                 )
                 write(obs, next_obs[index])  # a copy: the array may be reused
                 if not isinstance(reward, float | int):
@@ -124,6 +146,9 @@ class GymnasiumSimulator(Simulator):
                 self._returns[index] += reward
                 returns[index] = self._returns[index]
                 truncated = truncated or self._elapsed_steps[index] == task.max_steps
+                if next_mask is not None:
+                    legal = self._legal(index, obs, info, bool(terminated or truncated))
+                    self.mask[index] = next_mask[index] = legal
                 if terminated or truncated:
                     flags[:, index] = (
                         bool(terminated),
@@ -131,7 +156,9 @@ class GymnasiumSimulator(Simulator):
                         self._succeeded(index, info),
                     )
                     starts[index] = first = np.zeros(task.observations, np.float32)
-                    write(self._next_reset(index)[0], first)
+                    write((result := self._next_reset(index))[0], first)
+                    if self.mask is not None:
+                        self.mask[index] = self._legal(index, *result)
                     self._elapsed_steps[index], self._returns[index] = 0, 0.0
                 if streams:
                     streams[index].swap()
@@ -144,7 +171,9 @@ class GymnasiumSimulator(Simulator):
         self._check("reward", rewards)
         if starts:
             self._check("observation", autoreset_obs)
-        return BatchStep(next_obs, rewards, flags[0], flags[1], flags[2], autoreset_obs, returns)
+        return BatchStep(
+            next_obs, rewards, flags[0], flags[1], flags[2], autoreset_obs, returns, next_mask
+        )
 
     def render(self, envs: range) -> list[Any]:
         with reported(f"cannot film {self._task.name}"):
@@ -210,7 +239,7 @@ class SoleSimulator(GymnasiumSimulator):
         return self._observation
 
     def step(self, actions: np.ndarray) -> BatchStep:
-        self._actions.append(int(actions[0]) + self._task.first_action)
+        self._actions.append(int(actions[0]))
         self._observation = (step := super().step(actions)).autoreset_obs
         return step
 
@@ -228,9 +257,11 @@ class SoleSimulator(GymnasiumSimulator):
                 raise TrainingError(str(error)) from error
             row, ended = np.zeros_like(self._observation), False
             try:
-                obs = self._begin()[0]
+                obs, info = self._begin()
                 for action in self._actions:
-                    obs, _, terminated, truncated, _ = self.envs[0].step(action)
+                    if ended := self._task.masked and not self._legal(0, obs, info)[action]:
+                        break
+                    obs, _, terminated, truncated, info = self.envs[0].step(self._action(action))
                     if ended := terminated or truncated:
                         break
                 self._write(obs, row[0])

@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 
 from fastdqn.envs.python.attributes import wrapper_stack
+from fastdqn.envs.python.hosted_task import check_action_space
 from fastdqn.errors import ConfigError
 
 OLD_GYM = (
@@ -50,9 +51,7 @@ def check(name: str, env: Any) -> None:
     actions = env.action_space
     if _from_gym(actions) or _from_gym(env.observation_space):
         raise ConfigError(f"{name} has spaces from the old gym package; use gymnasium.spaces")
-    if not isinstance(actions, gymnasium.spaces.Discrete):
-        kind = "continuous" if isinstance(actions, gymnasium.spaces.Box) else "compound"
-        raise ConfigError(f"{name} has {kind} actions, {actions}; DQN needs Discrete ones")
+    check_action_space(name, actions)
 
 
 def lacking_options(env: gymnasium.Env[Any, Any]) -> list[int]:

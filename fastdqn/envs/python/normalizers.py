@@ -19,7 +19,7 @@ from gymnasium.wrappers import (
     TransformReward,
 )
 
-from fastdqn.envs.python.attributes import attributes, wrapper_stack
+from fastdqn.envs.python.attributes import attributes, is_stock, wrapper_stack
 from fastdqn.envs.python.wrapper_probe import PROBE_STEPS, SIGNALS, Reset, WrapperIO, drifts, record
 from fastdqn.errors import ConfigError
 
@@ -56,11 +56,6 @@ def _refusal(name: str, wrapper: Any, problem: str) -> ConfigError:
         "would not hold for a fresh copy. Leave out the normalizing, since fastdqn scales "
         "observations and rewards itself; or normalize with fixed numbers"
     )
-
-
-def is_stock(wrapper: Any) -> bool:
-    """Whether a wrapper is one of Gymnasium's own."""
-    return type(wrapper).__module__.startswith("gymnasium.")
 
 
 def _is_learning(wrapper: Any) -> bool:

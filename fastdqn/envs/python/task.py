@@ -11,7 +11,7 @@ import gymnasium
 
 from fastdqn.config.validators import parse_parameters
 from fastdqn.envs.python import generators, normalizers
-from fastdqn.envs.python.attributes import wrapper_stack
+from fastdqn.envs.python.attributes import is_stock, wrapper_stack
 from fastdqn.envs.python.factory import EnvFactory
 from fastdqn.envs.python.gymnasium_simulator import (
     GymnasiumSimulator,
@@ -19,6 +19,7 @@ from fastdqn.envs.python.gymnasium_simulator import (
     nth_seed,
 )
 from fastdqn.envs.python.hosted_task import HostedTask
+from fastdqn.envs.python.masks import start_in
 from fastdqn.envs.random import derive_seed
 from fastdqn.envs.task import Task
 from fastdqn.envs.user.source_digest import source_digest
@@ -65,7 +66,7 @@ class PythonTask(HostedTask):
         if isinstance(origin, str):
             options: Any = {"max_episode_steps": max_steps, "disable_env_checker": True}
             origin = functools.partial(gymnasium.make, origin, **options)
-        self._factory = EnvFactory(name, functools.partial(origin, **given))
+        self._factory = EnvFactory(name, functools.partial(origin, **given), masks)
         with (
             reported(f"cannot make {name}"),
             generators.PrivateStates(generators.GLOBAL_RNGS, 0),
@@ -74,12 +75,18 @@ class PythonTask(HostedTask):
             self.notes = self._factory.notes
             self._read_spec(env, max_steps, given)
             bare = normalizers.without(env, self._factory.removals.always)
-            self.read_spaces(bare.observation_space, bare.action_space, ())
+            if self._factory.removals.always:
+                with generators.PrivateStates(self._factory.shared_rngs, 0):
+                    self._factory.walk(bare)
+            self.read_spaces(bare.observation_space, bare.action_space, self._factory.examples)
+        self.masked = self._factory.masks is not None
+        if self._factory.mask_in_observation:
+            self.mask_start = start_in(self.description)
 
     def _read_spec(self, env: Any, max_steps: int | None, given: Mapping[str, Any]) -> None:
         spec, maker = env.spec, cast(Any, self._origin)
         kwargs: Mapping[str, Any] = {}
-        custom = [one for one in wrapper_stack(env)[1:] if not normalizers.is_stock(one)]
+        custom = [one for one in wrapper_stack(env)[1:] if not is_stock(one)]
         self._code: list[Any] = [maker, type(env.unwrapped), *map(type, custom)]
         if isinstance(maker, str) and spec:
             registered = gymnasium.registry.get(spec.id, spec)
@@ -136,7 +143,8 @@ class PythonTask(HostedTask):
 
     def source_digest(self) -> str:
         fixed = self.description, self.bounds, self.actions, self.first_action, self.max_steps
-        return source_digest(*self._code, sorted(self.parameters.items()), fixed)
+        joint = [self.action_space] if self.action_space else []
+        return source_digest(*self._code, sorted(self.parameters.items()), fixed, *joint)
 
     def simulator(self, count: int, seed: int) -> GymnasiumSimulator:
         make = SoleSimulator if count == 1 else GymnasiumSimulator

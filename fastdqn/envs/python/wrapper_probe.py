@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from fastdqn.envs.python.attributes import replaced as replacing
 from fastdqn.envs.python.attributes import wrapper_stack
+from fastdqn.envs.python.masks import KEY, Walker, in_mapping
 from fastdqn.policy import spaces
 
 PROBE_STEPS = 100
 SIGNALS = ("observation", "reward")
 
-Reset = Callable[[gymnasium.Env[Any, Any]], Any]
+Reset = Callable[[gymnasium.Env[Any, Any]], Walker]
 """Resets an environment with the same seed, in all its generators, at every call."""
 
 
@@ -47,7 +49,9 @@ class _Recorder:
         if self.script is not None:
             if len(self.script) == (count := len(self.given["observation"])):
                 self.script.append(copy.deepcopy(observation))
-            observation = copy.deepcopy(self.script[count])
+            mask, observation = in_mapping(observation), copy.deepcopy(self.script[count])
+            if mask is not None:  # the true one, should this run have gone another way
+                observation = {**observation, KEY: mask}
         self.given["observation"].append(row := _numbers_in(observation))
         if "observation" in self._replaced and isinstance(observation, np.ndarray):
             observation = self._noise(observation.shape)
@@ -117,8 +121,7 @@ def record(
     repeat those. The wrapper at each depth hands on test values in the signals `replaced(depth)`.
     Their sizes spread over `decades` powers of ten either way.
     """
-    stack, actions = wrapper_stack(env), env.action_space
-    assert isinstance(actions, gymnasium.spaces.Discrete)
+    stack = wrapper_stack(env)
     recorders = [
         _Recorder(wrapper, replaced(depth), decades) for depth, wrapper in enumerate(stack)
     ]
@@ -126,12 +129,10 @@ def record(
     with contextlib.ExitStack() as undo:
         for wrapper, recorder in zip(stack, recorders, strict=True):
             for name in ("step", "reset"):
-                undo.callback(setattr, wrapper, name, getattr(wrapper, name))
-                setattr(wrapper, name, getattr(recorder, name))
-        reset(env)
-        for action in np.random.default_rng(0).integers(actions.n, size=PROBE_STEPS):
-            if any(env.step(int(action + actions.start))[2:4]):
-                env.reset()
+                undo.enter_context(replacing(wrapper, name, getattr(recorder, name)))
+        walker = reset(env)
+        for number in np.random.default_rng(0).integers(walker.actions.count, size=PROBE_STEPS):
+            walker.step(int(number))
     return {
         (depth, signal): WrapperIO(
             np.array(recorders[depth - 1].handed[signal]),
