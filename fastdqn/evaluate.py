@@ -34,6 +34,8 @@ class _Scoring:
     """The time limit of an episode."""
     gymnasium: bool = False
     """Play in Gymnasium's own version of a built-in environment."""
+    action_masks: bool = True
+    """With --random, take only legal actions. A policy uses masks if it was trained with them."""
     trajectories: str | None = None
     """Write every step to this .csv file."""
     json: bool = False

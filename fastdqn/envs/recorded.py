@@ -51,14 +51,18 @@ def differing(task: Task, recorded: Sequence[str]) -> dict[str, str]:
 
 
 def restored(
-    env: Any, given: Sequence[str], recorded: Sequence[str], max_steps: int | None
+    env: Any,
+    given: Sequence[str],
+    recorded: Sequence[str],
+    max_steps: int | None,
+    masks: bool = False,
 ) -> tuple[tuple[str, ...], Task]:
     """Remake the task of a run. Returns the parameter texts that it took, and the task.
 
     They are `given`, and those of `recorded` whose default has changed since. An `Env` object
-    keeps its own values, which are its user's choice.
+    keeps its own values, which are its user's choice. The texts do not depend on `masks`.
     """
-    given, task = tuple(given), make_task(env, given, max_steps)
+    given, task = tuple(given), make_task(env, given, max_steps, masks)
     if is_object(env):
         return given, task
     takes = inspect.signature(type(task.env)).parameters if isinstance(task, TracedTask) else ()
@@ -73,5 +77,5 @@ def restored(
                 )
         if texts:
             given += tuple(texts)
-            task = make_task(env, given, max_steps)
+            task = make_task(env, given, max_steps, masks)
     return given, task

@@ -64,11 +64,18 @@ def _fault(task: Task, number: float) -> TrainingError:
 
 
 @pinned()
-def _random_actions(task: Task, count: int, seed: int, steps: int) -> np.ndarray:
+def _random_actions(
+    task: Task, count: int, seed: int, steps: int, mask: np.ndarray | None
+) -> np.ndarray:
     """The ones that a backend draws, so that an episode is the same however it is played."""
     lanes = torch.arange(count, dtype=torch.int32)
     numbers = torch.tensor(seed), torch.tensor(steps), lanes
-    return playing.random_action(*numbers, task.actions)[1].long().numpy()
+    legal = () if mask is None else (torch.tensor(mask).T,)
+    return playing.random_action(*numbers, task.actions, *legal)[1].long().numpy()
+
+
+def _is_finite(values: np.ndarray) -> bool:
+    return np.count_nonzero(np.isfinite(values)) == values.size  # faster than `all`
 
 
 def moments(
@@ -76,34 +83,38 @@ def moments(
 ) -> Iterator[Moment]:
     """Each step of one episode in the environments from `first` on. No policy acts at random."""
     observation = simulator.reset()
-    playing = np.arange(len(observation)) >= first
+    count = len(observation)
+    playing = np.arange(count) >= first
+    envs: slice | np.ndarray = slice(first, None)  # a view, until an episode ends
     for steps in range(task.max_steps or LONGEST_EPISODE):
+        action, mask = np.full(count, -1), simulator.mask
         if policy:
-            action = np.zeros(len(playing), int)
-            action[playing] = policy.flat_q_values(observation[playing]).argmax(1)
+            action[envs] = policy.flat_act(observation[envs], None if mask is None else mask[envs])
         else:
-            action = _random_actions(task, len(playing), seed, steps)
-        step = simulator.step(np.where(playing, action, -1))
-        if not all(np.isfinite(values[playing]).all() for values in step[:2]):
+            action[envs] = _random_actions(task, count, seed, steps, mask)[envs]
+        step = simulator.step(action)
+        if not (_is_finite(step.next_obs[envs]) and _is_finite(step.reward[envs])):
             raise _fault(task, NON_FINITE)
         yield Moment(playing, observation, action, step)
-        observation, playing = step.autoreset_obs, playing & ~(step.terminated | step.truncated)
-        if not playing.any():
-            break
+        observation = step.autoreset_obs
+        if np.count_nonzero(ended := playing & (step.terminated | step.truncated)):
+            playing = playing & ~ended
+            if not len(envs := np.flatnonzero(playing)):
+                break
 
 
 def play_stepwise(
     policy: Policy | None, task: Task, count: int, seed: int, watch: Callable[[Moment], None]
 ) -> Episodes:
     """One batch, stepped from Python, with `watch` called after each step."""
-    played = Episodes(np.zeros(count), np.zeros(count, int), np.zeros(count, bool))
+    returns, lengths, successes = np.zeros(count), np.zeros(count, int), np.zeros(count, bool)
     with contextlib.closing(task.simulator(count, seed)) as simulator:
         for moment in moments(policy, task, simulator, seed):
-            played.returns[moment.playing] = moment.step.episode_return[moment.playing]
-            played.lengths[moment.playing] += 1
-            played.successes[moment.playing & moment.step.success] = True
+            np.copyto(returns, moment.step.episode_return, where=moment.playing)
+            lengths += moment.playing
+            successes |= moment.playing & moment.step.success
             watch(moment)
-    return played
+    return Episodes(returns, lengths, successes)
 
 
 def play_fused(

@@ -37,6 +37,13 @@ def _check_fit(policy: Policy, task: Task) -> None:
         )
     if policy.info.space != task.space:
         raise ConfigError(f"{task.name} has another observation space than this policy learned on")
+    own, other = policy.info.action_space or {}, task.action_space or {}
+    if any(own.get(key) != other.get(key) for key in ("nvec", "start")):
+        raise ConfigError(f"{task.name} has another action space than this policy learned on")
+    if policy.info.masked and not task.masked:
+        raise ConfigError(
+            f"this policy was trained with action masks, but {task.name} gives none here"
+        )
 
 
 class EvalSpec:
@@ -57,6 +64,7 @@ class EvalSpec:
         env_params: Any = (),
         max_steps: int | None = None,
         gymnasium: bool = False,
+        action_masks: bool = True,
         backend: Any = "auto",
         device: str = "auto",
         threads: int | None = None,
@@ -71,8 +79,10 @@ class EvalSpec:
         stored = run if run is None or isinstance(run, Policy) else load(run, checkpoint)
         self.policy = None if random else stored
         self.env_params: Sequence[str] = given.env_params
+        masks = checked_value("action_masks", bool, action_masks)
+        masks = masks and (stored is None or stored.info.masked)
         with waiting.explained(_say):
-            self.env, self.task = given.env, self._task(stored, given)
+            self.env, self.task = given.env, self._task(stored, given, masks)
         elsewhere = stored is None or short_name(self.task.name) != short_name(stored.info.env)
         self.changed = bool(elsewhere or given.env_params or max_steps or gymnasium)
         """Whether the environment may differ from the one that the policy learned in."""
@@ -90,22 +100,24 @@ class EvalSpec:
             given.backend, given.device, given.threads, table=table, cpu_only=self.task.cpu_only
         )
 
-    def _task(self, stored: Policy | None, given: Any) -> Task:
+    def _task(self, stored: Policy | None, given: Any, masks: bool) -> Task:
         """The stored policy's environment as it was in training, but for what is given."""
         env, max_steps = given.env, given.max_steps
         if not stored or (
             env is not None and short_name(name_of(env)) != short_name(stored.info.env)
         ):
-            return make_task(DEFAULT_ENV if env is None else env, self.env_params, max_steps)
+            return make_task(DEFAULT_ENV if env is None else env, self.env_params, max_steps, masks)
         info, max_steps = stored.info, max_steps or stored.info.max_steps
         env = trusted_code.from_a_file(info.env, "--env") if env is None else env
         texts = recorded.by_name(info.env_params)
         if recorded.is_object(env) and not info.env.startswith("<"):  # its own values are meant
             texts = {name: text for name, text in texts.items() if name not in vars(env)}
-        before, task = recorded.restored(env, [*texts.values()], info.env_defaults, max_steps)
+        before, task = recorded.restored(
+            env, [*texts.values()], info.env_defaults, max_steps, masks
+        )
         texts = recorded.by_name([*before, *given.env_params])
         if given.env_params:
-            task = make_task(env, [*texts.values()], max_steps)
+            task = make_task(env, [*texts.values()], max_steps, masks)
         if recorded.is_object(env):  # so that the score says what it is of
             texts |= recorded.differing(task, [*info.env_params, *info.env_defaults])
         self.env_params = tuple(texts.values())

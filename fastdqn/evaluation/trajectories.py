@@ -10,7 +10,7 @@ from fastdqn.envs.task import Task
 from fastdqn.evaluation import episodes
 from fastdqn.evaluation.episodes import Episodes, Moment
 from fastdqn.files import outputs
-from fastdqn.policy import columns
+from fastdqn.policy import actions, columns
 from fastdqn.policy.policy import Policy
 
 ROWS_AT_ONCE = 2**14
@@ -32,8 +32,13 @@ class _Table:
             [columns.joined(prefix, column.name) for column in self._columns]
             for prefix in ("observation", "next_observation")
         )
+        if task.action_space:
+            self._actions = actions.elements(task.action_space).reshape(task.actions, -1).T
+            acted = [columns.joined("action", part) for part in range(len(self._actions))]
+        else:
+            self._actions, acted = np.arange(task.actions)[None] + task.first_action, ["action"]
         ends = ("terminated", "truncated")
-        writer.writerow(["episode", "step", *before, "action", "reward", *after, *ends])
+        writer.writerow(["episode", "step", *before, *acted, "reward", *after, *ends])
 
     def add(self, moment: Moment) -> None:
         envs, step, elapsed_steps = np.flatnonzero(moment.playing), moment.step, len(self._steps)
@@ -43,7 +48,7 @@ class _Table:
                 envs + self._written,
                 np.full(len(envs), elapsed_steps, np.int32),
                 *columns.from_flat(moment.observation[envs], self._columns),
-                moment.action[envs] + self._task.first_action,
+                *self._actions[:, moment.action[envs]],
                 step.reward[envs],
                 *columns.from_flat(step.next_obs[envs], self._columns),
                 step.terminated[envs].astype(np.int8),

@@ -8,15 +8,17 @@ import numpy as np
 import torch
 
 from fastdqn.envs.shaping import Shaping
-from fastdqn.envs.task import BatchStep, Task
+from fastdqn.envs.task import Task
 from fastdqn.kernels.torch_defaults import pinned
 from fastdqn.kernels.tracing.layout import Fields
+from fastdqn.policy.actions import legal_or_redrawn
 
 TYPICAL_RETURN = 4.0
 """Rewards are scaled so that the largest discounted returns under random actions are about this."""
 
 LONGEST_HOLD = 20
 SAMPLE_STEPS = 500  # in each environment
+MOST_BYTES = 2**26  # of observations; of wider ones, only some steps are kept
 
 
 class Scales(NamedTuple):
@@ -28,46 +30,83 @@ class Scales(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """What random actions gave: observations `[samples, size]`; the others `[steps, envs]`."""
+    """What random legal actions gave. A step in which none was taken pays 0 and has `ended`."""
 
-    observations: np.ndarray
-    rewards: np.ndarray
-    ended: np.ndarray
+    observations: np.ndarray  # float32 `[samples, size]`
+    masks: np.ndarray  # `[samples, actions]`, or `[samples, 0]` if the task is not masked
+    rewards: np.ndarray  # `[steps, envs]`
+    ended: np.ndarray  # `[steps, envs]`
 
 
-def _play(task: Task, actions: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
-    """The (obs, next_obs, reward, terminated, truncated) under `[steps, envs]` actions."""
-    with contextlib.closing(task.simulator(actions.shape[1], seed)) as simulator:
-        first = simulator.reset()
-        taken = [simulator.step(row) for row in actions]
-    steps = BatchStep(*map(np.stack, list(zip(*taken, strict=True))[:7]))
-    obs = np.concatenate([first[None], steps.autoreset_obs[:-1]])
-    return obs, steps.next_obs, steps.reward, steps.terminated, steps.truncated
+def _play(task: Task, kept: np.ndarray, with_next_obs: bool) -> Fields:
+    """Arrays `[steps, envs, ...]`. Observations and masks are those of the `kept` steps."""
+    steps, count = shape = len(kept), sum(task.scaling_batches)
+    rng = np.random.default_rng(0)  # scales belong to the task, so all seeds share them
+    holds, draws = rng.integers(1, LONGEST_HOLD + 1, count), rng.integers(task.actions, size=shape)
+    obs = np.empty((kept.sum(), count, task.observations), np.float32)
+    played = Fields(
+        obs=obs,
+        next_obs=np.empty_like(obs) if with_next_obs else None,
+        masks=np.empty((len(obs), count, task.actions * task.masked), bool),
+        actions=np.take_along_axis(draws, np.arange(steps)[:, None] // holds, 0),
+        reward=np.zeros(shape, np.float32),
+        **{name: np.zeros(shape, bool) for name in ("terminated", "truncated", "idle")},
+    )
+    rows, stop = kept.cumsum() - 1, 0
+    for number, size in enumerate(task.scaling_batches):
+        envs = slice(stop, stop := stop + size)
+        with contextlib.closing(task.simulator(size, 2**63 - 1 - number)) as simulator:
+            seen, actions = simulator.reset(), played.actions[:, envs]
+            for now, row in enumerate(rows):
+                if simulator.mask is not None:
+                    held = np.where(now % holds[envs], actions[now - 1], actions[now])
+                    actions[now] = legal_or_redrawn(held, simulator.mask, rng)
+                if kept[now]:
+                    obs[row, envs] = seen
+                    played.masks[row, envs] = simulator.mask
+                step = simulator.step(actions[now])
+                seen, played.reward[now, envs] = step.autoreset_obs, step.reward
+                played.terminated[now, envs] = step.terminated
+                played.truncated[now, envs] = step.truncated
+                if step.idle is not None:
+                    played.idle[now, envs] = step.idle
+                if with_next_obs:
+                    played.next_obs[row, envs] = step.next_obs
+    return played
+
+
+@pinned()
+def _shaped_rewards(shaping: Shaping, played: Fields, ended: np.ndarray) -> np.ndarray:
+    def taken(values: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(values[~played.idle])
+
+    now, rewards = np.arange(len(ended))[:, None], np.zeros_like(played.reward)
+    ages = now - np.maximum.accumulate(np.where(np.roll(ended, 1, 0), now, 0))
+    outcome = Fields(reward=taken(played.reward), terminated=taken(played.terminated))
+    before, after = taken(played.obs).unbind(-1), taken(played.next_obs).unbind(-1)
+    shaped = shaping.reward(before, taken(played.actions), after, outcome, taken(ages).float())
+    rewards[~played.idle] = shaped.numpy()
+    return rewards
 
 
 @functools.lru_cache(maxsize=8)
 def sample(task: Task, shaping: Shaping | None = None) -> Sample:
-    """Play random actions. Each is held for a random time, which reaches more states."""
-    count, steps = sum(task.scaling_batches), SAMPLE_STEPS
-    rng = np.random.default_rng(0)  # scales belong to the task, so all seeds share them
-    holds = rng.integers(1, LONGEST_HOLD + 1, count)
-    actions = rng.integers(task.actions, size=(steps, count))
-    actions = np.take_along_axis(actions, np.arange(steps)[:, None] // holds, 0)
-    groups = np.hsplit(actions, np.cumsum(task.scaling_batches)[:-1])
-    played = [_play(task, group, 2**63 - 1 - number) for number, group in enumerate(groups)]
-    obs, next_obs, rewards, terminated, truncated = map(np.hstack, zip(*played, strict=True))
-    ended = terminated | truncated
-    if shaping:
-        now = np.arange(steps)[:, None]
-        starts = np.maximum.accumulate(np.where(np.roll(ended, 1, 0), now, 0))
-        with pinned():
-            outcome = Fields(reward=torch.tensor(rewards), terminated=torch.tensor(terminated))
-            seen = [torch.tensor(values).unbind(-1) for values in (obs, next_obs)]
-            ages = torch.tensor(now - starts).float()
-            rewards = shaping.reward(seen[0], torch.tensor(actions), seen[1], outcome, ages).numpy()
-    observations = obs.reshape(-1, task.observations).astype(float)
-    finite = np.isfinite(observations).all(1)  # training reports where the others come from
-    return Sample(observations[finite], np.nan_to_num(rewards, posinf=0, neginf=0), ended)
+    """Play random actions. Each is held for a random time or until it is illegal, to reach more."""
+    step_bytes = sum(task.scaling_batches) * (4 * task.observations + task.actions * task.masked)
+    most = SAMPLE_STEPS if shaping else max(MOST_BYTES // step_bytes, 2)
+    kept = np.random.default_rng(0).permutation(SAMPLE_STEPS) < most
+    played = _play(task, kept, bool(shaping))
+    ended = played.terminated | played.truncated | played.idle
+    rewards = _shaped_rewards(shaping, played, ended) if shaping else played.reward
+    valid = np.isfinite(played.obs).all(2)  # training reports where the others come from
+    valid &= ~played.idle[kept]
+    rewards = np.nan_to_num(rewards, posinf=0, neginf=0)
+    return Sample(played.obs[valid], played.masks[valid], rewards, ended)
+
+
+def _center_and_spread(seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    seen = seen.astype(float)
+    return seen.mean(0), np.maximum(seen.std(0), np.ptp(seen, axis=0) / 4)  # tames rare values
 
 
 def for_observations(task: Task) -> tuple[np.ndarray, np.ndarray]:
@@ -75,8 +114,8 @@ def for_observations(task: Task) -> tuple[np.ndarray, np.ndarray]:
     seen = sample(task).observations
     if not len(seen):
         return np.zeros(task.observations), np.ones(task.observations)
-    center = seen.mean(0)
-    spread = np.maximum(seen.std(0), np.ptp(seen, axis=0) / 4)  # the range tames rare values
+    blocks = np.array_split(seen, min(1 + seen.size // 2**21, task.observations), axis=1)
+    center, spread = np.hstack([_center_and_spread(block) for block in blocks])
     still = spread <= 1e-6 * abs(center)
     return center, 1 / np.where(still, np.maximum(abs(center), 1), spread)
 
@@ -85,7 +124,7 @@ def extent(task: Task) -> np.ndarray:
     """Each observation's (low, high): its bounds if it has them, else what random actions reach."""
     if np.isfinite(task.bounds).all():
         return task.bounds
-    reached = np.quantile(sample(task).observations, [0.005, 0.995], axis=0).T
+    reached = np.quantile(sample(task).observations.astype(float), [0.005, 0.995], axis=0).T
     return np.where(np.isfinite(task.bounds), task.bounds, reached)
 
 
@@ -99,7 +138,7 @@ def for_grid(task: Task, grid: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]
 
 def for_rewards(task: Task, shaping: Shaping | None, gamma: float) -> float:
     """The factor that brings returns to `TYPICAL_RETURN`, or 1 if no reward was seen."""
-    _, rewards, ended = sample(task, shaping) if shaping else sample(task)
+    *_, rewards, ended = sample(task, shaping) if shaping else sample(task)
     returns = np.zeros((len(rewards) + 1, rewards.shape[1]))
     for step in reversed(range(len(rewards))):
         returns[step] = rewards[step] + gamma * ~ended[step] * returns[step + 1]

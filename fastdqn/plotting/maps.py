@@ -16,7 +16,9 @@ from fastdqn.files.outputs import PathLike
 from fastdqn.networks import scaling
 from fastdqn.plotting import figure
 from fastdqn.plotting.figure import PALETTE, Figure, matplotlib
+from fastdqn.plotting.legal import MaskFinder, mask_columns
 from fastdqn.policy import columns
+from fastdqn.policy.actions import elements
 from fastdqn.policy.columns import Column
 from fastdqn.policy.policy import Policy
 
@@ -33,6 +35,7 @@ class Plane(NamedTuple):
     values: list[np.ndarray]
     names: tuple[str, str]
     held: str = ""  # words for the values that are not on an axis
+    fixed: Sequence[int] = ()  # the columns that are an axis, or held where the user said
 
 
 def _place(name: str | int, layout: Sequence[Column]) -> int:
@@ -51,9 +54,10 @@ def _label(column: Column) -> str:
 
 def _slice(task: Task, axes: Sequence[str | int], at: dict[str, Any]) -> tuple[Plane, list[int]]:
     """Two observations over their extent, and the others at `at` or at their usual values."""
-    layout = observation_columns(task)
-    chosen = [_place(name, layout) for name in axes] or [0, 1][: len(layout)]
-    if len(set(chosen)) != len(chosen) or len(chosen) != min(2, len(layout)):
+    layout, mask = observation_columns(task), mask_columns(task)
+    usual = [place for place in range(len(layout)) if place not in mask][:2] or [0]
+    chosen = [_place(name, layout) for name in axes] or usual
+    if len(set(chosen)) != len(chosen) or not len(usual) <= len(chosen) <= 2:
         raise ConfigError("--axes takes two different observations, by name or number")
     extent, ticks = scaling.extent(task), []
     for place in chosen:
@@ -75,10 +79,12 @@ def _slice(task: Task, axes: Sequence[str | int], at: dict[str, Any]) -> tuple[P
         held[place] = value
     grids = dict(zip(chosen, np.meshgrid(x, y), strict=False)) | held
     values = [np.broadcast_to(grids[place], (len(y), len(x))).ravel() for place in sorted(grids)]
-    words = [f"{_label(layout[place])} = {value:.3g}" for place, value in held.items()]
+    fixed = [*chosen, *(_place(name, layout) for name in at)]
+    shown = [place for place in held if place not in mask or place in fixed]
+    words = [f"{_label(layout[place])} = {held[place]:.3g}" for place in shown]
     names = [*(_label(layout[place]) for place in chosen), ""]
     text = ", ".join(words[:4] + ["..."] * (len(words) > 4))
-    return Plane(x, y, values, (names[0], names[1]), text), chosen
+    return Plane(x, y, values, (names[0], names[1]), text, fixed), chosen
 
 
 def _board(task: Task, states: range, width: int | None) -> Plane:
@@ -99,13 +105,20 @@ def _path(spec: EvalSpec) -> list[np.ndarray]:
     return columns.from_flat(flat, observation_columns(spec.task))
 
 
-def _q_values(policy: Policy, task: Task, plane: Plane) -> np.ndarray:
-    """The Q-values at the points of `plane`, as `[rows, columns, actions]`."""
+def _greedy(policy: Policy, task: Task, plane: Plane) -> tuple[np.ndarray, np.ndarray]:
+    """The largest Q-value and its action, as `[rows, columns]`, masked where they are unknown."""
     layout, parts = observation_columns(task), []
+    finder = MaskFinder(task, plane.fixed) if task.masked else None
     for start in range(0, len(plane.values[0]), POINTS_AT_ONCE):
         values = [value[start : start + POINTS_AT_ONCE] for value in plane.values]
-        parts.append(policy.flat_q_values(columns.to_flat(values, layout)))
-    return np.concatenate(parts).reshape(len(plane.y), len(plane.x), -1)
+        flat, legal = finder.at(values) if finder else (columns.to_flat(values, layout), None)
+        with np.errstate(invalid="ignore"):  # where no action is legal
+            q = policy.flat_q_values(flat, legal)
+        known = np.isfinite(q) & (q != 0) if policy.info.grid else np.isfinite(q)  # 0 is unlearned
+        parts.append((q.max(1), q.argmax(1), ~known.any(1)))
+    shape = len(plane.y), len(plane.x)
+    value, action, blank = (np.hstack(part).reshape(shape) for part in zip(*parts, strict=True))
+    return np.ma.masked_where(blank, value), np.ma.masked_where(blank, action)
 
 
 def _show(axes: Any, plane: Plane, values: np.ndarray, **colors: Any) -> Any:
@@ -130,7 +143,8 @@ def _show_actions(axes: Any, plane: Plane, actions: np.ndarray, task: Task) -> N
         axes.figure.colorbar(_show(axes, plane, actions + task.first_action, cmap="turbo"))
         return
     own = dict(enumerate(task.action_names))
-    names = [own.get(action, str(action + task.first_action)) for action in range(task.actions)]
+    plain = elements(task.action_space) if task.action_space else np.arange(task.actions)
+    names = [own.get(n, str(one)) for n, one in enumerate((plain + task.first_action).tolist())]
     colors = matplotlib.colors.ListedColormap(PALETTE[: task.actions])
     image = _show(axes, plane, actions, cmap=colors, vmin=-0.5, vmax=len(names) - 0.5, alpha=0.6)
     axes.figure.colorbar(image).set_ticks(range(len(names)), labels=names)
@@ -166,9 +180,7 @@ def plot_values(
     else:
         plane, chosen = _slice(task, axes, parse_parameters(checked_value("at", Parameters, at)))
         line = [_path(spec)[place] for place in chosen] if len(layout) == 2 else []
-    q = _q_values(policy, task, plane)
-    unseen = ~q.any(-1) & bool(policy.info.grid)  # a table's cells that nothing was learned in
-    value, action = (np.ma.masked_where(unseen, array) for array in (q.max(-1), q.argmax(-1)))
+    value, action = _greedy(policy, task, plane)
 
     with figure.drawing(2, path, title or plane.held) as drawn:
         left, right = drawn.axes

@@ -1,14 +1,17 @@
 """Gymnasium action spaces as a list of joint actions, and masks over that list."""
 
 import contextlib
+import functools
+import json
 import math
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
 
 from fastdqn.errors import ConfigError
-from fastdqn.policy.spaces import Description, as_array
+from fastdqn.policy.spaces import Description, as_array, flat_size, leaves
 
 MOST_ACTIONS = 2**16
 
@@ -42,29 +45,42 @@ def elements(description: Description) -> np.ndarray:
     return (digits.reshape(-1, *nvec.shape) + description["start"]).astype(description["dtype"])
 
 
+def strides(description: Description) -> list[int]:
+    """For each part, by how much its next choice raises the number of a joint action."""
+    nvec = np.ravel(description["nvec"]).tolist()
+    return [math.prod(nvec[part + 1 :]) for part in range(len(nvec))]
+
+
 Form = Literal["joint", "parts", "bits"]
 """What a mask has a value for: each joint action, each choice of each part, or each bit."""
 
 
-def forms(actions: int, description: Description | None) -> dict[tuple[int, ...], Form]:
-    """The shapes that one mask may have. Where two forms share one, it is sb3-contrib's "parts"."""
-    found: dict[tuple[int, ...], Form] = {(actions,): "joint"}
-    if description:
-        nvec = np.array(description["nvec"])
-        counts = tuple(nvec.ravel().tolist())
-        found[counts] = "joint"
-        if set(counts) == {2} and description["dtype"] == "int8":
-            found[nvec.shape] = "bits"
-        if len(set(counts)) == 1:
-            found[(*nvec.shape, counts[0])] = "parts"
-        found[(sum(counts),)] = "parts"
+@functools.lru_cache(maxsize=64)
+def _compound_forms(nvec_json: str, dtype: str) -> dict[tuple[int, ...], Form]:
+    nvec = np.array(json.loads(nvec_json))
+    counts = tuple(nvec.ravel().tolist())
+    found: dict[tuple[int, ...], Form] = {(math.prod(counts),): "joint", counts: "joint"}
+    if set(counts) == {2} and dtype == "int8":
+        found[nvec.shape] = "bits"
+    if len(set(counts)) == 1:
+        found[(*nvec.shape, counts[0])] = "parts"
+    found[(sum(counts),)] = "parts"
     return found
 
 
-def form_of_size(size: int, actions: int, description: Description | None) -> Form | None:
-    """The form of a mask that is flattened to `size` values, if any has that size."""
-    by_size = {math.prod(shape): form for shape, form in forms(actions, description).items()}
-    return by_size.get(size)
+def forms(actions: int, description: Description | None) -> Mapping[tuple[int, ...], Form]:
+    """The shapes that one mask may have. Where two forms share one, it is sb3-contrib's "parts"."""
+    if description:
+        return _compound_forms(str(description["nvec"]), description["dtype"])
+    return {(actions,): "joint"}
+
+
+def form_of(shape: tuple[int, ...], actions: int, description: Description | None) -> Form | None:
+    """The form of one mask, by its shape or else by its size; None if neither fits."""
+    known = forms(actions, description)
+    return known.get(shape) or {math.prod(s): form for s, form in known.items()}.get(
+        math.prod(shape)
+    )
 
 
 def _misfit(shape: object, actions: int, description: Description | None) -> MaskError:
@@ -116,13 +132,13 @@ def _concatenated(mask: Any, nvec: Any, batches: bool) -> np.ndarray:
 def _from_array(
     array: np.ndarray, actions: int, description: Description | None, batched: bool | None
 ) -> np.ndarray:
-    known = forms(actions, description)
     if batched is None:
-        fits = array.shape[1:] not in known and form_of_size(array.size, actions, description)
+        known = forms(actions, description)
+        fits = array.shape[1:] not in known and form_of(array.shape, actions, description)
         batched = array.ndim > 1 and array.shape not in known and not fits
     shape = array.shape[1:] if batched else array.shape
-    form = known.get(shape) or form_of_size(math.prod(shape), actions, description)
-    if not form or not array.ndim:
+    form = form_of(shape, actions, description)
+    if not form or not shape:
         raise _misfit(array.shape, actions, description)
     rows = array.reshape(-1, math.prod(shape))
     legal = _allowed_bits(rows) if form == "bits" else _legal(rows)
@@ -164,6 +180,33 @@ def joint_mask(
     except (TypeError, ValueError):
         raise MaskError(f"mask is {mask!r:.200}, which does not fit {actions} actions") from None
     return _from_array(array, actions, description, batched)
+
+
+def checked_mask(
+    mask: Any, actions: int, description: Description | None, batch: tuple[int, ...]
+) -> np.ndarray:
+    """`joint_mask` to act by, for observations in a `batch` of this shape, which is () for one."""
+    try:
+        legal = joint_mask(mask, actions, description, bool(batch))
+    except MaskError:
+        if not batch or getattr(mask, "ndim", 1) > 1:
+            raise
+        legal = joint_mask(mask, actions, description, False)  # one for all
+    if legal.shape[:-1] not in ((), (1,), batch):
+        raise MaskError(f"there are {len(legal)} masks for {math.prod(batch)} observations")
+    if not (legal.any(1).all() if legal.ndim > 1 else np.count_nonzero(legal)):
+        row = f" in row {legal.any(1).argmin()}" if legal.ndim > 1 else ""
+        raise MaskError(f"the mask is empty{row}, so no action is legal")
+    return legal
+
+
+def shape_at(space: Description | None, start: int) -> tuple[int, ...]:
+    """The shape of the array that begins at `start` in a flat observation."""
+    for _, leaf in leaves(space or {}):
+        if not start and flat_size(leaf):
+            return tuple(leaf["shape"]) or (1,)
+        start -= flat_size(leaf)
+    raise ValueError("no part of the observation begins where its mask should")
 
 
 def legal_or_redrawn(actions: np.ndarray, mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -1,6 +1,8 @@
 """A trained policy: numpy in, numpy out, and no torch."""
 
 import dataclasses
+import functools
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +13,9 @@ import numpy as np
 from fastdqn.errors import ConfigError, unknown
 from fastdqn.files import storage
 from fastdqn.kernels.layers import Network, Parameters
-from fastdqn.policy import encoding, heads, spaces
+from fastdqn.policy import actions, encoding, heads, spaces
+
+_ILLEGAL = np.float32(-np.inf)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +40,10 @@ class PolicyInfo:
     action_space: spaces.Description | None = None  # see `actions`; None for `Discrete`
     masked: bool = False  # whether it was trained with action masks
     mask_start: int | None = None  # where the mask lies in the flat observation, if it is there
+
+
+def _only(legal: np.ndarray | None, values: np.ndarray) -> np.ndarray:
+    return values if legal is None else np.where(legal, values, _ILLEGAL)
 
 
 class Policy:
@@ -93,25 +101,78 @@ class Policy:
             log_policy = log_policy.clip(np.float32(heads.LOWEST_LOG_POLICY / info.reward_scale))
         return np.float32(info.advantage) * log_policy
 
-    def flat_q_values(self, flat: np.ndarray) -> np.ndarray:
-        """`q_values` for observations that are already flattened."""
+    def _legal(self, flat: np.ndarray, mask: Any, needed: bool = True) -> np.ndarray | None:
+        """The legal actions by `mask`, or else by the observation; None if neither says."""
+        info, rows = self.info, flat.shape[:-1]
+        if mask is None and info.mask_start is not None:
+            shape = actions.shape_at(info.space, info.mask_start)
+            mask = flat[..., info.mask_start :][..., : math.prod(shape)].reshape(*rows, *shape)
+        if mask is not None:
+            return actions.checked_mask(mask, info.actions, info.action_space, rows)
+        if info.masked and needed:
+            raise actions.MaskError(
+                "this policy was trained with action masks, so it needs mask=..., such as "
+                'policy.act(obs, mask=info["action_mask"]) or mask=env.action_masks(); '
+                "one trained with --no-action-masks does not"
+            )
+        return None
+
+    def _learned(self, flat: np.ndarray) -> np.ndarray:
+        return self.network.apply(self._inputs(flat), self.layers)
+
+    def _without_bonus(
+        self, values: np.ndarray, means: np.ndarray, legal: np.ndarray | None
+    ) -> np.ndarray:
+        """`values` less the bonus that follows from `means`, and -inf for illegal actions."""
+        if self.info.advantage:
+            bonus = self._bonus(_only(legal, means))
+            values = values - (bonus if legal is None else np.where(legal, bonus, 0))
+        return _only(legal, values)
+
+    def flat_q_values(self, flat: np.ndarray, legal: np.ndarray | None = None) -> np.ndarray:
+        """`q_values` for flattened observations, and a bool for each action. Nothing is checked."""
+        learned = self._learned(flat)
+        return self._without_bonus(learned, learned, legal)
+
+    def flat_act(self, flat: np.ndarray, legal: np.ndarray | None = None) -> Any:
+        """The number of the greedy action, from 0, for the arguments of `flat_q_values`."""
+        return _only(legal, self._learned(flat)).argmax(-1)
+
+    def q_values(self, observation: Any, mask: Any = None) -> np.ndarray:
+        """Each action's value: `[actions]` for one observation, `[batch, actions]` for a batch.
+
+        An illegal action's is -inf. With no mask, its value is one that was never trained.
+        """
+        flat = self._flat(observation)
+        return self.flat_q_values(flat, self._legal(flat, mask, bool(self.info.advantage)))
+
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """The greedy legal action, as the environment takes it; an array of them for a batch.
+
+        `mask` has any form that `actions.joint_mask` reads. One mask may serve a whole batch.
+        """
+        flat, info = self._flat(observation), self.info
         learned = self.network.apply(self._inputs(flat), self.layers)
-        return learned - self._bonus(learned) if self.info.advantage else learned
+        if info.masked or mask is not None:
+            learned = _only(self._legal(flat, mask), learned)
+        if info.action_space:
+            return self.actions.take(learned.argmax(-1), 0)
+        return learned.argmax(-1) + info.first_action
 
-    def q_values(self, observation: Any) -> np.ndarray:
-        """Each action's value: `[actions]` for one observation, `[batch, actions]` for a batch."""
-        return self.flat_q_values(self._flat(observation))
+    @functools.cached_property
+    def actions(self) -> np.ndarray:
+        """The action that each entry of `q_values` is for, `[actions, *the space's shape]`."""
+        if self.info.action_space:
+            return actions.elements(self.info.action_space)
+        return np.arange(self.info.actions) + self.info.first_action
 
-    def act(self, observation: Any) -> Any:
-        """The greedy action: a numpy integer for one observation, an array for a batch."""
-        learned = self.network.apply(self._inputs(self._flat(observation)), self.layers)
-        return learned.argmax(-1) + self.info.first_action
-
-    def quantiles(self, observation: Any) -> np.ndarray:
+    def quantiles(self, observation: Any, mask: Any = None) -> np.ndarray:
         """QR-DQN's quantiles of each action's return, `[..., actions, quantiles]`."""
-        inputs = self._inputs(self._flat(observation))
-        learned = self._by_atom(self._network_for(self.trained).apply(inputs, self.trained))
-        return (learned - self._bonus(learned.mean(-2, keepdims=True))).swapaxes(-1, -2)
+        flat = self._flat(observation)
+        legal = self._legal(flat, mask, bool(self.info.advantage))
+        raw = self._network_for(self.trained).apply(self._inputs(flat), self.trained)
+        learned, legal = self._by_atom(raw), None if legal is None else legal[..., None, :]
+        return self._without_bonus(learned, learned.mean(-2, keepdims=True), legal).swapaxes(-1, -2)
 
     def describe(self) -> str:
         """The network's shape, in words. Policies with the same words can swap their weights."""

@@ -202,8 +202,8 @@ def test_a_finished_episodes_environment_stops_nothing():
     task = make_task(written("reward, done = 1 // action, rng.uniform() < 0.5"))
 
     class Ones:
-        def flat_q_values(self, observations):
-            return np.tile([0, 1, 0], (len(observations), 1))
+        def flat_act(self, observations, legal):
+            return np.ones(len(observations), int)
 
     assert episodes.play_stepwise(Ones(), task, 20, 0, lambda _: None).lengths.max() > 1
 

@@ -15,8 +15,9 @@ from fastdqn.kernels.tracing.symbol import TraceError, Value, dtype_of
 
 
 def is_defined(env: Env) -> bool:
-    """Whether `env` has a function of its own called `legal`."""
-    return callable(env.legal) and getattr(env.legal, "__func__", None) is not Env.legal
+    """Whether `env` has a function of its own called `legal`. A property is not run."""
+    found = inspect.getattr_static(env, "legal")
+    return found is not Env.legal and (callable(found) or isinstance(found, classmethod))
 
 
 def _listed(result: Any) -> Any:
@@ -38,7 +39,8 @@ def conditions(result: Any, actions: int) -> list[Value]:
 
 def _is_used_by_itself(env: Env) -> bool:
     members = [member for base in type(env).__mro__ for member in vars(base).values()]
-    codes = [inspect.unwrap(member).__code__ for member in members if inspect.isfunction(member)]
+    functions = [inspect.unwrap(member) for member in members if inspect.isfunction(member)]
+    codes = [function.__code__ for function in functions if inspect.isfunction(function)]
     return any(
         "legal" in inner.co_names
         for code in codes

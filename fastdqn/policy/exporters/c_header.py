@@ -10,6 +10,7 @@ import numpy as np
 from fastdqn.config.env_name import short_name
 from fastdqn.kernels.activations import ACTIVATIONS
 from fastdqn.policy import columns, heads
+from fastdqn.policy.exporters import c_actions
 from fastdqn.policy.policy import Policy
 from fastdqn.version import __version__
 
@@ -28,20 +29,12 @@ $legend
 
 $definitions
 
-/* Writes the value of each of the ${NAME}_ACTIONS actions to q. */
-static inline void ${name}_q_values(const float *observation, float *q) {
+/* Writes the value of each of the ${NAME}_ACTIONS actions to q.$illegal */
+static inline void ${name}_q_values(const float *observation$mask, float *q) {
 $body
 }
 
-/* The action to take, counted from ${NAME}_FIRST_ACTION. */
-static inline int ${name}_act(const float *observation) {
-    float q[${NAME}_ACTIONS];
-    int best = 0;
-    ${name}_q_values(observation, q);
-    for (int action = 1; action < ${NAME}_ACTIONS; ++action)
-        if (q[action] > q[best]) best = action;
-    return best + ${NAME}_FIRST_ACTION;
-}
+$act
 
 #endif
 """)
@@ -166,10 +159,8 @@ def _without_bonus(policy: Policy, name: str) -> tuple[list[str], list[str]]:
         definitions.append(SOFT_GAP.substitute(name=name, NAME=name.upper()))
         body.append(f"best += {name}_soft_gap(q, best, {temperature});")
         log_policy = f"({log_policy} < {lowest} ? {lowest} : {log_policy})"
-    return definitions, [
-        *body,
-        _loop(actions, f"q[i] -= {_literal(info.advantage)} * {log_policy}"),
-    ]
+    taken_off = f"{'if (mask[i]) ' * info.masked}q[i] -= {_literal(info.advantage)} * {log_policy}"
+    return definitions, [*body, _loop(actions, taken_off)]
 
 
 def _legend(policy: Policy) -> Iterator[str]:
@@ -184,14 +175,20 @@ def _legend(policy: Policy) -> Iterator[str]:
 def encode(policy: Policy, name: str) -> bytes:
     """The header, which is both C99 and C++."""
     info = policy.info
-    model, bonus = (_table if info.grid else _network)(policy, name), _without_bonus(policy, name)
-    definitions, body = model[0] + bonus[0], model[1] + bonus[1]
+    definitions, body = [], []
+    for stage in (_table if info.grid else _network, c_actions.masking, _without_bonus):
+        more_definitions, statements = stage(policy, name)
+        definitions += more_definitions
+        body += statements
     return HEADER.substitute(
         name=name,
         NAME=name.upper(),
         version=__version__,
         env=_plain(short_name(info.env)),
         steps=_plain(str(info.env_steps)),
+        mask=c_actions.mask_parameter(info),
+        illegal="\n * It is minus infinity where the mask is 0." * info.masked,
+        act=c_actions.act(info, name),
         legend="\n".join(_legend(policy)),
         observations=len(columns.columns(info.space, len(policy.center))),
         actions=int(info.actions),

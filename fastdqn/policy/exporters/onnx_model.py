@@ -1,4 +1,4 @@
-"""A policy as an ONNX model: raw observations in, `action` and `q_values` out."""
+"""A policy as an ONNX model: raw observations and any `mask` in, `action` and `q_values` out."""
 
 import math
 from typing import Any
@@ -8,8 +8,9 @@ import numpy as np
 from fastdqn.config.env_name import short_name
 from fastdqn.errors import missing_extra
 from fastdqn.kernels.activations import ACTIVATIONS
-from fastdqn.policy import columns, heads
-from fastdqn.policy.policy import Policy
+from fastdqn.policy import actions, columns, heads
+from fastdqn.policy.policy import Policy, PolicyInfo
+from fastdqn.policy.spaces import Description
 from fastdqn.version import __version__
 
 try:
@@ -79,7 +80,48 @@ def _without_bonus(graph: _Graph, learned: str, policy: Policy) -> str:
         temperature = info.temperature / info.reward_scale
         logs = graph("Mul", graph("LogSoftmax", graph("Div", log_policy, temperature)), temperature)
         log_policy = graph("Max", logs, heads.LOWEST_LOG_POLICY / info.reward_scale)
-    return graph("Sub", learned, graph("Mul", log_policy, float(info.advantage)), output="q_values")
+    return graph("Sub", learned, graph("Mul", log_policy, float(info.advantage)))
+
+
+def _digits(graph: _Graph, numbers: str, space: Description) -> str:
+    """Each part's choice, counted from 0, in the joint actions `[n]`: `[n, parts]`."""
+    column = graph("Unsqueeze", numbers, [1])
+    return graph("Mod", graph("Div", column, actions.strides(space)), np.ravel(space["nvec"]))
+
+
+def _legal(graph: _Graph, mask: str, form: actions.Form | None, info: PolicyInfo) -> str:
+    """As `actions.joint_mask` does, for floats `[batch, size]`. No `form` means by its width."""
+    if not (space := info.action_space) or form == "joint":
+        return graph("Greater", mask, 0.0)
+    nvec, numbers = np.ravel(space["nvec"]), graph("Range", 0, info.actions, 1)
+    if form == "bits":
+        forbidden = graph("Equal", graph("Unsqueeze", mask, [2]), [1.0, 0.0])
+        mask = graph("Flatten", graph("Cast", graph("Not", forbidden), to=FLOAT))
+    places = graph("Add", _digits(graph, numbers, space), nvec.cumsum() - nvec)
+    if not form:
+        by_part = graph("Equal", graph("Gather", graph("Shape", mask), 1), nvec.sum())
+        shape = graph("Where", by_part, [0, nvec.sum()], [0, info.actions])
+        mask = graph("Reshape", mask, shape)  # which fails at any other width
+        places = graph("Where", by_part, places, graph("Unsqueeze", numbers, [1]))
+    least = graph("ReduceMin", graph("Gather", mask, places, axis=1), axes=[2], keepdims=0)
+    return graph("Greater", least, 0.0)
+
+
+def _action(graph: _Graph, q: str, legal: str | None, info: PolicyInfo) -> Any:
+    """Adds the output `action`, and describes it. With no legal action, it is below the space."""
+    space, choice = info.action_space, graph("ArgMax", q, axis=1, keepdims=0)
+    start = np.array(space["start"] if space else info.first_action)
+    if space:
+        choice = _digits(graph, choice, space)
+    if legal:
+        most = graph(
+            "ReduceMax", graph("Cast", legal, to=FLOAT), axes=[1], keepdims=int(bool(space))
+        )
+        choice = graph("Where", graph("Greater", most, 0.0), choice, -1)
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(space["dtype"])) if space else INT64
+    shaped = graph("Reshape", choice, [-1, *start.shape])
+    graph("Cast", graph("Add", shaped, start), to=kind, output="action")
+    return helper.make_tensor_value_info("action", kind, ["batch", *start.shape])
 
 
 def encode(policy: Policy, name: str) -> bytes:
@@ -90,12 +132,24 @@ def encode(policy: Policy, name: str) -> bytes:
         kind = INT64 if part.columns[0].choices else FLOAT
         inputs.append(helper.make_tensor_value_info(label, kind, ["batch", *part.shape]))
         flats.append(_flattened(graph, label, part))
-    x = graph("Mul", graph("Sub", graph("Concat", *flats, axis=1), policy.center), policy.scale)
-    q = (_table if info.grid else _network)(graph, x, policy)
-    _without_bonus(graph, q, policy)
-    graph("Add", graph("ArgMax", q, axis=1, keepdims=0), info.first_action, output="action")
+    flat, legal = graph("Concat", *flats, axis=1), None
+    if info.masked and (start := info.mask_start) is not None:
+        shape = actions.shape_at(info.space, start)
+        mask = graph("Slice", flat, [start], [start + math.prod(shape)], [1])
+        legal = _legal(graph, mask, actions.form_of(shape, info.actions, info.action_space), info)
+    elif info.masked:
+        width = "mask_size" if info.action_space else info.actions
+        inputs.append(helper.make_tensor_value_info("mask", TensorProto.BOOL, ["batch", width]))
+        legal = _legal(graph, graph("Cast", "mask", to=FLOAT), None, info)
+
+    def only_legal(values: str) -> str:
+        return graph("Where", legal, values, -np.inf) if legal else values
+
+    x = graph("Mul", graph("Sub", flat, policy.center), policy.scale)
+    q = only_legal((_table if info.grid else _network)(graph, x, policy))
+    graph("Identity", only_legal(_without_bonus(graph, q, policy)), output="q_values")
     results = [
-        helper.make_tensor_value_info("action", INT64, ["batch"]),
+        _action(graph, q, legal, info),
         helper.make_tensor_value_info("q_values", FLOAT, ["batch", info.actions]),
     ]
     model = helper.make_model(
