@@ -14,6 +14,9 @@ from .tracing.layout import Fields, Layout
 Domain = Literal["num_envs", "batch_size", "parameters"]
 """What the lanes of a stage are. The first two are named after their counts in `Sizes`."""
 
+SPARE_FRAMES = 32
+"""For each environment."""
+
 
 class Sizes(NamedTuple):
     """The sizes of a run that its compiled code does not depend on."""
@@ -27,6 +30,11 @@ class Sizes(NamedTuple):
     def capacity(self) -> int:
         """Transitions in the replay."""
         return self.replay_rows * self.num_envs
+
+    @property
+    def frames(self) -> int:
+        """The most observations that the replay and the window can refer to, and some to spare."""
+        return (2 * (self.replay_rows + self.window) + SPARE_FRAMES) * self.num_envs
 
     @property
     def levels(self) -> int:
@@ -52,6 +60,7 @@ class Buffer:
             `i // TILE`, and entries past the last lane hold anything.
         parameters: `[rows, network.size]`.
         replay: `[capacity, rows]`, for `Gather` and `Scatter`.
+        frames: `[frames, rows]`, likewise.
         tree: the priority tree of `kernels.tree`, likewise.
         lanes: those of whichever stage uses it; only for a local buffer.
         None: `[rows]`, one number for all lanes.
@@ -63,7 +72,7 @@ class Buffer:
 
     name: str
     rows: int
-    over: Domain | Literal["replay", "tree", "lanes"] | None
+    over: Domain | Literal["replay", "frames", "tree", "lanes"] | None
     scope: Literal["state", "phase", "local"]
     dtype: torch.dtype = torch.float32
     copies: int | Literal["window"] = 1
@@ -75,8 +84,8 @@ class Buffer:
             return count_of(getattr(sizes, self.over), TILE), *copies, self.rows, TILE
         if self.over == "parameters":
             return self.rows, parameters
-        if self.over == "replay":
-            return sizes.capacity, self.rows
+        if self.over in ("replay", "frames"):
+            return sizes.capacity if self.over == "replay" else sizes.frames, self.rows
         return (tree.level_starts(sizes.capacity)[-1] if self.over == "tree" else self.rows,)
 
 
@@ -135,7 +144,7 @@ class View:
 def declare(
     name: str,
     fields: Layout | int | None,
-    over: Domain | Literal["replay", "tree", "lanes"] | None,
+    over: Domain | Literal["replay", "frames", "tree", "lanes"] | None,
     scope: Literal["state", "phase", "local"],
     dtype: torch.dtype = torch.float32,
     copies: int | Literal["window"] = 1,

@@ -62,6 +62,16 @@ class Dense(Layer):
         return x.dot(weights) + biases
 
 
+@dataclasses.dataclass(frozen=True)
+class Lookup(Dense):
+    """A first dense layer for one-hot inputs. It takes only where their `picks` ones are."""
+
+    picks: int = 1
+
+    def apply(self, x: np.ndarray, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
+        return weights.take(x.astype(int), 0).sum(-2) + biases
+
+
 class Table(Layer):
     """A Q-table: its one input is the number of a row of the weights. Its biases stay zero."""
 
@@ -85,6 +95,10 @@ class Network:
             layers.append(kind(inputs, outputs, activation if hidden else None, offset))
         return cls(tuple(layers))
 
+    def with_lookup(self, picks: int) -> "Network":
+        """The same parameters, with a `Lookup` as the first layer."""
+        return Network((Lookup(**vars(self.layers[0]), picks=picks), *self.layers[1:]))
+
     @property
     def is_table(self) -> bool:
         """Whether it is a Q-table."""
@@ -93,7 +107,8 @@ class Network:
     @property
     def inputs(self) -> int:
         """How many numbers it takes."""
-        return 1 if self.is_table else self.layers[0].inputs
+        first = self.layers[0]
+        return first.picks if isinstance(first, Lookup) else 1 if self.is_table else first.inputs
 
     @property
     def outputs(self) -> int:

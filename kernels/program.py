@@ -166,20 +166,19 @@ def buffers_of(passes: Iterable[Pass | Stage]) -> list[Buffer]:
     return list(found.values())
 
 
-PHASES = ("start", "choose", "step", "update")
+PHASES = ("start", "step", "update")
 
 
 @dataclasses.dataclass(frozen=True)
 class Program:
     """One seed's work. Programs that compare equal share their compiled code.
 
-    An iteration is `choose`, the step of a simulator on the host if there is one, `step`, and
-    `update` any number of times. A program that only plays episodes has `start` alone.
+    An iteration is `step`, and `update` any number of times. A program that only plays episodes
+    has `start` alone.
     """
 
     network: Network
     start: tuple[Stage, ...]
-    choose: tuple[Stage, ...] = ()
     step: tuple[Stage, ...] = ()
     update: tuple[Stage, ...] = ()
 

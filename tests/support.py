@@ -10,7 +10,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import fastdqn
 from fastdqn.algorithms.counters import counters_of
+from fastdqn.algorithms.observations import FIRST_FRAME
 from fastdqn.kernels.state import by_lane
+from fastdqn.kernels.tracing.formula import Argument, trace
+from fastdqn.kernels.tracing.source import to_torch
+from fastdqn.kernels.tracing.unrolling import unrolled
 from fastdqn.terminal.console import Console
 from fastdqn.training import initial_state
 from fastdqn.training.seed_batch import SeedBatch
@@ -46,6 +50,22 @@ def curves(run):
     }
 
 
+def transitions_in(plan, state, count):
+    """The first of the replay by field. Frames are shown as flat observations."""
+    found = plan.algorithm.replay.unpack(state.replay[:count].cpu().T)
+    if frames := plan.task.frame_format:
+
+        def flat(words):
+            return [[value for _, values in frames.decode(words) for value in values]]
+
+        formula = trace("flat", flat, [Argument(frames.words)], [Argument(frames.values)])
+        decode = to_torch(unrolled(formula), torch.device("cpu"))
+        for name in ("obs", "next_obs"):
+            words = state.frames[getattr(found, name)[0].view(torch.int32) - FIRST_FRAME]
+            setattr(found, name, torch.stack(decode(words.T)[0]))
+    return found
+
+
 class Rig:
     """One seed's loop and state, with no trainer around them."""
 
@@ -53,9 +73,10 @@ class Rig:
         trainer = fastdqn.Trainer(fastdqn.Config(**{"backend": "numba"} | settings))
         self.plan = trainer.plan
         seed_batch = SeedBatch(self.plan, trainer.choices, 1, Console(quiet=True))
-        self.loop, self.state = seed_batch.loop, seed_batch.state[0]
+        self.state = seed_batch.state[0]
         initial_state.initialize(self.plan, self.state, self.plan.config.seed)
-        self.loop.start()
+        seed_batch.start(self.plan.config.seed, 0)
+        self.loop = seed_batch.loop
 
     @property
     def counters(self):
@@ -71,7 +92,7 @@ class Rig:
         """The filled part of the replay by field, each `[..., records]`."""
         sizes = self.plan.sizes
         rows = min(self.counters["iteration"] + 1 - sizes.window, sizes.replay_rows)
-        return self.plan.algorithm.replay.unpack(self.state.replay[: rows * sizes.num_envs].cpu().T)
+        return transitions_in(self.plan, self.state, rows * sizes.num_envs)
 
     def visible(self):
         """The state without the lanes that hold nothing."""

@@ -2,10 +2,12 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 import torch
 
 from fastdqn.algorithms import exploration, n_step
+from fastdqn.algorithms.action_values import Actions
 from fastdqn.algorithms.stepping import Stepper, first_fault, non_finite
 from fastdqn.envs import compensated
 from fastdqn.envs.random import Random, Stream
@@ -69,23 +71,26 @@ class Acting:
         counters: Fields,
         settings: Fields,
         lane: Value,
-        q: list[Value],
+        q: Sequence[Value],
+        mask: Sequence[Value],
         env_state: Fields,
         last: Fields,
     ) -> Fields:
         """The next action. A table starts with all values equal, so its ties go at random."""
-        q = exploration.shuffle_ties(counters, lane, q) if self.stepper.grid else q
-        return exploration.epsilon_greedy(counters, settings, lane, q, env_state, last)
+        actions = Actions(self.stepper.task.actions, mask)
+        q = exploration.shuffle_ties(counters, lane, actions, q) if self.stepper.grid else q
+        return exploration.epsilon_greedy(counters, settings, lane, actions, q, env_state, last)
 
     def _shaped(
-        self, before: Fields, action: Value, after: Fields, result: StepResult
+        self, before: Fields, action: Value, after: Fields, result: StepResult, raw: Sequence[Value]
     ) -> tuple[Value, list[checks.Check]]:
         task = self.stepper.task
         if not self.shaping:
             return result.reward, []
-        obs, action = task.observe(before.state), within(action, 0, task.actions - 1)
+        obs, next_obs = raw or (task.observe(before.state), after.obs)
+        action = within(action, 0, task.actions - 1)
         with checks.recording() as made:
-            return self.shaping.reward(obs, action, after.obs, result, before.elapsed_steps), made
+            return self.shaping.reward(obs, action, next_obs, result, before.elapsed_steps), made
 
     def advance(
         self,
@@ -96,17 +101,18 @@ class Acting:
         host_step: Fields,
         before: Fields,
         totals: Fields,
+        *raw: Sequence[Value],
     ) -> tuple[Fields, Fields, Fields, Value, Value]:
         """Take the `chosen` action, and begin a new episode if this one ends.
 
         Returns the `env_state`, the `totals`, the one-step transition, and whether the episode
-        ended and whether it succeeded.
+        ended and whether it succeeded. `raw` is a hosted task's two observations, for the shaping.
         """
         rng = Random(counters.seed, Stream.NOISE, counters.iteration, lane)
         after, result, failed_check = self.stepper.advance(
             settings, before, chosen.action, rng, host_step, with_statistics=True
         )
-        reward, shaping_checks = self._shaped(before, chosen.action, after, result)
+        reward, shaping_checks = self._shaped(before, chosen.action, after, result, raw)
         after.statistics = list(map(torch.maximum, before.statistics, after.statistics))
         after.shaped_score, after.shaped_score_error = compensated.add(
             before.shaped_score, before.shaped_score_error, reward
@@ -116,11 +122,12 @@ class Acting:
         fault = non_finite([*after.state, *after.obs, transition.reward])
         fault = self.shaping.faults.first(shaping_checks, fault) if self.shaping else fault
         fault = fault if failed_check is None else first_fault(failed_check, fault)
+        restarts = result.ended
+        if result.idle is not None:
+            restarts, fault = restarts | result.idle, torch.where(result.idle, 0.0, fault)
         totals = _add_episode(totals, after, result, fault)
 
-        new, layout = (
-            self._begin(counters, settings, lane, counters.iteration + 1, host_step),
-            self.env_state,
-        )
-        env_state = layout.unpack(select(result.ended, layout.pack(new), layout.pack(after)))
+        new = self._begin(counters, settings, lane, counters.iteration + 1, host_step)
+        layout = self.env_state
+        env_state = layout.unpack(select(restarts, layout.pack(new), layout.pack(after)))
         return env_state, totals, transition, result.ended, result.ended & result.success

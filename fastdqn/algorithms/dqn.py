@@ -7,6 +7,7 @@ import torch
 from fastdqn.algorithms import counters, n_step, optimizers, replay, td
 from fastdqn.algorithms.acting import Acting, totals_layout
 from fastdqn.algorithms.exploration import ACTION
+from fastdqn.algorithms.observations import Loaded, Observations
 from fastdqn.algorithms.priorities import SumTree
 from fastdqn.algorithms.switches import Switches
 from fastdqn.algorithms.tracing import Tracer
@@ -31,32 +32,34 @@ class DQN:
     """The buffers that make up a run's state, and the `program` that works on them."""
 
     def __init__(self, network: Network, acting: Acting, switches: Switches) -> None:
-        task, inputs = acting.stepper.task, network.inputs
+        task, encoded = acting.stepper.task, acting.stepper.fields["encoded"] or 0
         self._network, self._acting, self._switches = network, acting, switches
         self._td = td.TD(task.actions, switches)
         self._trace = trace = Tracer(task.observations, network.size)
         self._tree = SumTree(trace) if switches.prioritized else None
+        self._observations = Observations(trace, network, acting.stepper)
 
+        self.frames, self.shaped = self._observations.frames, bool(acting.shaping)
         self.parameters = declare("parameters", optimizers.PARAMETERS, "parameters", "state")
         self.env_state = declare("env_state", acting.env_state, "num_envs", "state")
         self.actions = declare("actions", ACTION, "num_envs", "state")
         self.host_step = declare("host_step", task.host_step, "num_envs", "state")
         totals = totals_layout(len(task.statistics))
         self.episode_totals = declare("episode_totals", totals, "num_envs", "state")
-        steps = n_step.window_layout(inputs, switches.sarsa)
+        steps = n_step.window_layout(encoded, switches.sarsa)
         self.window = declare("window", steps, "num_envs", "state", copies="window")
-        transition = Layout(**n_step.transition_fields(inputs, switches.sarsa))
+        transition = Layout(**n_step.transition_fields(encoded, switches.sarsa))
         self.replay = declare("replay", transition, "replay", "state")
         self.loss_totals = declare("loss_totals", td.LOSS_TOTALS, "batch_size", "state")
 
         start = trace.apply(acting.start, [LANE, self.host_step], [self.env_state])
         choose = self._choose()
+        # The host needs the next actions before the updates, so that it can step during them.
+        ahead = (Stage("choose", "num_envs", tuple(choose)),) if task.hosted else ()
         self.program = Program(
             network,
-            start=(Stage("start", "num_envs", (start,)),),
-            # A simulator on the host steps between the two. Any other is part of `step`.
-            choose=(Stage("choose", "num_envs", tuple(choose)),) if task.hosted else (),
-            step=self._step([] if task.hosted else choose),
+            start=(Stage("start", "num_envs", (start,)), *ahead),
+            step=(*self._step([] if ahead else choose), *ahead),
             update=(*self._learn(), *self._optimize()),
         )
 
@@ -82,13 +85,23 @@ class DQN:
         return [forward, trace.zero(q), *self._for_atoms(atom, [share], q)]
 
     def _choose(self) -> list[Pass]:
-        q, inputs = local("q", self._td.actions), self.env_state.field("inputs")
+        q, last = local("q", self._td.actions), self.actions
+        obs = self._observations.load(self.env_state.field("encoded"), "obs")
         return [
-            *self._q_values("online", inputs, self._by_atom("outputs"), q),
+            *obs.passes,
+            *self._q_values("online", obs.inputs, self._by_atom("outputs"), q),
             self._trace.apply(
-                self._acting.choose, [LANE, q, self.env_state, self.actions], [self.actions]
+                self._acting.choose, [LANE, q, obs.mask, self.env_state, last], [last]
             ),
         ]
+
+    def _for_shaping(self) -> list[tuple[list[Pass], View]]:
+        """The observations before and after a step on the host, if a shaping needs them."""
+        if not (self.frames and self.shaped):
+            return []
+        before, after = self.env_state.field("encoded"), self.host_step.field("next_frame")
+        raw = self._observations.raw
+        return [raw(before, "obs"), raw(after.rows(0, 1), "next_obs")]
 
     def _step(self, choose: list[Pass]) -> tuple[Stage, ...]:
         """Step each environment, fold its last n steps, store the transition, and count."""
@@ -97,15 +110,16 @@ class DQN:
         counts = [
             declare(f"{e.buffer.name}_count", None, None, "phase", torch.int64) for e in events
         ]
-        env = self.env_state, self.episode_totals
+        env, raw = (self.env_state, self.episode_totals), self._for_shaping()
         self.advance = trace.apply(
             self._acting.advance,
-            [LANE, self.actions, self.host_step, *env],
+            [LANE, self.actions, self.host_step, *env, *(rows for _, rows in raw)],
             [*env, self.window.at(slot), *events],
         )
         folding, folded = n_step.folding(trace, self.window, slot)
         each_env = (
             *choose,
+            *(each for passes, _ in raw for each in passes),
             trace.apply(n_step.newest_slot, [], [slot]),
             self.advance,
             *(Reduce("sum", event, count) for event, count in zip(events, counts, strict=True)),
@@ -123,17 +137,21 @@ class DQN:
         )
 
     def _td_target(
-        self, transition: View, outputs: View, next_outputs: View, backup: View
+        self, transition: View, obs: Loaded, outputs: View, next_outputs: View, backup: View
     ) -> list[Pass]:
         """Fill `backup`, and `next_outputs` with the target network's. `outputs` is scratch."""
         names = ("next_q", "next_target_q", "target_q")
         next_q, next_target_q, target_q = values = [local(n, self._td.actions) for n in names]
-        rule = self._trace.apply(self._td.backup, [transition, *values], [backup])
-        obs, next_obs = transition.field("obs"), transition.field("next_obs")
+        loading, next_inputs, next_mask = self._observations.load(
+            transition.field("next_obs"), "next_obs"
+        )
+        given = [transition, *values, obs.mask, next_mask]
+        rule, q_values = self._trace.apply(self._td.backup, given, [backup]), self._q_values
         return [
-            *(self._q_values("target", obs, outputs, target_q) if rule.reads(target_q) else ()),
-            *self._q_values("target", next_obs, next_outputs, next_target_q),
-            *(self._q_values("online", next_obs, outputs, next_q) if rule.reads(next_q) else ()),
+            *loading,
+            *(q_values("target", obs.inputs, outputs, target_q) if rule.reads(target_q) else ()),
+            *q_values("target", next_inputs, next_outputs, next_target_q),
+            *(q_values("online", next_inputs, outputs, next_q) if rule.reads(next_q) else ()),
             rule,
         ]
 
@@ -162,20 +180,22 @@ class DQN:
         outputs, next_outputs, gradients = map(
             self._by_atom, ("outputs", "next_outputs", "gradients")
         )
-        online, obs = self.parameters.field("online"), transition.field("obs")
+        online = self.parameters.field("online")
+        obs = self._observations.load(transition.field("obs"), "obs")
         atom_inputs = [transition, backup, next_outputs.at(atom), outputs.at(atom)]
         each_sample = (
             *(tree.sampling() if tree else [trace.apply(replay.sample_uniformly, [LANE], [slots])]),
             Gather(self.replay, None, slots, transition),
-            *self._td_target(transition, outputs, next_outputs, backup),
-            Forward(online, obs, outputs.all_copies(), keep=True),
+            *obs.passes,
+            *self._td_target(transition, obs, outputs, next_outputs, backup),
+            Forward(online, obs.inputs, outputs.all_copies(), keep=True),
             *self._for_atoms(
                 atom, [trace.apply(self._td.targets, atom_inputs, [targets.at(atom)])]
             ),
             *self._loss(transition, targets, sums, gradients),
             trace.apply(self._td.log_loss, [sums, self.loss_totals], [self.loss_totals]),
             *([trace.apply(self._td.priority, [sums], [tree.priorities])] if tree else ()),
-            Backward(online, obs, gradients.all_copies()),
+            Backward(online, obs.inputs, gradients.all_copies()),
         )
         return [
             Stage("learn", "batch_size", each_sample),

@@ -19,15 +19,18 @@ NEW_EPISODE, EXPLORED, GREEDY = 0.0, 1.0, 2.0
 NO_ACTION = -1.0
 
 
-def transition_fields(inputs: int, sarsa: bool) -> dict[str, int | None]:
-    """What the replay keeps. The discount is 0 after termination, and gamma^n otherwise."""
+def transition_fields(encoded: int, sarsa: bool) -> dict[str, int | None]:
+    """What the replay keeps, as float32: each field's length, or None for a single number.
+
+    The discount is 0 after termination, and gamma^n otherwise.
+    """
     singles = ("action", "reward", "discount", *(["next_action"] * sarsa))
-    return {"obs": inputs, "next_obs": inputs, **dict.fromkeys(singles)}
+    return {"obs": encoded, "next_obs": encoded, **dict.fromkeys(singles)}
 
 
-def window_layout(inputs: int, sarsa: bool) -> Layout:
+def window_layout(encoded: int, sarsa: bool) -> Layout:
     """A transition while it may still be extended."""
-    return Layout(**transition_fields(inputs, sarsa), link=None)
+    return Layout(**transition_fields(encoded, sarsa), link=None)
 
 
 def one_step(
@@ -38,12 +41,13 @@ def one_step(
     after: Fields,
     result: StepResult,
 ) -> Fields:
-    """The transition from one state of an episode to the next. Observations are network inputs."""
+    """The transition between two states of an episode, which have the fields of `Stepper`."""
+    action = chosen.action
     followed = torch.where(chosen.explored * settings.cut_returns > 0, EXPLORED, GREEDY)
     return Fields(
-        obs=before.inputs,
-        next_obs=after.inputs,
-        action=chosen.action,
+        obs=before.encoded,
+        next_obs=after.encoded,
+        action=action if result.idle is None else torch.where(result.idle, NO_ACTION, action),
         reward=reward * settings.reward_scale,
         discount=torch.where(result.terminated, 0.0, settings.gamma),
         next_action=NO_ACTION,

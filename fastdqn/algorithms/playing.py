@@ -1,13 +1,16 @@
 """The program that plays one episode in each environment, for evaluation."""
 
 import functools
+from collections.abc import Sequence
 
 import torch
 
-from fastdqn.algorithms.exploration import max_and_argmax
+from fastdqn.algorithms import exploration
+from fastdqn.algorithms.action_values import Actions
+from fastdqn.algorithms.observations import Observations
 from fastdqn.algorithms.stepping import Stepper, first_fault, non_finite
 from fastdqn.algorithms.tracing import Tracer
-from fastdqn.envs.random import Random, Stream
+from fastdqn.envs.random import Random, Stream, uniform_at
 from fastdqn.kernels.buffers import LANE, declare, local, scalars
 from fastdqn.kernels.layers import Network
 from fastdqn.kernels.program import Forward, Program, Stage, While
@@ -15,10 +18,23 @@ from fastdqn.kernels.tracing.layout import Fields, Layout, changed, select
 from fastdqn.kernels.tracing.symbol import Value
 
 
-def random_action(seed: Value, step: Value, lane: Value, actions: int) -> tuple[Value, Value]:
-    """A uniform number that decides whether to act at random, and the action if so."""
+def random_action(
+    seed: Value, step: Value, lane: Value, actions: int, legal: torch.Tensor | None = None
+) -> tuple[Value, Value]:
+    """On tensors, what `EvalProgram.play` draws: whether to act at random, and the action if so.
+
+    `legal` is `[actions, lanes]`.
+    """
     rng = Random(seed, Stream.EXPLORE, step, lane)
-    return rng.uniform(), torch.floor(rng.uniform() * actions)
+    chance, action = (
+        rng.uniform(),
+        exploration.random_action(rng, Actions(actions), seed, step, lane),
+    )
+    if legal is None:
+        return chance, action
+    numbers = torch.arange(actions, dtype=torch.int32)[:, None]
+    keys = uniform_at(Random(seed, Stream.LEGAL, step, lane), numbers)
+    return chance, torch.where(legal, keys, -1.0).argmax(0)
 
 
 class EvalProgram:
@@ -31,9 +47,10 @@ class EvalProgram:
         env_state = declare("env_state", self.layout, "num_envs", "state")
         weights = declare("parameters", None, "parameters", "state")
         q, step = local("q", network.outputs), scalars("step")
+        obs = Observations(trace, network, stepper).load(env_state.field("encoded"), "obs")
         each_step = (
-            Forward(weights, env_state.field("inputs"), q),
-            trace.apply(self.play, [LANE, step, q, env_state], [env_state]),
+            Forward(weights, obs.inputs, q),
+            trace.apply(self.play, [LANE, step, q, obs.mask, env_state], [env_state]),
         )
         start = trace.apply(self.start, [LANE], [env_state])
         to_the_end = While(env_state.field("playing"), step, each_step)
@@ -50,12 +67,15 @@ class EvalProgram:
         settings: Fields,
         lane: Value,
         step: Value,
-        q: list[Value],
+        q: Sequence[Value],
+        mask: Sequence[Value],
         before: Fields,
     ) -> Fields:
         """The `env_state` after a step that is greedy, but random at the rate `epsilon_end`."""
-        chance, random = random_action(counters.seed, step, lane, len(q))
-        action = torch.where(chance < settings.epsilon_end, random, max_and_argmax(q)[1])
+        actions, rng = Actions(len(q), mask), Random(counters.seed, Stream.EXPLORE, step, lane)
+        at_random = rng.uniform() < settings.epsilon_end
+        random = exploration.random_action(rng, actions, counters.seed, step, lane)
+        action = torch.where(at_random, random, actions.argmax(q))
         rng = Random(counters.seed, Stream.NOISE, step, lane)
         after, result, failed_check = self._stepper.advance(
             settings, before, action, rng, Fields(), with_statistics=False
@@ -63,10 +83,8 @@ class EvalProgram:
         fault = non_finite([*after.state, result.reward])
         fault = fault if failed_check is None else first_fault(failed_check, fault)
         after.faults = first_fault(before.faults, fault)
-        after.playing, after.success = (
-            (~result.ended).float(),
-            (result.ended & result.success).float(),
-        )
+        after.playing = (~result.ended).float()
+        after.success = (result.ended & result.success).float()
         layout = self.layout
         return layout.unpack(select(before.playing > 0, layout.pack(after), layout.pack(before)))
 

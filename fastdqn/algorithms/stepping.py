@@ -6,13 +6,14 @@ from collections.abc import Sequence
 import torch
 
 from fastdqn.envs import episode
-from fastdqn.envs.faults import NON_FINITE
+from fastdqn.envs.faults import NO_LEGAL_ACTION, NON_FINITE
+from fastdqn.envs.packing import Packing
 from fastdqn.envs.random import Random, Stream
 from fastdqn.envs.shaping import Shaping
 from fastdqn.envs.task import StepResult, Task
 from fastdqn.kernels.tracing import checks
 from fastdqn.kernels.tracing.layout import Fields
-from fastdqn.kernels.tracing.symbol import Value
+from fastdqn.kernels.tracing.symbol import Value, cast
 from fastdqn.policy import encoding
 
 
@@ -31,6 +32,8 @@ def describe_fault(fault: float, when: str, task: Task, shaping: Shaping | None 
     """The message for a fault's number."""
     if fault == NON_FINITE:
         return f"{task.name} reached a non-finite state or reward {when}"
+    if fault == NO_LEGAL_ACTION:
+        return f"{task.name} had no legal action before its episode's end {when}"
     if fault < 0 and shaping:
         return f"shaping {shaping.name}, {when}: {shaping.faults.message(fault)}"
     return f"{task.name}, {when}: {task.faults.message(fault)}"
@@ -40,8 +43,9 @@ def describe_fault(fault: float, when: str, task: Task, shaping: Shaping | None 
 class Stepper:
     """The episodes of `task`, for a network or, with a `grid` of cells, for a Q-table.
 
-    Their fields are those of `envs.episode`, with the network's `inputs` and the task's
-    `statistics`. A fault is a number from `envs.faults`, or 0.
+    Their fields are those of `envs.episode`, with the task's `statistics` and the observation as it
+    is `encoded` for the replay: the network's inputs and the packed mask, or a hosted task's number
+    of a frame. A fault is a number from `envs.faults`, or 0.
     """
 
     task: Task
@@ -50,12 +54,33 @@ class Stepper:
     @property
     def fields(self) -> dict[str, int | None]:
         """Those to keep between steps."""
-        return {"inputs": 1 if self.grid else self.task.observations, **episode.layout(self.task)}
+        inputs = 1 if self.grid else self.task.observations
+        encoded = 1 if self.task.hosted else inputs + self._mask.words
+        return {"encoded": encoded, **episode.layout(self.task)}
 
-    def _complete(self, settings: Fields, now: Fields, with_statistics: bool) -> None:
-        values = list(map(encoding.scaled, now.obs, settings.center, settings.scale))
-        now.inputs = [encoding.cell(values, self.grid)] if self.grid else values
+    @property
+    def _mask(self) -> Packing:
+        """That which formulas compute. A simulator on the host checks and stores its own."""
+        return Packing(self.task.actions if self.task.masked and not self.task.hosted else 0)
+
+    def inputs(self, _counters: Fields, settings: Fields, obs: Sequence[Value]) -> list[Value]:
+        """The network's inputs for a flat observation."""
+        values = list(map(encoding.scaled, obs, settings.center, settings.scale))
+        return [encoding.cell(values, self.grid)] if self.grid else values
+
+    def _complete(
+        self, settings: Fields, now: Fields, ended: Value, with_statistics: bool
+    ) -> Value:
+        """Add the fields that follow from the state, and return any fault of its mask."""
         now.statistics = self.task.measure(now.state) if with_statistics else []
+        now.encoded = now.state if self.task.hosted else self.inputs(Fields(), settings, now.obs)
+        if not self._mask.count:
+            return 0.0
+        with checks.recording() as made:
+            legal = [cast(allowed, torch.float32) for allowed in self.task.legal(now.state)]
+        checks.pass_on(made, ~ended)
+        now.encoded += (mask := self._mask.pack(legal))
+        return torch.where(ended | (sum(mask) > 0), 0.0, float(NO_LEGAL_ACTION))
 
     def begin(
         self, counters: Fields, settings: Fields, lane: Value, step: Value, host_step: Fields
@@ -65,8 +90,8 @@ class Stepper:
             new = episode.begin(
                 self.task, Random(counters.seed, Stream.RESET, step, lane), host_step
             )
-            self._complete(settings, new, with_statistics=True)
-        new.elapsed_steps = 0.0 - self.task.faults.first(made)
+            fault = self._complete(settings, new, cast(False, torch.bool), with_statistics=True)
+        new.elapsed_steps = 0.0 - self.task.faults.first(made, fault)
         return new
 
     def advance(
@@ -81,8 +106,8 @@ class Stepper:
         """The episode after `action`, what the step gave, and the first check that failed."""
         with checks.recording() as made:
             after, result = episode.advance(self.task, before, action, rng, host_step)
-            self._complete(settings, after, with_statistics)
-        if not self.task.faults:
+            fault = self._complete(settings, after, result.ended, with_statistics)
+        if not self.task.faults and not self._mask.count:
             return after, result, None
-        began_with = -before.elapsed_steps
-        return after, result, torch.where(began_with > 0, began_with, self.task.faults.first(made))
+        began_with, fault = -before.elapsed_steps, self.task.faults.first(made, fault)
+        return after, result, torch.where(began_with > 0, began_with, fault)

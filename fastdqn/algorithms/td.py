@@ -2,7 +2,8 @@
 
 The network predicts `atoms` values for each action: one for DQN, or that many quantiles of the
 return (Dabney et al. 2018). `backup` states the target once for all of them, as
-`offset + sum(weights[a] * next_value[a])`; a new TD rule only has to give those.
+`offset + sum(weights[a] * next_value[a])`; a new TD rule only has to give those, in scaled rewards.
+A list with a value for each action is one of `tracing.vectors`.
 """
 
 import dataclasses
@@ -11,10 +12,11 @@ from collections.abc import Sequence
 import torch
 
 from fastdqn.algorithms import priorities
-from fastdqn.algorithms.exploration import max_and_argmax, take
+from fastdqn.algorithms.action_values import Actions
 from fastdqn.algorithms.switches import Switches
 from fastdqn.kernels.tracing.layout import Fields, Layout
 from fastdqn.kernels.tracing.symbol import Value
+from fastdqn.kernels.tracing.vectors import each, total
 from fastdqn.policy import heads
 
 TARGETS = Layout("td_target", "q_taken")
@@ -27,17 +29,14 @@ LOSS_TOTALS = Layout("loss", "q_taken")
 """Over all updates since the last log."""
 
 
-def _add(values: Sequence[Value]) -> Value:
-    return sum(values[1:], values[0])
-
-
-def soft_policy(q: Sequence[Value], temperature: Value) -> tuple[list[Value], list[Value]]:
-    """The softmax of `q / temperature`, and its logarithm times the temperature."""
-    largest = max_and_argmax(q)[0]
-    odds = [torch.exp((value - largest) * (1 / temperature)) for value in q]
-    total = _add(odds)
-    soft_value = largest + temperature * torch.log(total)
-    return [odd * (1 / total) for odd in odds], [value - soft_value for value in q]
+def soft_policy(actions: Actions, q: Sequence[Value], temperature: Value) -> list[list[Value]]:
+    """The softmax of `q / temperature`, and its logarithm times the temperature; 0 if illegal."""
+    largest = actions.max(q)
+    odds = [torch.exp((value - largest) * (1 / temperature)) for value in each(q)]
+    all_odds = total(actions.only_legal(odds, 0.0))
+    soft_value = largest + temperature * torch.log(all_odds)
+    policy, logs = [odd * (1 / all_odds) for odd in odds], [v - soft_value for v in each(q)]
+    return [actions.only_legal(policy, 0.0), actions.only_legal(logs, 0.0)]
 
 
 def huber(error: Value, delta: Value) -> tuple[Value, Value]:
@@ -53,15 +52,22 @@ class TD:
     actions: int
     switches: Switches
 
+    def _values(self, outputs: Sequence[Value]) -> list[Value]:
+        """One atom's value of each action."""
+        if not self.switches.dueling:
+            return each(outputs)
+        baseline = heads.dueling_baseline(outputs[-1], total(outputs[:-1]), self.actions)
+        return [baseline + advantage for advantage in each(outputs[:-1])]
+
     def q_values(
         self, _counters: Fields, _settings: Fields, outputs: Sequence[Value], *so_far: list[Value]
     ) -> list[Value]:
         """The action values in one atom's `outputs`; or `so_far` plus that atom's share."""
-        values = heads.action_values(outputs, self.switches.dueling)
+        values = self._values(outputs)
         if not so_far:
             return values
         share = 1 / self.switches.atoms
-        return [total + value * share for total, value in zip(so_far[0], values, strict=True)]
+        return [sum_ + value * share for sum_, value in zip(each(so_far[0]), values, strict=True)]
 
     def backup(
         self,
@@ -71,28 +77,33 @@ class TD:
         next_q: Sequence[Value],
         next_target_q: Sequence[Value],
         target_q: Sequence[Value],
+        mask: Sequence[Value],
+        next_mask: Sequence[Value],
     ) -> Fields:
         """The `offset` and `weights` of the TD target. A network that is not read is not run.
 
         Double DQN (van Hasselt et al. 2016) lets the online network pick the next action.
         Munchausen (Vieillard et al. 2020) backs up a softmax policy with its entropy and adds the
         scaled log-policy to the reward; advantage learning (Baird 1995) is its cold limit.
+        Only legal actions count. Where there is none, nothing is backed up.
         """
         on, offset = self.switches, transition.reward
         selector = next_q if on.double else next_target_q
+        actions, next_actions = Actions(self.actions, mask), Actions(self.actions, next_mask)
         if on.munchausen:
-            policy, logs = soft_policy(selector, settings.temperature)
-            entropy = -_add([chance * log for chance, log in zip(policy, logs, strict=True)])
-            log_taken = take(soft_policy(target_q, settings.temperature)[1], transition.action)
+            policy, logs = soft_policy(next_actions, selector, settings.temperature)
+            entropy = -total([chance * log for chance, log in zip(policy, logs, strict=True)])
+            logs = soft_policy(actions, target_q, settings.temperature)[1]
+            log_taken = actions.take(logs, transition.action)
             offset = offset + settings.advantage * log_taken.clamp(min=heads.LOWEST_LOG_POLICY)
             offset = offset + transition.discount * entropy
         else:
-            action = max_and_argmax(selector)[1]
+            action = next_actions.argmax(selector)
             if on.sarsa:  # no action follows a time limit, so the greedy one stands in
                 action = torch.where(transition.next_action >= 0, transition.next_action, action)
-            policy = [(action == candidate).float() for candidate in range(self.actions)]
+            policy = next_actions.only_legal(actions.one_hot(action, 1.0), 0.0)
             if on.advantage:
-                gap = max_and_argmax(target_q)[0] - take(target_q, transition.action)
+                gap = actions.max(target_q) - actions.take(target_q, transition.action)
                 offset = offset - settings.advantage * gap
         return Fields(offset=offset, weights=[transition.discount * chance for chance in policy])
 
@@ -105,11 +116,13 @@ class TD:
         next_target_outputs: Sequence[Value],
         outputs: Sequence[Value],
     ) -> Fields:
-        """One atom's `TARGETS`."""
-        next_values = heads.action_values(next_target_outputs, self.switches.dueling)
-        expected = _add([w * value for w, value in zip(backup.weights, next_values, strict=True)])
-        q_taken = take(heads.action_values(outputs, self.switches.dueling), transition.action)
-        return Fields(td_target=backup.offset + expected, q_taken=q_taken)
+        """One atom's `TARGETS`. Both are 0 for an idle step, which has no action."""
+        pairs = zip(each(backup.weights), self._values(next_target_outputs), strict=True)
+        td_target = backup.offset + total([weight * value for weight, value in pairs])
+        return Fields(
+            td_target=torch.where(transition.action < 0, 0.0, td_target),
+            q_taken=Actions(self.actions).take(self._values(outputs), transition.action),
+        )
 
     def loss(
         self,
@@ -145,10 +158,10 @@ class TD:
     ) -> list[Value]:
         """The gradient by each of one atom's outputs, from that by its `q_taken`."""
         gradient = gradient if importance is None else gradient * importance
-        by_action = [
-            torch.where(transition.action == a, gradient, 0.0) for a in range(self.actions)
-        ]
-        return heads.output_gradients(by_action, self.switches.dueling)
+        by_action = Actions(self.actions).one_hot(transition.action, gradient)
+        if not self.switches.dueling:
+            return by_action
+        return [*(own - gradient / self.actions for own in by_action), gradient]
 
     def log_loss(
         self, _counters: Fields, _settings: Fields, sums: Fields, totals: Fields

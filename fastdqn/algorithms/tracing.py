@@ -9,6 +9,7 @@ from fastdqn.algorithms.counters import COUNTERS, settings_layout
 from fastdqn.kernels import TILE
 from fastdqn.kernels.buffers import LANE, View, declare
 from fastdqn.kernels.program import Apply
+from fastdqn.kernels.tracing import vectors
 from fastdqn.kernels.tracing.formula import INDEX, Argument, trace
 from fastdqn.kernels.tracing.layout import Fields
 
@@ -52,8 +53,8 @@ class Tracer:
     def zero(self, view: View) -> Apply:
         """The pass that sets `view` to zeros."""
 
-        def zeros(_counters: Fields, _settings: Fields) -> list[int]:
-            return [0] * view.size
+        def zeros(_counters: Fields, _settings: Fields) -> list[Any]:
+            return [0 * row for row in vectors.positions(view.size)]
 
         return self.apply(zeros, [], [view.rows(0, view.size)])
 
@@ -63,4 +64,4 @@ class Tracer:
         def copy(_counters: Fields, _settings: Fields, values: Any) -> Any:
             return values
 
-        return self.apply(copy, [source], [target])
+        return self.apply(copy, [source.rows(0, source.size)], [target.rows(0, target.size)])

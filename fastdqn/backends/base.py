@@ -21,9 +21,6 @@ class Loop(Protocol):
     def start(self) -> None:
         """Begin an episode in every environment."""
 
-    def choose(self) -> None:
-        """Run the phase `choose`, so that a simulator on the host can take the step."""
-
     def run(self, updates: np.ndarray, until_episodes: int = NEVER) -> int:
         """Run iteration `i` with `updates[i]` updates, for a moment; return how many ran.
 
@@ -33,6 +30,16 @@ class Loop(Protocol):
 
     def close(self) -> None:
         """Free threads and whatever else the loop holds."""
+
+
+class BackendLoop(Loop, Protocol):
+    """A backend's own loop. It can run single phases, between a simulator's steps on the host."""
+
+    def step(self) -> None:
+        """Run the phase `step`."""
+
+    def update(self, count: int) -> None:
+        """Run the phase `update` one or more times."""
 
 
 class Footprint(NamedTuple):
@@ -48,7 +55,7 @@ class Backend(Protocol):
     def footprint(self, program: Program, sizes: Sizes, device: torch.device) -> Footprint:
         """The memory that `build` and its loop will take on `device`."""
 
-    def build(self, program: Program, sizes: Sizes, state: TrainState, threads: int) -> Loop:
+    def build(self, program: Program, sizes: Sizes, state: TrainState, threads: int) -> BackendLoop:
         """Compile a loop. `state` holds a new run, and is left as it was or zeroed."""
 
     def run_start(self, program: Program, sizes: Sizes, state: TrainState, threads: int) -> None:

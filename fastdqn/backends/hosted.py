@@ -1,37 +1,84 @@
-"""Puts a simulator that Python steps between any backend's choosing and learning."""
+"""Trains with a simulator that Python steps, on any backend.
+
+Each step's actions are chosen and sent before the updates that follow the step before it. So a
+simulator with processes or threads of its own steps during the updates, and that lag is fixed.
+"""
 
 import time
-from collections.abc import Sequence
 
 import numpy as np
-import torch
 
-from fastdqn.backends.base import NEVER, Loop
-from fastdqn.envs.task import Simulator, Task
+from fastdqn.algorithms.dqn import DQN
+from fastdqn.backends.base import NEVER, BackendLoop
+from fastdqn.backends.frame_pool import FramePool
+from fastdqn.envs.task import BatchStep, Simulator, Task
+from fastdqn.errors import TrainingError
 from fastdqn.kernels import TILE
 from fastdqn.kernels.program import EPISODES
 from fastdqn.kernels.state import TrainState
 
-SLICE_SECONDS = 0.02
+SLICE_SECONDS = 0.1
+"""Nothing overlaps at the end of a slice, so these are longer than a backend's own."""
 
 
 class HostedLoop:
     """The loop of one seed, whose `state` has no axis over seeds."""
 
     def __init__(
-        self, loop: Loop, task: Task, simulator: Simulator, state: TrainState, count: int
+        self,
+        loop: BackendLoop,
+        algorithm: DQN,
+        task: Task,
+        simulator: Simulator,
+        state: TrainState,
+        count: int,
     ) -> None:
+        assert task.frame_format
         simulator.use_for_training()
         self._loop, self._simulator, self._state, self._count = loop, simulator, state, count
-        self._places = task.host_step.places
-        self._rows = np.zeros((task.host_step.size, len(state.host_step) * TILE), np.float32)
-        self._tiles = torch.from_numpy(self._rows).unflatten(1, (-1, TILE)).transpose(0, 1)
-        self._actions = state.actions[:, 0]
+        self._name, self._reads_last_obs = task.name, algorithm.shaped
+        self._frames = FramePool(algorithm, task.frame_format, state, count)
+        rows = np.zeros((task.host_step.size, len(state.host_step) * TILE), np.float32)
+        self._rows = rows.reshape(len(rows), -1, TILE).swapaxes(0, 1)
+        self._posted = task.host_step.unpack(rows[:, :count])
+        # On a CPU these share the state's memory.
+        self._host_step, self._actions = state.host_step.cpu(), state.actions[:, 0].cpu()
+        self._host_step_array, self._action_array = self._host_step.numpy(), self._actions.numpy()
+        self._copies = not state.actions.is_cpu
 
-    def _post(self, names: Sequence[str], values: Sequence[np.ndarray]) -> None:
-        for name, value in zip(names, values, strict=True):
-            self._rows[self._places[name], : self._count] = value.T
-        self._state.host_step.copy_(self._tiles)
+    def _store(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        try:
+            return self._frames.store(observations, masks)
+        except ValueError as error:
+            raise TrainingError(f"{self._name} gave {error}") from error
+
+    def _post(self) -> None:
+        self._host_step_array[:] = self._rows
+        if self._copies:
+            self._state.host_step.copy_(self._host_step)
+
+    def _send(self) -> None:
+        if self._copies:
+            self._actions.copy_(self._state.actions[:, 0])
+        self._simulator.send(self._action_array.astype(np.int64).ravel()[: self._count])
+
+    def _take_in(self, step: BatchStep) -> int:
+        """Run the phase `step` on what the simulator gave; returns how many episodes ended."""
+        posted, ended = self._posted, step.terminated | step.truncated
+        self._frames.reserve()
+        frames = self._store(step.autoreset_obs, self._simulator.mask)
+        posted.autoreset_frame[:] = posted.next_frame[:] = frames
+        # Nothing is backed up from where an episode terminated, so any frame will do there.
+        own = (ended if self._reads_last_obs else ended > step.terminated).nonzero()[0]
+        if len(own):
+            masks = None if step.next_mask is None else step.next_mask[own]
+            posted.next_frame[own] = self._store(step.next_obs[own], masks)
+        posted.reward[:], posted.success[:] = step.reward, step.success
+        posted.terminated[:], posted.truncated[:] = step.terminated, step.truncated
+        posted.idle[:] = 0 if step.idle is None else step.idle
+        self._post()
+        self._loop.step()
+        return int(np.count_nonzero(ended))
 
     def prepare(self, counts: set[int]) -> None:
         pass
@@ -41,29 +88,31 @@ class HostedLoop:
             self._start()
 
     def _start(self) -> None:
-        self._post(["autoreset_obs"], [self._simulator.reset()])
+        self._frames.reserve()
+        self._posted.autoreset_frame[:] = self._store(self._simulator.reset(), self._simulator.mask)
+        self._post()
         self._loop.start()
-
-    def choose(self) -> None:
-        self._loop.choose()
 
     def run(self, updates: np.ndarray, until_episodes: int = NEVER) -> int:
         with self._simulator.running() as episodes_lost:
             if episodes_lost:
                 self._start()
-            return self._run(updates, until_episodes)
+            return self._run(updates.tolist(), until_episodes)
 
-    def _run(self, updates: np.ndarray, until_episodes: int) -> int:
+    def _run(self, updates: list[int], until_episodes: int) -> int:
         deadline, done = time.perf_counter() + SLICE_SECONDS, 0
-        episodes = int(self._state.counters[EPISODES])
-        while done < len(updates) and episodes < until_episodes:
-            self.choose()
-            step = self._simulator.step(self._actions.cpu().numpy().ravel()[: self._count])
-            self._post(step._fields[:6], step[:6])
-            done += self._loop.run(updates[done : done + 1])
-            episodes += int(np.count_nonzero(step.terminated | step.truncated))
-            if time.perf_counter() > deadline:
-                break
+        episodes, going = int(self._state.counters[EPISODES]), True
+        self._send()
+        while going:
+            episodes += self._take_in(self._simulator.receive())
+            due, done = updates[done], done + 1
+            going = done < len(updates) and episodes < until_episodes
+            try:
+                if going := going and time.perf_counter() < deadline:
+                    self._send()
+            finally:  # so that a failure leaves a whole iteration
+                if due:
+                    self._loop.update(due)
         return done
 
     def close(self) -> None:

@@ -25,7 +25,6 @@ class Phases(NamedTuple):
     """Functions that each launch one phase of a program for all seeds, and read nothing back."""
 
     start: Callable[[], None]
-    choose: Callable[[], None]
     step: Callable[[], None]
     update: Callable[[], None]
 
@@ -80,7 +79,6 @@ class LaunchingLoop:
 
         def rehearse() -> None:
             phases.start()
-            phases.choose()
             self._launch(0, sizes.window)
             phases.update()
 
@@ -97,13 +95,19 @@ class LaunchingLoop:
         with selected(self._device):
             self._phases.start()
 
-    def choose(self) -> None:
+    def step(self) -> None:
         with selected(self._device):
-            self._phases.choose()
+            self._replay(0, 1)()
+
+    def update(self, count: int) -> None:
+        with selected(self._device):
+            self._replay(count, 0)()
 
     def _launch(self, updates: int, iterations: int) -> None:
-        for _ in range(iterations):
-            self._phases.step()
+        """With no iterations, only the updates of one."""
+        for _ in range(iterations or 1):
+            if iterations:
+                self._phases.step()
             for _ in range(updates):
                 self._phases.update()
 

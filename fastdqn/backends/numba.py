@@ -5,7 +5,7 @@ import contextlib
 import numpy as np
 import torch
 
-from fastdqn.backends.base import NEVER, Footprint, Loop
+from fastdqn.backends.base import NEVER, BackendLoop, Footprint
 from fastdqn.kernels.buffers import Sizes
 from fastdqn.kernels.cpu.job import split_batch
 from fastdqn.kernels.program import Program
@@ -26,8 +26,11 @@ class _Loop:
     def start(self) -> None:
         self.team.once("start")
 
-    def choose(self) -> None:
-        self.team.once("choose")
+    def step(self) -> None:
+        self.team.step()
+
+    def update(self, count: int) -> None:
+        self.team.update(count)
 
     def run(self, updates: np.ndarray, until_episodes: int = NEVER) -> int:
         return self.team.iterate(updates, until_episodes)
@@ -42,7 +45,7 @@ def footprint(program: Program, sizes: Sizes, device: torch.device) -> Footprint
     return Footprint(allocated_bytes(program, sizes, "phase") + 4 * shards * program.network.size)
 
 
-def build(program: Program, sizes: Sizes, state: TrainState, threads: int) -> Loop:
+def build(program: Program, sizes: Sizes, state: TrainState, threads: int) -> BackendLoop:
     """The loop for one seed."""
     return _Loop(program, sizes, state, threads)
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
-from fastdqn.backends.base import Footprint, Loop
+from fastdqn.backends.base import BackendLoop, Footprint
 from fastdqn.backends.launching import LAUNCHES_IN_A_GRAPH, LaunchingLoop, Phases
 from fastdqn.kernels.buffers import Sizes
+from fastdqn.kernels.layers import Lookup, Table
 from fastdqn.kernels.program import Program
 from fastdqn.kernels.state import TrainState
 from fastdqn.kernels.torch.lowering import Phase, lower
@@ -43,14 +44,18 @@ def compile_phase(phase: Phase, backend: str | Callable[..., object] = "inductor
     return torch._dynamo.config.patch(recompile_limit=256)(compiled)
 
 
+def _looks_up(program: Program) -> bool:
+    return isinstance(program.network.layers[0], Table | Lookup)
+
+
 @pinned()
 def phases(
     program: Program, sizes: Sizes, state: TrainState, threads: int, compiled: bool
 ) -> Phases:
     """The phases for every seed of `state`, one seed after the other."""
     seeds = [state[i].tensors() for i in range(len(state.counters))]
-    # Inductor would sum a table's gradient by atomics, in no fixed order.
-    hot = {"step"} if program.network.is_table else {"step", "update"}
+    # Inductor would sum the gradient of looked-up rows by atomics, in no fixed order.
+    hot = {"step"} if _looks_up(program) else {"step", "update"}
 
     def for_all(name: str) -> Callable[[], None]:
         phase = lower(program, program.phases[name], sizes, state.counters.device)
@@ -73,11 +78,11 @@ def footprint(program: Program, sizes: Sizes, device: torch.device) -> Footprint
 
 def build(
     program: Program, sizes: Sizes, state: TrainState, threads: int, eager: bool = False
-) -> Loop:
+) -> BackendLoop:
     """The loop for all seeds."""
     compiled = state.counters.is_cuda and not eager
     each = phases(program, sizes, state, threads, compiled)
-    launches = 1 if program.network.is_table else LAUNCHES_IN_A_GRAPH  # eager updates are long
+    launches = 1 if _looks_up(program) else LAUNCHES_IN_A_GRAPH  # eager updates are long
     return LaunchingLoop(each, sizes, state, graphs=compiled, launches=launches)
 
 

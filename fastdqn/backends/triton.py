@@ -8,7 +8,7 @@ import torch
 import triton
 
 from fastdqn.backends import verification
-from fastdqn.backends.base import Footprint, Loop
+from fastdqn.backends.base import BackendLoop, Footprint
 from fastdqn.backends.launching import LaunchingLoop, Phases, selected
 from fastdqn.kernels import cache, gpu
 from fastdqn.kernels.buffers import Sizes
@@ -50,7 +50,7 @@ def footprint(program: Program, sizes: Sizes, device: torch.device) -> Footprint
     return Footprint(scratch, verification.needed_bytes(program))
 
 
-def build(program: Program, sizes: Sizes, state: TrainState, threads: int) -> Loop:
+def build(program: Program, sizes: Sizes, state: TrainState, threads: int) -> BackendLoop:
     """The loop for all seeds."""
     device = state.counters.device
     chosen = Build.of(program, sizes, DeviceProperties.of(device))

@@ -10,12 +10,12 @@ from fastdqn.envs.user.user_errors import located, since_call
 from fastdqn.kernels.tracing.checks import Check
 from fastdqn.kernels.tracing.symbol import Value
 
-NON_FINITE = 1
-"""The number of the one fault that needs no check. 0 is no fault."""
+NON_FINITE, NO_LEGAL_ACTION = 1, 2
+"""The numbers of the faults that need no check. 0 is no fault."""
 
 
 class Faults:
-    """Numbers the checks in one user's code: from 2 up or, with `sign` -1, from -2 down."""
+    """Numbers the checks in one user's code: from 3 up or, with `sign` -1, from -3 down."""
 
     def __init__(self, sign: int = 1) -> None:
         self._sign, self._numbers = sign, dict[str, int]()
@@ -29,7 +29,7 @@ class Faults:
         failures: dict[int, list[Value]] = {}
         message = functools.cache(located)
         for failed, problem, stack in checks:
-            unused = self._sign * (NON_FINITE + 1 + len(self._numbers))
+            unused = self._sign * (NO_LEGAL_ACTION + 1 + len(self._numbers))
             number = self._numbers.setdefault(message(problem, tuple(since_call(stack))), unused)
             failures.setdefault(number, []).append(failed)
         for number, each in reversed(failures.items()):

@@ -1,12 +1,19 @@
 """A frame: one observation and its action mask, in the compact form that the replay keeps."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import torch
 from gymnasium import spaces
 
+from fastdqn.envs.packing import Packing
+from fastdqn.kernels.tracing import vectors
+from fastdqn.kernels.tracing.symbol import Value
 from fastdqn.policy.spaces import describe, flat_size
+
+_BITS_AND_LOWEST = {"bool": (1, 0), "one_hot": (1, 0), "uint8": (8, 0), "int8": (8, -128)}
 
 
 class Part(NamedTuple):
@@ -35,3 +42,82 @@ def parts_of(space: spaces.Space[Any], examples: Sequence[Any]) -> Iterator[Part
         yield Part(
             kind if seen == {kind} and kind in ("bool", "uint8", "int8") else "float32", size
         )
+
+
+class _Run(NamedTuple):
+    """Neighbouring parts of one kind: where they lie in the flat observation, and in a frame."""
+
+    kind: str
+    values: slice
+    words: slice
+    packing: Packing | None  # None for float32
+    lowest: int
+
+
+class FrameFormat:
+    """A frame is float32 words: the observation's, then those of a mask of `masked_actions`.
+
+    If all parts are one-hots, the observation's words are the `picks` places of its ones. Otherwise
+    small numbers are packed.
+    """
+
+    def __init__(self, parts: Sequence[Part], masked_actions: int) -> None:
+        self._parts, self.values = parts, sum(part.size for part in parts)
+        self.picks = len(parts) if all(part.kind == "one_hot" for part in parts) else 0
+        self._runs, value, word = list[_Run](), 0, self.picks
+        for kind, alike in itertools.groupby(() if self.picks else parts, lambda part: part.kind):
+            size, (bits, lowest) = sum(p.size for p in alike), _BITS_AND_LOWEST.get(kind, (0, 0))
+            packing = Packing(size, bits) if bits else None
+            words = packing.words if packing else size
+            places = slice(value, value + size), slice(word, word + words)
+            self._runs.append(_Run(kind, *places, packing, lowest))
+            value, word = value + size, word + words
+        self.mask, self.observation_words = Packing(masked_actions), word
+        self.words = word + self.mask.words
+
+    def rounded(self, flat: np.ndarray) -> np.ndarray:
+        """Flat observations with the nearest values that their parts can hold."""
+        sizes = [part.size for part in self._parts]
+        whole = np.repeat([part.kind != "float32" for part in self._parts], sizes)
+        return np.where(whole, flat.round(), flat).astype(np.float32)
+
+    def encoder(self, convert: Callable[[np.ndarray], Any]) -> Callable[[Any, Any, Any], None]:
+        """`encode(observations, masks, frames)`, which fills `frames` for a batch.
+
+        It takes arrays, or else the tensors that `convert` makes of arrays. It raises a
+        `ValueError` for a value that its part's type cannot hold.
+        """
+        powers = {bits: convert(Packing(0, bits).powers) for bits in (1, 8)}
+        where = torch.where if torch.is_tensor(powers[1]) else np.where
+
+        def encode(flat: Any, masks: Any, frames: Any) -> None:
+            if self.picks:
+                ones = where(flat.reshape(-1) != 0)[0]
+                frames[:, : self.picks] = ones.reshape(len(flat), self.picks) % self.values
+            for kind, values, words, packing, lowest in self._runs:
+                if not packing:
+                    frames[:, words] = flat[:, values]
+                    continue
+                numbers = flat[:, values] - lowest if lowest else flat[:, values]
+                if (wrong := numbers.clip(0, 2**packing.bits - 1).round() != numbers).any():
+                    raise ValueError(
+                        f"the observation {float(flat[:, values][wrong][0]):g} where it had given "
+                        f"only {kind}; declare that space as float32"
+                    )
+                packing.pack_batch(numbers, powers[packing.bits], frames[:, words])
+            if self.mask.count:
+                self.mask.pack_batch(masks, powers[1], frames[:, self.observation_words :])
+
+        return encode
+
+    def decode(self, frame: Sequence[Value]) -> Iterator[tuple[slice, list[Value]]]:
+        """From a rule's input rows: places in the flat observation, and their `tracing.vectors`."""
+        first = 0
+        for pick, part in enumerate(self._parts[: self.picks]):
+            ones = [(frame[pick] == first + i).float() for i in vectors.positions(part.size)]
+            yield slice(first, first := first + part.size), ones
+        for _, values, words, packing, lowest in self._runs:
+            if packing:
+                yield values, [(number + lowest).float() for number in packing.unpack(frame[words])]
+            else:
+                yield values, vectors.each(frame[words])

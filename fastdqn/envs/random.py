@@ -3,6 +3,7 @@
 Every backend gets the same numbers, and resuming needs no generator state.
 """
 
+import copy
 import enum
 import math
 
@@ -23,6 +24,7 @@ class Stream(enum.IntEnum):
     EXPLORE = 3
     SAMPLE = 4
     TIES = 5
+    LEGAL = 6
 
 
 def derive_seed(*numbers: int) -> int:
@@ -79,6 +81,13 @@ class Random:
         count, most = _whole_count(count)
         high, low = self._bits(31).long(), self._bits(31).long()
         return within((high * count + ((low * count) >> 31)) >> 31, 0, most - 1)
+
+
+def uniform_at(rng: Random, position: Value) -> Value:
+    """What `rng.uniform()` would give after `position` other draws. It draws nothing itself."""
+    ahead = copy.copy(rng)
+    ahead._key = rng._key + position * _signed(0x9E3779B9, 32)
+    return ahead.uniform()
 
 
 def _whole_count(count: Value) -> tuple[Value, int]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastdqn.envs.faults import Faults
-from fastdqn.envs.frames import Part
+from fastdqn.envs.frames import FrameFormat
 from fastdqn.envs.random import Random, derive_seed
 from fastdqn.kernels.tracing.layout import Fields, Layout
 from fastdqn.kernels.tracing.symbol import Value
@@ -24,6 +24,7 @@ class StepResult(NamedTuple):
     terminated: Value
     truncated: Value
     success: Value
+    idle: Value = None  # see `BatchStep`
 
     @property
     def ended(self) -> Value:
@@ -120,13 +121,18 @@ class Task(abc.ABC):
     thread_safe = True  # whether several runs may step it at once, in one process
     cpu_only = ""  # what to call it in a message, if a GPU is no use to it
     hosted = False  # whether a `Simulator` steps it in training, and not the backend
-    parts: tuple[Part, ...] = ()  # of a hosted task's flat observation
-    host_step = Layout()  # the fields of `BatchStep` that the traced methods then read
+    device = "cpu"  # where that simulator keeps its observations
+    host_step = Layout()  # what the traced methods then read of its `BatchStep`
 
     eval_episodes = 1000  # how many `evaluate` plays by default
     eval_batch = 16384  # the most episodes that are played together
     scaling_batches: tuple[int, ...] = (128,)  # the sizes of the simulators that measure scales
     most_rendered = 64  # environments in one frame of a video
+
+    @property
+    def frame_format(self) -> FrameFormat | None:
+        """How a hosted task's observations are stored. Its `state` is the number of a frame."""
+        return None
 
     @abc.abstractmethod
     def reset(self, rng: Random, host_step: Fields) -> Sequence[Value]:

@@ -7,7 +7,7 @@ import numpy as np
 from fastdqn.config.settings import ResolvedConfig
 from fastdqn.envs.task import Task
 from fastdqn.errors import ConfigError
-from fastdqn.kernels.layers import Network
+from fastdqn.kernels.layers import Lookup, Network
 
 HIDDEN_ACTIVATION = "relu"
 MOST_CELLS = 2**24  # a cell's number is a float32
@@ -32,7 +32,21 @@ def network_of(config: ResolvedConfig, task: Task) -> Network:
     outputs = (config.quantiles or 1) * (task.actions + config.dueling)
     if grid := grid_of(config, task):
         return Network.of((math.prod(grid), outputs), table=True)
-    return Network.of((task.observations, *config.hidden, outputs), HIDDEN_ACTIVATION)
+    network = Network.of((task.observations, *config.hidden, outputs), HIDDEN_ACTIVATION)
+    picks = task.frame_format and task.frame_format.picks
+    return network.with_lookup(picks) if picks else network
+
+
+def takes_scales(network: Network) -> bool:
+    """Whether its inputs can be scaled. One-hots that are looked up cannot."""
+    return not isinstance(network.layers[0], Lookup)
+
+
+def fold_scales(network: Network, flat: np.ndarray, center: np.ndarray, scale: np.ndarray) -> None:
+    """Change the weights `flat` so that they give for `x` what they gave for scaled `x`."""
+    weights, biases = network.layers[0].split(flat)
+    weights *= scale[:, None]
+    biases -= center @ weights
 
 
 def initial_weights(network: Network, init: str, seed: int) -> np.ndarray:

@@ -71,8 +71,10 @@ class Policy:
 
     def _by_atom(self, outputs: np.ndarray) -> np.ndarray:
         """Raw outputs as `[..., atoms, actions]`. Being linear, it serves for weights too."""
-        columns = np.moveaxis(outputs.reshape(*outputs.shape[:-1], self.info.atoms, -1), -1, 0)
-        values = np.stack(heads.action_values(list(columns), self.info.dueling), -1)
+        values = outputs.reshape(*outputs.shape[:-1], self.info.atoms, -1)
+        if self.info.dueling:
+            own, value = values[..., :-1], values[..., -1:]
+            values = own + heads.dueling_baseline(value, own.sum(-1, keepdims=True), own.shape[-1])
         return values / np.float32(self.info.reward_scale)
 
     def _flat(self, observation: Any) -> np.ndarray:

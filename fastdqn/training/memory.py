@@ -8,6 +8,7 @@ import torch
 
 from fastdqn.backends.base import Footprint
 from fastdqn.backends.choice import candidates, cause_of
+from fastdqn.backends.frame_pool import usual_frames
 from fastdqn.errors import ConfigError
 from fastdqn.kernels.state import allocated_bytes
 from fastdqn.training.plan import Plan
@@ -23,6 +24,10 @@ def size_text(size: float) -> str:
     return f"{size / unit:,.1f} {name}"
 
 
+def _frame_bytes(plan: Plan, count: int) -> int:
+    return 4 * count * plan.algorithm.frames.size if plan.algorithm.frames else 0
+
+
 def _footprint(plan: Plan, device: torch.device | None) -> Footprint:
     """That of the first backend which can state one on `device`, with the state counted in."""
     c, state = plan.config, allocated_bytes(plan.program, plan.sizes)
@@ -30,6 +35,8 @@ def _footprint(plan: Plan, device: torch.device | None) -> Footprint:
     for choice in candidates(c.backend, place, 1, table=c.tabular, cpu_only=plan.task.cpu_only):
         with contextlib.suppress(Exception):  # building it will fail too, and say why
             each, shared = choice.module.footprint(plan.program, plan.sizes, choice.device)
+            if choice.name == "numba":  # it leaves memory alone until it is needed
+                each -= _frame_bytes(plan, plan.sizes.frames - usual_frames(plan.sizes))
             return Footprint(state + each, shared)
     return Footprint(state)
 
@@ -66,6 +73,7 @@ def check(plan: Plan, device: torch.device, free: int | None = None) -> None:
     size, free = needed(plan, device), available(device) if free is None else free
     if size > free:
         replay = plan.sizes.capacity * plan.algorithm.replay.size * 4
+        replay += _frame_bytes(plan, usual_frames(plan.sizes))
         raise ConfigError(
             f"this run needs {size_text(size)} on {device} ({size_text(replay)} for the replay), "
             f"but {size_text(free)} is free; lower --buffer-size, --num-envs, --batch-size or "

@@ -51,7 +51,9 @@ class Plan:
     @functools.cached_property
     def start(self) -> StartingPoint:
         """The scales, and any policy to fine-tune. The first use steps the environment."""
-        return StartingPoint.of(self.config, self.task, self.shaping, self.blank_policy())
+        return StartingPoint.of(
+            self.config, self.task, self.shaping, self.network, self.blank_policy()
+        )
 
     def blank_policy(self) -> Policy:
         """A policy of this shape with all weights zero."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from fastdqn.backends.base import NEVER, Loop
+from fastdqn.backends.base import NEVER, BackendLoop, Loop
 from fastdqn.backends.choice import BackendChoice, first_that_works
 from fastdqn.backends.hosted import HostedLoop
 from fastdqn.envs.random import derive_seed
@@ -49,7 +49,9 @@ class SeedBatch:
         with _COMPILING:
             began = time.perf_counter()
             build = functools.partial(self._build, size, choices[0].device)
-            self.choice, self.state, self.loop = first_that_works(choices, build, console.say)
+            self.choice, self.state, loop = first_that_works(choices, build, console.say)
+            self._backend_loop = loop
+            self.loop: Loop = loop
             self.compile_seconds = time.perf_counter() - began
 
     @classmethod
@@ -65,7 +67,7 @@ class SeedBatch:
 
     def _build(
         self, size: int, checked: torch.device, choice: BackendChoice
-    ) -> tuple[BackendChoice, TrainState, Loop]:
+    ) -> tuple[BackendChoice, TrainState, BackendLoop]:
         if choice.device != checked:  # the run was only known to fit on the GPU
             memory.check(self.plan, choice.device)
         plan, rate = self.plan, self.plan.config.updates_per_step
@@ -115,9 +117,10 @@ class SeedBatch:
     def start(self, seed: int, iteration: int) -> Simulator | None:
         """Begin the episodes, unless they are under way. Returns any simulator on the host."""
         task, count, simulator = self.plan.task, self.plan.sizes.num_envs, None
-        if self.plan.program.choose:  # a simulator cannot be saved, so resuming starts new episodes
+        if self.plan.algorithm.frames:  # a simulator cannot be saved: resuming starts new episodes
             simulator = task.simulator(count, derive_seed(seed, Purpose.TRAINING, iteration))
-            self.loop = HostedLoop(self.loop, task, simulator, self.state[0], count)
+            algorithm, state = self.plan.algorithm, self.state[0]
+            self.loop = HostedLoop(self._backend_loop, algorithm, task, simulator, state, count)
         if simulator or not iteration:
             self.loop.start()
         return simulator

@@ -8,15 +8,19 @@ import numpy as np
 import torch
 
 from fastdqn.algorithms import counters
+from fastdqn.backends.frame_pool import referred_to
 from fastdqn.errors import ConfigError
 from fastdqn.files import migration, storage
 from fastdqn.kernels.state import TrainState
 from fastdqn.networks.scaling import Scales
 from fastdqn.runs.run_folder import STATE
-from fastdqn.training import identity, initial_state
+from fastdqn.training import frame_migration, identity, initial_state
 from fastdqn.training.plan import Plan
 
-ROWS_AT_ONCE = 2**18
+VALUES_AT_ONCE = 2**22
+
+_FILLED_IN_TIME = ("replay", "frames")
+"""Only their first rows are stored, and they are too large to hold twice."""
 
 
 @dataclasses.dataclass
@@ -48,6 +52,8 @@ def save(
     counted = counters.counters_of(state)
     tensors = {k: v for k, v in state.tensors().items() if k not in initial_state.CONFIGURED}
     tensors["replay"] = state.replay[: counted["iteration"] * plan.sizes.num_envs]
+    if plan.algorithm.frames:
+        tensors["frames"] = state.frames[: referred_to(plan.algorithm, state).nonzero()[0][-1] + 1]
     arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
     arrays |= {"center": scales.center, "scale": scales.scale}
     noted = dict(vars(history))
@@ -83,30 +89,35 @@ def iteration_in(path: Path, plan: Plan, seed: int) -> int:
 
 
 def _read_into(tensor: torch.Tensor, file: Any, name: str, version: int) -> None:
-    if name == "replay":  # too large to hold twice
+    if name in _FILLED_IN_TIME:
         stored = file.get_slice(name)
         shape = tuple(stored.get_shape())
     else:
         stored = migration.state_array(file, version, name)
         shape = stored.shape
-    tensor = tensor[: shape[0]] if name == "replay" else tensor
+    tensor = tensor[: shape[0]] if name in _FILLED_IN_TIME else tensor
     if shape != tuple(tensor.shape):
         raise ValueError(f"{name} has shape {shape}, but this config needs {tuple(tensor.shape)}")
-    for first in range(0, len(tensor) if tensor.numel() else 0, ROWS_AT_ONCE):
-        rows = slice(first, min(first + ROWS_AT_ONCE, len(tensor)))
+    step = 1 + VALUES_AT_ONCE * len(tensor) // max(1, tensor.numel())
+    for first in range(0, len(tensor) if tensor.numel() else 0, step):
+        rows = slice(first, min(first + step, len(tensor)))
         tensor[rows] = torch.from_numpy(stored[rows])
 
 
 def load(path: Path, plan: Plan, state: TrainState, seed: int) -> tuple[Scales, RunHistory]:
     """Read a state into one seed's tensors. `iteration_in` has checked it."""
     with storage.opened(path, "state", verify=False) as (file, info, version):
+        changed = frame_migration.CHANGED if version == 1 and plan.algorithm.frames else ()
         for name, tensor in state.tensors().items():
-            if name not in initial_state.CONFIGURED:
+            if name not in (*initial_state.CONFIGURED, *changed):
                 _read_into(tensor, file, name, version)
         counters.set_counters(state, **info["counters"])
         scales = Scales(file.get_tensor("center"), file.get_tensor("scale"), info["reward_scale"])
-        initial_state.configure(plan, state, seed, scales)
         history = RunHistory(**info["books"])
         if history.evaluations:
             history.best_weights = file.get_tensor("best_weights")
+        if changed:
+            frame_migration.read_transitions(file, plan, state, scales)
+            scales = frame_migration.fold_scales(plan, state, scales, history.best_weights)
+        initial_state.configure(plan, state, seed, scales)
         return scales, history

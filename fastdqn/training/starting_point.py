@@ -10,7 +10,8 @@ from fastdqn.config.settings import ResolvedConfig
 from fastdqn.envs.shaping import Shaping
 from fastdqn.envs.task import Task
 from fastdqn.errors import ConfigError
-from fastdqn.networks import scaling
+from fastdqn.kernels.layers import Network
+from fastdqn.networks import architecture, scaling
 from fastdqn.networks.scaling import Scales
 from fastdqn.policy.policy import Policy, load
 
@@ -44,16 +45,25 @@ class StartingPoint(NamedTuple):
 
     @classmethod
     def of(
-        cls, config: ResolvedConfig, task: Task, shaping: Shaping | None, blank: Policy
+        cls,
+        config: ResolvedConfig,
+        task: Task,
+        shaping: Shaping | None,
+        network: Network,
+        blank: Policy,
     ) -> "StartingPoint":
         """That of a run whose policies have the shape of `blank`."""
         task.verify()
         if config.start_from:
             policy = _loaded(config.start_from, blank)
+            if not architecture.takes_scales(network):
+                flat = network.flatten(policy.trained)
+                architecture.fold_scales(network, flat, policy.center, policy.scale)
+                policy = Policy(network.unflatten(flat), blank.center, blank.scale, policy.info)
             return cls(Scales(policy.center, policy.scale, policy.info.reward_scale), policy)
         if config.tabular:
             center, scale = scaling.for_grid(task, tuple(blank.info.grid))
-        elif config.scale_observations:
+        elif config.scale_observations and architecture.takes_scales(network):
             center, scale = scaling.for_observations(task)
         else:
             center, scale, _ = unit_scales(task)

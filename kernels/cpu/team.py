@@ -24,6 +24,9 @@ from .thread_tuner import ThreadTuner
 SHORTEST_TIMED = 0.002
 """In less time than this, waking a thread outweighs any sign of competition for its core."""
 
+WORTH_SHARING = 3e-4
+"""Updates that take fewer seconds than this in one request are not worth waking a thread for."""
+
 COARSE_TICK = 1 / 64
 """Windows counts a thread's time in steps of this many seconds, and some sandboxes in 0.01."""
 
@@ -73,10 +76,20 @@ class Team:
         job["stages"], job["board"] = stages.ctypes.data, self._board.ctypes.data
         job["episodes"], (job["update_first"], job["update_stop"]) = episodes, phases["update"]
         self._run = compiled_loop()
+        self._updates = np.zeros(1, np.int64)
+        self._step_job, self._update_job = (self._lone_job(*s) for s in (phases["step"], (0, 0)))
+        self._update_seconds = 0.0
         self._tuner = ThreadTuner(len(bindings))
         self._pool = concurrent.futures.ThreadPoolExecutor(max(1, len(bindings) - 1), "fastdqn")
         self._rate = 0.0  # work a second in the last slice
         self._on_a_core = [0.0]  # each thread's seconds in the last request
+
+    def _lone_job(self, first: int, stop: int) -> Any:
+        """One iteration of these stages and of `_updates`, on this thread alone."""
+        job = np.array([self._job])[0]
+        job["first"], job["stop"], job["threads"], job["iterations"] = first, stop, 1, 1
+        job["updates"] = self._updates.ctypes.data
+        return job
 
     def _work(self, thread: int) -> int:
         began = time.thread_time()
@@ -84,10 +97,12 @@ class Team:
         self._on_a_core[thread] = time.thread_time() - began
         return done
 
-    def _request(self, phase: str, updates: np.ndarray, until_episodes: int, threads: int) -> int:
+    def _request(
+        self, phase: str | None, updates: np.ndarray, until_episodes: int, threads: int
+    ) -> int:
         """Run `phase` and `updates[i]` updates for each `i`; returns how many iterations ran."""
         job = self._job
-        job["first"], job["stop"] = self._phases[phase]
+        job["first"], job["stop"] = self._phases[phase] if phase else (0, 0)
         job["until_episodes"], job["threads"] = until_episodes, threads
         job["iterations"], job["updates"] = len(updates), updates.ctypes.data
         self._board[:] = 0
@@ -106,13 +121,27 @@ class Team:
         """Run a phase that no update follows, on this thread or on all."""
         self._request(phase, np.zeros(1, np.int64), 0, 1 if alone else len(self._bindings))
 
-    def iterate(self, updates: np.ndarray, until_episodes: int) -> int:
+    def step(self) -> None:
+        """Run the phase "step" once, with the least overhead."""
+        self._updates[0] = 0
+        self._run(self._step_job, 0, self._addresses[0])
+
+    def update(self, count: int) -> None:
+        """Run `count` updates, and no step."""
+        self._updates[0], began = count, time.perf_counter()
+        if self._update_seconds * count < WORTH_SHARING:
+            self._run(self._update_job, 0, self._addresses[0])
+        else:
+            self.iterate(self._updates, 0, None)
+        self._update_seconds = (time.perf_counter() - began) / count
+
+    def iterate(self, updates: np.ndarray, until_episodes: int, phase: str | None = "step") -> int:
         """Run as many of these iterations as fit in one slice of time; returns how many."""
         sizes, tuner = self._sizes, self._tuner
         work = np.cumsum(sizes.num_envs + 5 * sizes.batch_size * updates)
         count = 1 + int(np.searchsorted(work[:-1], self._rate * tuner.seconds))
         began = time.perf_counter()
-        count = self._request("step", updates[:count], until_episodes, tuner.threads)
+        count = self._request(phase, updates[:count], until_episodes, tuner.threads)
         taken = time.perf_counter() - began
         self._rate = work[count - 1] / taken
         share = (min(self._on_a_core) + clock_error()) / taken if taken > SHORTEST_TIMED else 1

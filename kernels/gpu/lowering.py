@@ -17,6 +17,7 @@ from .. import program as passes
 from ..buffers import LANE, Buffer, Domain, View
 from ..layers import Network
 from ..program import Pass, Stage, buffers_of, walk
+from ..tracing.unrolling import unrolled
 from .formulas import to_triton
 
 MOST_TURN_LANES = 512
@@ -194,9 +195,9 @@ class Kernel:
             getattr(self, type(each).__name__)(each)
 
     def Apply(self, p: passes.Apply) -> None:
-        function = to_triton(p.formula)
+        function = to_triton(formula := unrolled(p.formula))
         self.scope[name := f"{p.formula.name}_{function.fn.__module__}"] = function
-        used = [node.value for node in p.formula.nodes if node.op == "input"]
+        used = [node.value for node in formula.nodes if node.op == "input"]
         inputs = [
             "".join(f"{v}, " for v in self.read(view, [row for i, row in used if i == number]))
             for number, view in enumerate(p.inputs)

@@ -5,6 +5,8 @@ read its rows. Every sum runs in one fixed order, whatever the block shape and w
 zero terms are skipped, so CPUs with fused multiply-add agree to the bit.
 """
 
+import functools
+
 from .. import TILE, VECTOR, round_up
 from ..activations import ACTIVATIONS
 from ..layers import Layer
@@ -26,25 +28,33 @@ def _often_zero(before: Layer | None) -> bool:
     return bool(before and before.activation and ACTIVATIONS[before.activation].often_zero)
 
 
+def _finish(
+    b: Builder, layer: Layer, y: Matrix, row: Register, i: int, column: Register, total: Register
+) -> None:
+    if layer.activation:
+        total = inline(b, activations.forward(layer.activation), total)
+    b.write(y.at(row, column, i), total)
+
+
+def turn_back(b: Builder, layer: Layer, lanes: Register, turned: Matrix, y: Matrix) -> None:
+    """`y[output, lane] = activation(turned[lane, output])`."""
+
+    def square(lane: Register, row: Register, height: int) -> None:
+        totals = b.transpose([b.read(turned.at(lane, row, i)) for i in range(VECTOR)])
+        for i in range(height):
+            _finish(b, layer, y, row, i, lane, totals[i])
+
+    b.in_squares(lanes, layer.outputs, square)
+
+
 def forward(b: Builder, layer: Layer, before: Layer | None, tile: Tile, y: Matrix) -> None:
     """Fill `y` with the layer's outputs, after its activation."""
     lanes, w, x, scratch = tile
-
-    def finish(row: Register, i: int, column: Register, total: Register) -> None:
-        if layer.activation:
-            total = inline(b, activations.forward(layer.activation), total)
-        b.write(y.at(row, column, i), total)
 
     def weight(row: Register, i: int, k: Register | int) -> Register:
         return b.at(w.at(k, row), i)
 
     turned = Matrix(b, scratch, layer.pitch)
-
-    def turn_back(lane: Register, row: Register, height: int) -> None:
-        totals = b.transpose([b.read(turned.at(lane, row, i)) for i in range(VECTOR)])
-        for i in range(height):
-            finish(row, i, lane, totals[i])
-
     product = dense.Product(
         layer.outputs,
         lanes,
@@ -52,7 +62,7 @@ def forward(b: Builder, layer: Layer, before: Layer | None, tile: Tile, y: Matri
         left=weight,
         right=x.at,
         begin=lambda row, i, _: b.splat(b.load(weight(row, i, layer.inputs))),
-        finish=finish,
+        finish=functools.partial(_finish, b, layer, y),
     )
     if not (_often_zero(before) and sparse.gains(layer.inputs, layer.pitch)):
         dense.multiply(b, product)
@@ -60,7 +70,7 @@ def forward(b: Builder, layer: Layer, before: Layer | None, tile: Tile, y: Matri
     with b.if_else(sparse.is_sparse(b, lanes, layer.inputs, x, layer.pitch)) as (skipping, whole):
         with skipping:
             sparse.by_lane(b, lanes, layer.inputs, x, w, turned)
-            b.in_squares(lanes, layer.outputs, turn_back)
+            turn_back(b, layer, lanes, turned, y)
         with whole:
             dense.multiply(b, product)
 
@@ -88,7 +98,7 @@ def _input_gradients(b: Builder, layer: Layer, before: Layer, tile: Tile, dy: Ma
     dense.multiply(b, product)
 
 
-def _transpose(b: Builder, lanes: Register, count: int, rows: Matrix, turned: Matrix) -> None:
+def transpose(b: Builder, lanes: Register, count: int, rows: Matrix, turned: Matrix) -> None:
     """`turned[lane, row] = rows[row, lane]`, with zeros from row `count` to a whole vector."""
 
     def square(lane: Register, row: Register, height: int) -> None:
@@ -99,7 +109,9 @@ def _transpose(b: Builder, lanes: Register, count: int, rows: Matrix, turned: Ma
     b.in_squares(lanes, count, square)
 
 
-def _bias_gradients(b: Builder, lanes: Register, turned: Matrix, sums: Matrix) -> None:
+def bias_gradients(b: Builder, lanes: Register, turned: Matrix, sums: Matrix) -> None:
+    """Add every lane's row of `turned` to the first row of `sums`."""
+
     def columns(first: Register, width: int) -> None:
         def add(lane: Register, *totals: Register) -> list[Register]:
             return list(map(b.fadd, totals, b.read_row(turned.at(lane, first), width)))
@@ -118,7 +130,7 @@ def backward(
 
     def outputs(first: Register, count: int) -> None:
         turned = Matrix(b, scratch, round_up(count, VECTOR))
-        _transpose(b, lanes, count, dy.part(first, 0), turned)
+        transpose(b, lanes, count, dy.part(first, 0), turned)
         part = sums.part(0, first)
         if _often_zero(before) and sparse.gains(layer.inputs, turned.pitch):
             sparse.by_row(b, lanes, layer.inputs, x, turned, part)
@@ -133,7 +145,7 @@ def backward(
                 finish=lambda row, i, column, total: b.write(part.at(row, column, i), total),
             )
             dense.multiply(b, product)
-        _bias_gradients(b, lanes, turned, part.part(layer.inputs, 0))
+        bias_gradients(b, lanes, turned, part.part(layer.inputs, 0))
 
     b.in_pieces(layer.outputs, GRADIENT_COLUMNS, outputs)
     if before:

@@ -1,10 +1,11 @@
 """Prints a formula as a vector loop: `entry(lanes, *inputs, *outputs)`, an integer an argument.
 
-`lanes` is rounded up to whole vectors. All of a vector's inputs are read before its outputs are
-written, so an argument may be updated in place.
+`lanes` is rounded up to whole vectors. A row is read before it is written, so an argument may be
+updated in place.
 """
 
 import functools
+import math
 from collections.abc import Callable
 
 import torch
@@ -12,6 +13,7 @@ from llvmlite import ir
 
 from .. import VECTOR
 from ..tracing.formula import Formula, Node
+from ..tracing.symbol import FOLDS
 from . import jit
 from .builder import F32, I32, I64, Builder, Register
 
@@ -87,51 +89,111 @@ def inline(b: Builder, formula: Formula, *inputs: Register) -> Register:
 _expanded = functools.cache(Formula.expanded)
 
 
-def module(formula: Formula) -> str:
-    """The formula's IR. Values shared by all lanes are computed once, before the loop."""
-    formula = formula.expanded()
-    arguments = formula.inputs + formula.outputs
-    b = Builder(1 + len(arguments))
-    lanes, *passed = b.parameters
-    values: dict[int, Register] = {}
+class _Printer:
+    """Writes one formula. `lane` is the first lane of the vector that it is working on."""
 
-    def address(argument: int, row: int, lane: Register | int) -> Register:
-        pitch = arguments[argument].pitch if arguments[argument].kind == "rows" else 1
-        return b.at(
-            b.at(b.pointer(passed[argument], _TYPES[arguments[argument].dtype]), row, pitch), lane
-        )
+    def __init__(self, formula: Formula) -> None:
+        self.formula, self.arguments = formula, formula.inputs + formula.outputs
+        self.b = Builder(1 + len(self.arguments))
+        self.passed = self.b.parameters[1:]
+        self.lane: Register | int = 0
+        self.values: dict[int, Register] = {}
+        self.splats: dict[int, Register] = {}
 
-    @functools.cache
-    def vector(position: int) -> Register:
-        return b.splat(values[position]) if formula.nodes[position].uniform else values[position]
+    def address(self, argument: int, row: Register | int) -> Register:
+        b, given = self.b, self.arguments[argument]
+        first = b.pointer(self.passed[argument], _TYPES[given.dtype])
+        if given.kind != "rows":
+            return b.at(first, row)
+        return b.at(b.at(first, row, given.pitch), self.lane)
 
-    def compute(node: Node, lane: Register | int) -> Register:
+    def in_lanes(self, position: int) -> Register:
+        if not self.formula.nodes[position].uniform:
+            return self.values[position]
+        if position not in self.splats:
+            self.splats[position] = self.b.splat(self.values[position])
+        return self.splats[position]
+
+    def read(self, node: Node) -> Register:
+        b, (argument, row) = self.b, node.value
+        if self.arguments[argument].kind == "number":
+            return self.passed[argument]
+        if self.arguments[argument].kind == "index":
+            first = b.splat(b.trunc(b.add(self.passed[argument], self.lane), I32))
+            return b.add(first, first.type(list(range(VECTOR))))
+        if node.op == "element":
+            row = b.add(b.sext(self.values[node.args[0]], I64), I64(row))
+        return (b.load if node.uniform else b.read)(self.address(argument, row))
+
+    def each_entry(
+        self, vectors: list[int], use: Callable[..., list[Register]], *carried: Register
+    ) -> list[Register]:
+        """A loop that computes an entry of `vectors`, then `carried = use(index, *carried)`."""
+        nodes, splats = self.formula.nodes, dict(self.splats)
+
+        def turn(index: Register, *so_far: Register) -> list[Register]:
+            for position in self.formula.loop_body(vectors):
+                counts = nodes[position].op == "position"
+                value = self.b.trunc(index, I32) if counts else self.compute(nodes[position])
+                self.values[position] = value
+            return use(index, *so_far)
+
+        results = self.b.loop(0, nodes[vectors[0]].length, 1, turn, carried)[1:]
+        self.splats = splats
+        return results
+
+    def fold(self, node: Node) -> Register:
+        combine = node._replace(op=FOLDS[node.op])
+
+        def use(_index: Register, so_far: Register) -> list[Register]:
+            return [_operate(self.b, combine, node.dtype, [so_far, self.in_lanes(node.args[0])])]
+
+        first = _TYPES[node.dtype](0.0 if node.op == "total" else -math.inf)
+        return self.each_entry([node.args[0]], use, self.b.splat(first))[0]
+
+    def compute(self, node: Node) -> Register:
         if node.op == "constant":
             return _TYPES[node.dtype](node.value)
-        if node.op != "input":
-            args = [values[arg] if node.uniform else vector(arg) for arg in node.args]
-            return _operate(b, node, formula.nodes[node.args[0]].dtype, args)
-        argument, row = node.value
-        if arguments[argument].kind == "number":
-            return passed[argument]
-        if arguments[argument].kind == "index":
-            first = b.splat(b.trunc(b.add(passed[argument], lane), I32))
-            return b.add(first, first.type(list(range(VECTOR))))
-        return (b.load if node.uniform else b.read)(address(argument, row, lane))
+        if node.op in ("input", "element"):
+            return self.read(node)
+        if node.op in FOLDS:
+            return self.fold(node)
+        args = [self.values[arg] if node.uniform else self.in_lanes(arg) for arg in node.args]
+        return _operate(self.b, node, self.formula.nodes[node.args[0]].dtype, args)
 
-    def run(lane: Register | int, uniform: bool) -> None:
-        for position, node in enumerate(formula.nodes):
-            if node.uniform == uniform:
-                values[position] = compute(node, lane)
-        for argument, results in enumerate(formula.results, len(formula.inputs)):
-            for row, position in enumerate(results):
-                if uniform and arguments[argument].kind == "uniform":
-                    b.store(values[position], address(argument, row, 0))
-                elif not uniform and arguments[argument].kind == "rows":
-                    b.write(address(argument, row, lane), vector(position))
+    def write(self, results: list[tuple[int, int, int]], index: Register) -> list[Register]:
+        for argument, row, position in results:
+            if self.arguments[argument].kind == "rows":
+                place = self.b.at(
+                    self.address(argument, index), row, self.arguments[argument].pitch
+                )
+                self.b.write(place, self.in_lanes(position))
+        return []
 
-    run(0, uniform=True)
-    b.loop(0, lanes, VECTOR, functools.partial(run, uniform=False))
+    def compute_all(self, uniform: bool) -> None:
+        for position, node in enumerate(self.formula.nodes):
+            if node.uniform == uniform and not node.length:
+                self.values[position] = self.compute(node)
+
+    def lanes_from(self, lane: Register) -> None:
+        self.lane = lane
+        self.compute_all(uniform=False)
+        for length, results in sorted(self.formula.output_loops().items(), reverse=True):
+            if length:
+                self.each_entry([r[2] for r in results], functools.partial(self.write, results))
+            else:
+                self.write(results, 0)
+
+
+def module(formula: Formula) -> str:
+    """The formula's IR. Values shared by all lanes are computed once, before the loop."""
+    printer = _Printer(formula := formula.expanded())
+    b = printer.b
+    printer.compute_all(uniform=True)
+    for argument, row, position in formula.output_loops().get(0, ()):
+        if printer.arguments[argument].kind == "uniform":
+            b.store(printer.values[position], printer.address(argument, row))
+    b.loop(0, b.parameters[0], VECTOR, printer.lanes_from)
     return b.finish()
 
 

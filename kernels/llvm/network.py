@@ -4,11 +4,11 @@ import itertools
 from typing import Any
 
 from .. import TILE
-from ..layers import Dense, Layer, Network, Table
-from . import dense_layer, table_layer
+from ..layers import Dense, Layer, Lookup, Network, Table
+from . import dense_layer, lookup_layer, table_layer
 from .builder import Builder, Matrix, Register, Tile
 
-_MODULES: dict[type[Layer], Any] = {Dense: dense_layer, Table: table_layer}
+_MODULES: dict[type[Layer], Any] = {Dense: dense_layer, Lookup: lookup_layer, Table: table_layer}
 
 
 def scratch_rows(network: Network) -> int:

@@ -5,6 +5,9 @@ from llvmlite import ir
 from .. import TILE, VECTOR
 from .builder import F32, I32, I64, ZEROS, Builder, Register
 
+PREFETCHED = 128
+"""Floats at the start of a record. The CPU itself fetches ahead through a longer one."""
+
 
 def _prefetch(b: Builder, pointer: Register) -> None:
     signature = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
@@ -25,8 +28,8 @@ def gather_module(size: int) -> str:
         return b.at(records, b.sext(b.load(b.at(slots, lane)), I64), size)
 
     def request(lane: Register) -> None:
-        first = record(lane)
-        for offset in (*range(0, size - 1, VECTOR), size - 1):
+        first, reach = record(lane), min(size, PREFETCHED) - 1
+        for offset in (*range(0, reach, VECTOR), reach):
             _prefetch(b, b.at(first, offset))
 
     def copy(lane: Register) -> None:

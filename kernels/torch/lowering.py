@@ -28,16 +28,32 @@ def lower(program: Program, stages: Sequence[Stage], sizes: Sizes, device: torch
     formulas = {p.formula.digest: p.formula for p in walk(stages) if isinstance(p, passes.Apply)}
     functions = {key: to_torch(formula, device) for key, formula in formulas.items()}
     read = {key: [f.reads(i) for i in range(len(f.inputs))] for key, f in formulas.items()}
+    lengths = {
+        key: [[f.nodes[node].length for node in results] for results in f.results]
+        for key, f in formulas.items()
+    }
     counts = sizes.by_name() | {"parameters": program.network.size}
 
     network = Passes(program.network, device)
 
     def phase(state: Mapping[str, Tensor]) -> None:
-        run = _Run(network, functions, read, counts, state, device)
+        run = _Run(network, functions, read, lengths, counts, state, device)
         for stage in stages:
             run.over(stage.over, stage.body)
 
     return phase
+
+
+def _joined(results: Sequence[Tensor], lengths: Sequence[int], shape: tuple[int, ...]) -> Tensor:
+    """`[rows, *shape]` from a formula's results, of which those with a length are vectors."""
+    if not any(lengths):
+        return torch.stack([row.expand(shape) for row in results])
+    return torch.cat(
+        [
+            value.expand(*shape, length).movedim(-1, 0) if length else value.expand(1, *shape)
+            for value, length in zip(results, lengths, strict=True)
+        ]
+    )
 
 
 class _Run:
@@ -48,12 +64,13 @@ class _Run:
         network: Passes,
         functions: Mapping[str, Callable[..., Any]],
         read: Mapping[str, list[bool]],
+        lengths: Mapping[str, list[list[int]]],
         counts: Mapping[str, int],
         state: Mapping[str, Tensor],
         device: torch.device,
     ) -> None:
         self.network, self.functions, self.is_read = network, functions, read
-        self.counts, self.state, self.device = counts, state, device
+        self.lengths, self.counts, self.state, self.device = lengths, counts, state, device
         self.values: dict[str, Tensor] = {}
         self.shape: tuple[int, ...] = ()  # of a row
         self.activations: list[Tensor] = []
@@ -105,8 +122,8 @@ class _Run:
         inputs = zip(p.inputs, self.is_read[name], strict=True)
         results = self.functions[name](*[self.read(v) if used else () for v, used in inputs])
         values = [
-            torch.stack([row.expand(() if view.uniform else self.shape) for row in rows])
-            for view, rows in zip(p.outputs, results, strict=True)
+            _joined(rows, lengths, () if view.uniform else self.shape)
+            for view, rows, lengths in zip(p.outputs, results, self.lengths[name], strict=True)
         ]
         for view, value in zip(p.outputs, values, strict=True):
             self.write(view, value)

@@ -15,7 +15,8 @@ def _lane_bytes(program: Program, body: Sequence[Pass], turns: int = 1) -> Itera
             nodes = [node for node in p.formula.nodes if node.op != "input" and not node.uniform]
             moved = [view for view in (*p.inputs, *p.outputs, *p.outputs) if not view.uniform]
             yield turns * (
-                sum(node.dtype.itemsize for node in nodes) + 4 * sum(view.size for view in moved)
+                sum(node.dtype.itemsize * (node.length or 1) for node in nodes)
+                + 4 * sum(view.size for view in moved)
             )
         elif isinstance(p, passes.Forward | passes.Backward):
             widths = [layer.outputs for layer in layers]

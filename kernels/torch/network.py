@@ -4,33 +4,39 @@ from collections.abc import Sequence
 
 import torch
 
-from ..layers import Layer, Network, Table
+from ..layers import Layer, Lookup, Network, Table
 from ..tracing import activations
 from ..tracing.source import to_torch
 
 Tensor = torch.Tensor
 
 
-def _cells(layer: Layer, x: Tensor) -> Tensor:
-    return x[0].nan_to_num().long().clamp(0, layer.inputs - 1)
+def _rows(layer: Layer, x: Tensor) -> Tensor:
+    return x.nan_to_num().long().clamp(0, layer.inputs - 1)
 
 
 def _outputs(layer: Layer, flat: Tensor, x: Tensor) -> Tensor:
     weights, biases = layer.split(flat)
     if isinstance(layer, Table):
-        return weights[_cells(layer, x)].T
+        return weights[_rows(layer, x[0])].T
+    if isinstance(layer, Lookup):
+        return (weights[_rows(layer, x)].sum(0) + biases).T
     return torch.addmm(biases[:, None], weights.T, x)
 
 
 def _parameter_gradients(layer: Layer, x: Tensor, gradients: Tensor) -> Tensor:
     """`[inputs + 1, outputs]`, summed over lanes."""
-    if not isinstance(layer, Table):
-        return torch.cat([x @ gradients.T, gradients.sum(1)[None]])
-    block = x.new_zeros(layer.inputs + 1, layer.outputs)
+    biases = gradients.sum(1)[None]
+    if not isinstance(layer, Table | Lookup):
+        return torch.cat([x @ gradients.T, biases])
+    block = x.new_zeros(layer.inputs, layer.outputs)
+    rows, values = _rows(layer, x).flatten(), gradients.T.repeat(len(x), 1)
     # Each of these adds in a fixed order on its own device, and by atomics on the other.
     if block.is_cpu:
-        return block.index_add_(0, _cells(layer, x), gradients.T)
-    return block.index_put_((_cells(layer, x),), gradients.T, accumulate=True)
+        block.index_add_(0, rows, values)
+    else:
+        block.index_put_((rows,), values, accumulate=True)
+    return torch.cat([block, biases if isinstance(layer, Lookup) else torch.zeros_like(biases)])
 
 
 class Passes:

@@ -2,15 +2,16 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import torch
 
 from .. import TILE, cache
 from ..torch_defaults import pinned
+from . import vectors
 from .elementary import EXPANSIONS
-from .symbol import Symbol, Value, cast
+from .symbol import FOLDS, Symbol, Value, cast
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,13 +36,17 @@ INDEX = Argument(dtype=torch.int32, kind="index")
 
 
 class Node(NamedTuple):
-    """One primitive. `args` are positions of earlier nodes; an input's `value` is where it is."""
+    """One primitive. `args` are positions of earlier nodes; an input's `value` is where it is.
+
+    A vector has a `length`. Otherwise that is 0.
+    """
 
     op: str
     args: tuple[int, ...]
     dtype: torch.dtype
     uniform: bool
     value: Any
+    length: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +66,27 @@ class Formula:
 
     def reads(self, argument: int) -> bool:
         """Whether any result depends on that input argument."""
-        return any(node.op == "input" and node.value[0] == argument for node in self.nodes)
+        return any(n.op in ("input", "element") and n.value[0] == argument for n in self.nodes)
+
+    def loop_body(self, vectors: Iterable[int]) -> list[int]:
+        """The vectors that these follow from, themselves included, in order."""
+        found, pending = set(), list(vectors)
+        while pending:
+            if (position := pending.pop()) not in found and self.nodes[position].length:
+                found.add(position)
+                pending += self.nodes[position].args
+        return sorted(found)
+
+    def output_loops(self) -> dict[int, list[tuple[int, int, int]]]:
+        """The (argument, first row, node) of each result, by its length."""
+        found: dict[int, list[tuple[int, int, int]]] = {}
+        for argument, results in enumerate(self.results, len(self.inputs)):
+            row = 0
+            for position in results:
+                length = self.nodes[position].length
+                found.setdefault(length, []).append((argument, row, position))
+                row += length or 1
+        return found
 
     def expanded(self, ops: Collection[str] = EXPANSIONS.keys()) -> "Formula":
         """The same formula with the elementary functions `ops` written out in primitives."""
@@ -76,9 +101,9 @@ class Formula:
         return _collect(self.name, self.inputs, self.outputs, results)
 
 
-def symbols(position: int, argument: Argument) -> list[Symbol]:
+def symbols(position: int, argument: Argument) -> Sequence[Symbol]:
     """The inputs of the argument at `position`."""
-    return [Symbol("input", (), argument.dtype, (position, row)) for row in range(argument.size)]
+    return vectors.inputs(position, argument.dtype, range(argument.size))
 
 
 @pinned()
@@ -91,9 +116,11 @@ def trace(
     """Record `function`, which takes a list for each input and returns one for each output."""
     returned = function(*(symbols(position, argument) for position, argument in enumerate(inputs)))
     results = [
-        [cast(value, argument.dtype) for value, _ in zip(values, range(argument.size), strict=True)]
+        [cast(value, argument.dtype) for value in vectors.each(values)]
         for values, argument in zip(returned, outputs, strict=True)
     ]
+    if [sum(v.length or 1 for v in values) for values in results] != [a.size for a in outputs]:
+        raise ValueError(f"{name} returns the wrong number of values")
     return _collect(name, tuple(inputs), tuple(outputs), results)
 
 
@@ -118,12 +145,12 @@ def _collect(
         args = tuple(position[arg.serial] for arg in symbol.args)
         key = (symbol.op, args, symbol.dtype, repr(symbol.value))  # repr tells 0.0 from -0.0
         if key not in seen:
-            if symbol.op == "input":
+            if symbol.op in ("input", "element"):
                 uniform = inputs[symbol.value[0]].kind in ("uniform", "number")
             else:
-                uniform = all(nodes[arg].uniform for arg in args)
+                uniform = symbol.op not in FOLDS and all(nodes[arg].uniform for arg in args)
             seen[key] = len(nodes)
-            nodes.append(Node(symbol.op, args, symbol.dtype, uniform, symbol.value))
+            nodes.append(Node(symbol.op, args, symbol.dtype, uniform, symbol.value, symbol.length))
         position[serial] = seen[key]
     found = tuple(tuple(position[symbol.serial] for symbol in argument) for argument in results)
     return Formula(name, inputs, outputs, tuple(nodes), found)

@@ -8,6 +8,7 @@ import torch
 
 from .formula import Argument
 from .symbol import Value
+from .vectors import each
 
 Fields = types.SimpleNamespace
 """Values by name. A field with a length is a list."""
@@ -43,7 +44,7 @@ class Layout:
         values: list[Value] = []
         for name, place in self.places.items():
             value = getattr(fields, name)
-            values += list(value) if isinstance(place, slice) else [value]
+            values += each(value) if isinstance(place, slice) else [value]
         return values
 
 
@@ -54,4 +55,4 @@ def changed(fields: Fields, **changes: Value) -> Fields:
 
 def select(condition: Value, chosen: Sequence[Value], other: Sequence[Value]) -> list[Value]:
     """Row by row, `chosen` where `condition` holds and `other` elsewhere."""
-    return [torch.where(condition, a, b) for a, b in zip(chosen, other, strict=True)]
+    return [torch.where(condition, a, b) for a, b in zip(each(chosen), each(other), strict=True)]

@@ -36,6 +36,11 @@ _TORCH = {
     "where": "torch.where({}, {}, {})",
     "cast": "{}.to(torch.{dtype})",
     "bitcast": "{}.view(torch.{dtype})",
+    # A vector's entries lie along one more axis, the last.
+    "position": "torch.arange({value}, dtype=torch.int32, device=device)",
+    "element": "g{value[0]}[{value[1]} + {}].movedim(0, -1)",
+    "total": "{}.sum(-1)",
+    "largest": "{}.amax(-1)",
     "constant": "torch.full((), {value}, dtype=torch.{dtype}, device=device)",
 }
 
@@ -56,14 +61,17 @@ def print_function(
     def expression(node: Node) -> str:
         if node.op == "input":
             return "g{}[{}]".format(*node.value)
-        args = [name(arg) for arg in node.args if not inlined(node, arg)]
+        args = [operand(node, arg) for arg in node.args if not inlined(node, arg)]
         for place, arg in enumerate(node.args):
             if inlined(node, arg):
                 args.insert(place, literal(formula.nodes[arg]))
-        value = literal(node) if node.op == "constant" else None
+        value = literal(node) if node.op == "constant" else node.value
         dtype = str(node.dtype).removeprefix("torch.")
         template = templates.get(f"{node.op}.{dtype}") or templates[node.op]
         return template.format(*args, dtype=dtype, value=value)
+
+    def operand(node: Node, arg: int) -> str:
+        return name(arg) + "[..., None]" * (node.length > formula.nodes[arg].length)
 
     def inlined(node: Node, arg: int) -> bool:
         constants = [other for other in node.args if formula.nodes[other].op == "constant"]

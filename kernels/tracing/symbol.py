@@ -6,7 +6,8 @@ only has to know those:
     add sub mul div quotient neg abs sqrt floor round fma minimum maximum
     lt le eq ne and or xor not shl shr where cast bitcast
 
-and the functions in `elementary.EXPANSIONS`, which it may print natively or have expanded.
+and the functions in `elementary.EXPANSIONS`, which it may print natively or have expanded. The
+module `vectors` adds four that stand for loops.
 
 Types are promoted as in torch. Whole numbers that are known to fit are computed in int32, under
 a `cast` that the next operation takes off again; so printers never see 8 or 16 bits.
@@ -34,6 +35,8 @@ SHORT = (torch.uint8, torch.int8, torch.int16)
 TYPES = (torch.bool, *SHORT, torch.int32, torch.int64, torch.float32, torch.float64)
 COMPARISONS = ("lt", "le", "eq", "ne")
 BITWISE = ("and", "or", "xor", "not")
+FOLDS = {"total": "add", "largest": "maximum"}
+"""The primitives that make one value of a vector, and what each combines its entries with."""
 
 
 class TraceError(Exception):
@@ -43,7 +46,8 @@ class TraceError(Exception):
 class Symbol:
     """The result of primitive `op` on `args`. Inputs and constants keep theirs in `value`.
 
-    `limits` is the least and the most that a whole number can be.
+    `limits` is the least and the most that a whole number can be. `length` is 0 unless it stands
+    for that many values at once; see `vectors`.
     """
 
     _serials = itertools.count()
@@ -59,6 +63,9 @@ class Symbol:
         self.op, self.args, self.dtype, self.value = op, args, dtype, value
         self.limits = limits or ranges.OF_TYPE[dtype]
         self.serial = next(self._serials)
+        self.length: int = value if op == "position" else 0
+        for arg in () if op in FOLDS else args:
+            self.length = self.length or arg.length
 
     @classmethod
     def __torch_function__(

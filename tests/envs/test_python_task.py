@@ -10,14 +10,13 @@ import pytest
 from gymnasium import spaces
 
 import fastdqn
-from fastdqn.algorithms.counters import counters_of
-from fastdqn.backends.hosted import HostedLoop
 from fastdqn.envs.registry import make_task
+from fastdqn.kernels.tracing.layout import Fields
 from fastdqn.policy.spaces import describe, each, is_batch
 from fastdqn.terminal.console import Console
-from fastdqn.training import initial_state, snapshot
+from fastdqn.training import snapshot
 from fastdqn.training.seed_batch import SeedBatch
-from tests.support import command, train
+from tests.support import Rig, command, train
 
 QUICK = {"num_envs": 4, "total_steps": 3000, "learning_starts": 200, "updates_per_step": 1}
 QUICK |= {
@@ -51,17 +50,9 @@ class Counting(gymnasium.Env):
 
 def replay_after(iterations, **settings):
     raw = {"scale_observations": False, "reward_scale": 1, "gamma": 0.5, "cut_returns": False}
-    trainer = fastdqn.Trainer(fastdqn.Config(device="cpu", **QUICK | raw | settings))
-    plan, count = trainer.plan, trainer.config.num_envs
-    seed_batch = SeedBatch(plan, trainer.choices, 1, Console(quiet=True))
-    initial_state.initialize(plan, state := seed_batch.state[0], 0)
-    loop = HostedLoop(seed_batch.loop, plan.task, plan.task.simulator(count, 0), state, count)
-    loop.start()
-    while (done := counters_of(state)["iteration"]) < iterations:
-        loop.run(plan.timetable.updates_in(done, iterations))
-    loop.close()
-    filled = (iterations + 1 - plan.sizes.window) * count
-    return plan.algorithm.replay.unpack(state.replay[:filled].numpy().T)
+    rig = Rig(device="cpu", **QUICK | raw | settings).run(iterations)
+    rig.loop.close()
+    return Fields(**{name: rows.numpy() for name, rows in vars(rig.transitions()).items()})
 
 
 @pytest.mark.parametrize("backend", ["numba", "torch"])
@@ -75,7 +66,8 @@ def replay_after(iterations, **settings):
     ],
 )
 def test_the_replay_holds_each_episodes_own_transitions(backend, settings):
-    records, n = replay_after(20, backend=backend, **settings), settings["n_step"]
+    shaping = {"shaping": lambda step: step.next_observation[1]}  # so the last state is kept too
+    records, n = replay_after(20, backend=backend, **settings | shaping), settings["n_step"]
     (episode, step, _), (next_episode, next_step, taken) = records.obs, records.next_obs
     assert set(episode) == {1, 2, 3, 4, 5, 6, 7} and set(step) == {0, 1, 2}
     np.testing.assert_array_equal(next_episode, episode)

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from fastdqn.envs.frames import parts_of
+from fastdqn.envs.frames import FrameFormat, Part, parts_of
 from fastdqn.envs.random import Random
 from fastdqn.envs.task import StepResult, Task
 from fastdqn.errors import ConfigError
@@ -37,8 +37,13 @@ class HostedTask(Task):
 
     is_gymnasium, hosted, thread_safe = True, True, False
     cpu_only = "a Gymnasium environment"
+    state_size = 1  # the number of the observation's frame
+    host_step = Layout(
+        "reward", "terminated", "truncated", "success", "idle", "next_frame", "autoreset_frame"
+    )
 
     description: spaces.Description  # of the observation space
+    parts: tuple[Part, ...]  # of the flat observation
     action_elements: np.ndarray  # each action as the environment takes it, `[actions, *shape]`
 
     def read_spaces(self, observed: Space, acted: Any, examples: Sequence[Any]) -> None:
@@ -70,14 +75,16 @@ class HostedTask(Task):
         self.space = None if len(description.get("shape", ())) == 1 else description
         self.bounds = spaces.flat_bounds(observed)
         self.bounds[abs(self.bounds) > 1e30] *= np.inf
-        self.observations = self.state_size = size = len(self.bounds)
+        self.observations = len(self.bounds)
         self.parts = tuple(parts_of(observed, examples))
-        scalars = ("reward", "terminated", "truncated", "success")
-        self.host_step = Layout(*scalars, next_obs=size, autoreset_obs=size)
+
+    @property
+    def frame_format(self) -> FrameFormat:
+        return FrameFormat(self.parts, self.actions * self.masked)
 
     def reset(self, rng: Random, host_step: Fields) -> Sequence[Value]:
-        return host_step.autoreset_obs
+        return [host_step.autoreset_frame]
 
     def step(self, episode: Fields, action: Value, rng: Random, host_step: Fields) -> StepResult:
         flags = host_step.terminated > 0, host_step.truncated > 0, host_step.success > 0
-        return StepResult(host_step.next_obs, host_step.reward, *flags)
+        return StepResult([host_step.next_frame], host_step.reward, *flags, host_step.idle > 0)

@@ -136,7 +136,7 @@ class TracedTask(Task):
 
             self._call = call_method
             first, result, shown = self._run_methods()
-            values = [*first, *result.state, *result[1:], *shown]
+            values = [*first, *result.state, *result[1:5], *shown]
             return trace("probe", lambda *_: [values], _PROBED, [Argument(len(values))])
 
         known = set(vars(env))

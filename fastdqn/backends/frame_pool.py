@@ -1,0 +1,72 @@
+"""Stores each observation of a simulator on the host once, as a frame that transitions refer to.
+
+Most frames serve two transitions, but one at a time limit needs its own, so their number is not
+known ahead. Those that nothing refers to any more are found by a scan, and used again, lowest
+first. The rest of the buffer, which has room for the worst case, is never touched.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from fastdqn.algorithms.dqn import DQN
+from fastdqn.algorithms.observations import FIRST_FRAME
+from fastdqn.envs.frames import FrameFormat
+from fastdqn.kernels.buffers import SPARE_FRAMES, Sizes
+from fastdqn.kernels.state import TrainState
+
+SPARE_SHARE = 1 / 16
+"""The frames that a scan frees or adds at least, as a share of the replay's transitions."""
+
+
+def referred_to(algorithm: DQN, state: TrainState) -> np.ndarray:
+    """For each frame of one seed, whether a transition or an environment has its number."""
+    used = np.zeros(len(state.frames), bool)
+    # The replay and the window begin with `obs` and `next_obs`.
+    encoded = algorithm.env_state.field("encoded").start
+    for numbers in (state.replay[:, :2], state.window[:, :, :2], state.env_state[:, encoded]):
+        used[(numbers.view(torch.int32).cpu().numpy() - FIRST_FRAME).clip(0)] = True
+    return used
+
+
+def usual_frames(sizes: Sizes) -> int:
+    """How many frames are ever touched, if few episodes are truncated."""
+    return int((1 + SPARE_SHARE) * sizes.capacity) + (sizes.window + SPARE_FRAMES) * sizes.num_envs
+
+
+class FramePool:
+    """Fills the buffer `frames` of one seed's `state`."""
+
+    def __init__(self, algorithm: DQN, frames: FrameFormat, state: TrainState, count: int) -> None:
+        self._algorithm, self._state, self._count = algorithm, state, count
+        self._free = np.zeros(0, np.int32)
+        device = state.frames.device
+
+        def as_array(values: Any) -> np.ndarray:
+            return values if type(values) is np.ndarray else values.cpu().numpy()
+
+        def as_tensor(values: Any) -> torch.Tensor:
+            return torch.as_tensor(values, dtype=torch.float32, device=device)
+
+        self._convert: Callable[[Any], Any] = as_array if device.type == "cpu" else as_tensor
+        self._table: Any = self._convert(state.frames)
+        self._encode = frames.encoder(self._convert)
+        self._scratch = self._convert(state.frames.new_zeros(count, frames.words))
+
+    def reserve(self) -> None:
+        """Make room for one step. Every frame that is needed must be in the state by now."""
+        if len(self._free) >= 2 * self._count:
+            return
+        free = np.flatnonzero(~referred_to(self._algorithm, self._state))
+        wanted = SPARE_FRAMES * self._count + int(SPARE_SHARE * len(self._state.replay))
+        self._free = free[:wanted].astype(np.int32)
+
+    def store(self, observations: Any, masks: np.ndarray | None) -> np.ndarray:
+        """Keep a batch of flat observations, and return their numbers as transitions hold them."""
+        count, convert = len(observations), self._convert
+        numbers, self._free, frames = self._free[:count], self._free[count:], self._scratch[:count]
+        self._encode(convert(observations), None if masks is None else convert(masks), frames)
+        self._table[numbers] = frames
+        return (numbers + FIRST_FRAME).view(np.float32)
