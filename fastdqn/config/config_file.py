@@ -8,12 +8,12 @@ from typing import Any
 import tomli_w
 
 from fastdqn.config import presets
-from fastdqn.config.renamed import migrated
+from fastdqn.config.renamed import ADDED, migrated
 from fastdqn.config.settings import Config
 from fastdqn.errors import ConfigError
 
 NOT_SAVED = ("config", "run_dir", "resume", "quiet")
-ALWAYS_SAVED = {"env", *presets.GENERAL} - {*NOT_SAVED, "action_masks"}
+ALWAYS_SAVED = {"env", *presets.GENERAL} - {*NOT_SAVED, *ADDED}
 
 PER_MACHINE = ("backend", "device", "threads", "workers")
 """Settings on which processes that work together may differ."""
@@ -21,7 +21,7 @@ PER_MACHINE = ("backend", "device", "threads", "workers")
 FREE_ON_RESUME = (
     *("total_steps", "total_episodes", "stop_at_return", "patience", *PER_MACHINE),
     *("log_every", "eval_every", "checkpoint_every", "keep_checkpoints", "video_every"),
-    *("quiet", "resume"),
+    *("eval_share", "quiet", "resume"),
 )
 
 _BESIDE_A_STORED_CONFIG = ("checkpoints", "summary.json", "sweep.json", "seed-*", "events.out.*")

@@ -25,6 +25,9 @@ OVERRULED: dict[str, Settings] = {
 }
 """Giving a setting turns off these others, which would keep it from having its effect."""
 
+EVALUATION_RULES = ("eval_every", "eval_episodes", "stop_at_return", "patience")
+"""Giving one of these turns off the default `eval_share`, so that it is followed to the letter."""
+
 
 class TaskInfo(Protocol):
     """What the defaults depend on in an environment."""
@@ -44,6 +47,11 @@ def env_of(given: Settings) -> Any:
 def steps_for(episodes: int, num_envs: int, max_steps: int | None) -> int:
     """A budget of steps in which that many episodes are sure to end."""
     return (episodes + num_envs) * (max_steps or UNLIMITED_EPISODE_STEPS)
+
+
+def prescribes_evaluation(given: Settings) -> bool:
+    """Whether any of `EVALUATION_RULES` is given. `eval_every` 0 leaves the final score open."""
+    return any(given.get(name, 0) != 0 for name in EVALUATION_RULES) or "stop_at_return" in given
 
 
 def _preset_for(given: Settings, task: TaskInfo) -> Settings:
@@ -79,7 +87,11 @@ def _preset_for(given: Settings, task: TaskInfo) -> Settings:
 
 def complete(given: Settings, task: TaskInfo) -> Settings:
     """`given` plus the default of every other setting. `env` and those that are off are omitted."""
+    if own_size := getattr(task, "num_envs", None):  # a vector environment
+        given = {"num_envs": own_size} | given
     settings = _preset_for(given, task)
+    if prescribes_evaluation(given):
+        settings["eval_share"] = 0.0
     usual, num_envs = settings["total_steps"], (settings | given)["num_envs"]
     for name in given.keys() & OVERRULED:
         settings |= OVERRULED[name]
@@ -99,7 +111,7 @@ def without_defaults(saved: Settings, task: TaskInfo) -> Settings:
     own, whole = dict(saved), complete(saved, task)
     # Either one of these pairs, alone, changes the other's default.
     budget, loss = ("total_steps", "total_episodes"), ("loss", "huber_delta")
-    for names in (budget, loss, *zip(saved), budget):
+    for names in (budget, loss, *zip(saved), budget, ("eval_share",)):
         fewer = {key: value for key, value in own.items() if key not in names}
         same_env = env_of(fewer) == env_of(saved)
         if same_env and complete(fewer, task) == whole:

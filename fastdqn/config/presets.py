@@ -57,6 +57,7 @@ GENERAL: Preset = {
     "backend": "auto",
     "device": "auto",
     "eval_episodes": 256,
+    "eval_share": 0.0,
     "keep_checkpoints": 5,
     "save_state": True,
     "video_every": 0,
@@ -79,13 +80,14 @@ GYMNASIUM: Preset = {
     "exploration_fraction": 0.1,
     "max_hold": 4,
     "eval_episodes": 16,
+    "eval_share": 0.2,
 }
 """For simulators that Python steps, where steps are expensive and updates cheap."""
 
-BY_KIND: dict[str, Preset] = {"python": GYMNASIUM}
+BY_KIND: dict[str, Preset] = {"python": GYMNASIUM, "vector": GYMNASIUM}
 """Overrides `GENERAL`, by the task's `kind`."""
 
-EXPENSIVE_KINDS = ("python",)
+EXPENSIVE_KINDS = ("python", "vector")
 """Kinds of task for which more environments do not bring a larger budget of steps."""
 
 BY_ENV: dict[str, Preset] = {

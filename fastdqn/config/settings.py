@@ -182,6 +182,9 @@ class Config(Generic[Unset]):
     """Steps between greedy evaluations; 0 evaluates only at the end."""
     eval_episodes: Count | Unset = _LEFT_OUT
     """Episodes in each of those; the final score takes at least four times as many."""
+    eval_share: Decay | Unset = _LEFT_OUT
+    """Evaluate less often and on fewer episodes, to stay within this share of the run; 0 is off
+    (0.2 for simulators that Python steps, unless a flag says how to evaluate or when to stop)."""
     checkpoint_every: Whole | None = None
     """Steps between checkpoints; 0 saves only at the end (by default, about every 30 seconds)."""
     keep_checkpoints: Whole | Unset = _LEFT_OUT

@@ -1,5 +1,6 @@
 """Makes a `Task` of whatever a user gives as `env`."""
 
+import contextlib
 import functools
 import importlib
 import inspect
@@ -15,6 +16,8 @@ from fastdqn.envs.python.task import PythonTask
 from fastdqn.envs.task import Task
 from fastdqn.envs.traced.task import TracedTask
 from fastdqn.envs.user import trusted_code, user_code, user_errors
+from fastdqn.envs.vector.factory import ExpectingSingle, VectorEnvMadeError, looks_vectorized
+from fastdqn.envs.vector.task import VectorTask
 from fastdqn.errors import ConfigError, unknown
 from fastdqn.kernels.torch_defaults import pinned
 
@@ -84,7 +87,7 @@ def _built_in(name: str, parameters: tuple[str, ...], max_steps: int | None) -> 
 def make_task(
     env: Any, parameters: Sequence[str] = (), max_steps: int | None = None, masks: bool = True
 ) -> Task:
-    """The task for an id, `file.py:Name`, `module:Id`, an `Env`, or a Gymnasium env factory."""
+    """The task for an id, `file.py:Name`, `module:Id`, an `Env`, or a (vector) env's factory."""
     name, values = name_of(env), parse_parameters(parameters)
     if name in BUILT_IN:
         return _built_in(name, tuple(parameters), max_steps)
@@ -99,4 +102,10 @@ def make_task(
             f"env must be an id, a fastdqn.Env, or a class or function that makes a Gymnasium "
             f"environment, not a {type(found).__name__} object"
         )
-    return PythonTask(name, found, max_steps, values, masks)
+    if isinstance(found, str):
+        return PythonTask(name, found, max_steps, values, masks)
+    if not looks_vectorized(found, values):
+        with contextlib.suppress(VectorEnvMadeError):
+            single = found if isinstance(found, type) else ExpectingSingle(found)
+            return PythonTask(name, single, max_steps, values, masks)
+    return VectorTask(name, found, max_steps, values, masks)

@@ -1,6 +1,7 @@
 """Plays a run's policies: periodic evaluations, videos, and the final choice and score."""
 
 import contextlib
+import math
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from fastdqn.evaluation.episodes import Episodes, Purpose
 from fastdqn.policy.policy import Policy
 from fastdqn.runs.events import EventFile
 from fastdqn.training.context import RunContext
+from fastdqn.training.eval_budget import SELECTION_PART, EvalBudget, Lengths
 from fastdqn.training.snapshot import RunHistory
 
 FINAL_EPISODES = 4
@@ -29,9 +31,15 @@ MOST_DOUBLINGS = 3
 class Evaluator:
     """Plays one seed's policies greedily. Its time goes to `history.eval_seconds`."""
 
+    _latest: Episodes | None  # of the last evaluation within a budget
+
     def __init__(self, context: RunContext, seed: int, history: RunHistory) -> None:
         self._context, self._seed, self._history = context, seed, history
         self._task, self._count = context.plan.task, context.plan.config.eval_episodes
+        config, self._latest = context.plan.config, None
+        self._budget = (
+            EvalBudget(config, self._task, history.evaluations) if config.eval_share else None
+        )
 
     @contextlib.contextmanager
     def _timed_as_evaluation(self) -> Iterator[None]:
@@ -47,9 +55,23 @@ class Evaluator:
                 policy, self._task, count, seed, context.choice, context.interrupts.check
             )
 
-    def evaluate(self, policy: Policy) -> Episodes:
-        """Play `eval_episodes` episodes, from the same starts every time so that scores compare."""
-        return self._play(policy, Purpose.PROGRESS, self._count)
+    def can_afford(self, env_steps: int, episodes: int) -> bool:
+        """Whether to evaluate when it is due, after training's `episodes` in `env_steps` steps."""
+        return not self._budget or bool(self._budget.for_progress(env_steps, episodes))
+
+    def evaluate(
+        self, policy: Policy, env_steps: int, episodes: int
+    ) -> tuple[Episodes, dict[str, float]]:
+        """Play up to `eval_episodes` episodes, from the same starts every time so scores compare.
+
+        Also returns what a budget wants noted beside the score.
+        """
+        if not (budget := self._budget):
+            return self._play(policy, Purpose.PROGRESS, self._count), {}
+        count = budget.for_progress(env_steps, episodes) or budget.fewest(self._count)
+        played = self._play(policy, Purpose.PROGRESS, count)
+        self._latest = played
+        return played, budget.record(played)
 
     def record_video(self, policy: Policy, run: Path, events: EventFile) -> None:
         """Write a video of `policy` to the run folder and to TensorBoard."""
@@ -58,26 +80,76 @@ class Evaluator:
         with self._timed_as_evaluation():
             record_progress(policy, self._task, run, events, self._context.interrupts.check)
 
-    def select(self, policies: list[Policy], env_steps: int) -> Policy:
-        """The first of `policies` with the highest mean return, in a run of `env_steps` steps."""
-        if len(policies) == 1:
-            return policies[0]
-        count = FINAL_EPISODES * self._count
-        played = [self._play(policy, Purpose.SELECTION, count) for policy in policies]
+    def conclude(
+        self, policies: list[Policy], best: Policy, env_steps: int, episodes: int
+    ) -> tuple[Policy, Episodes]:
+        """Choose among `policies`, and score the choice. `best` had the highest evaluation."""
+        wanted = FINAL_EPISODES * self._count
+        if self._budget:
+            return self._conclude_within(self._budget, policies, best, env_steps, episodes)
+        policy = policies[0]
+        if len(policies) > 1:
+            policy = self._select(policies, wanted, SELECTION_SHARE * env_steps)[0]
+        return policy, self._settled(policy, self._play(policy, Purpose.REPORT, wanted))
+
+    def _conclude_within(
+        self,
+        budget: EvalBudget,
+        policies: list[Policy],
+        best: Policy,
+        env_steps: int,
+        episodes: int,
+    ) -> tuple[Policy, Episodes]:
+        """Each count is set before its episodes are played, so their lengths bias no score."""
+        wanted, steps = FINAL_EPISODES * self._count, budget.left(env_steps)
+        policy, lengths = best, budget.expected(env_steps, episodes)
+        each = SELECTION_PART * steps / len(policies)
+        count = budget.affordable(each, lengths, wanted)
+        if len(policies) > 1 and count >= budget.fewest(wanted):
+            more = min(SELECTION_SHARE * env_steps, each / 2) if count == wanted else 0
+            policy, chosen, games = self._select(policies, count, more)
+            steps -= sum(budget.cost(len(one.returns), Lengths.of(one)) for one in games)
+            lengths = Lengths.of(chosen)
+
+        count = budget.affordable(steps, lengths, wanted)
+        unchosen = len(policies) == len(self._history.evaluations) == 1
+        if count < budget.fewest(wanted) and unchosen and self._latest:
+            played = self._latest  # it decided nothing, so it is a fair score
+        else:
+            played = self._play(policy, Purpose.REPORT, max(count, budget.fewest(wanted)))
+        more = budget.affordable(steps, Lengths.of(played), wanted * 2**MOST_DOUBLINGS)
+        return policy, self._settled(policy, played, more)
+
+    def _select(
+        self, policies: list[Policy], count: int, steps: float
+    ) -> tuple[Policy, Episodes, list[Episodes]]:
+        """The first policy with the highest mean return, its episodes, and all that were played.
+
+        Each plays `count` episodes or, if those are short, `steps` steps.
+        """
+        games = played = [self._play(policy, Purpose.SELECTION, count) for policy in policies]
         longest = max(each.lengths.mean() for each in played)
-        affordable = min(int(SELECTION_SHARE * env_steps / longest), MOST_SELECTION_EPISODES)
+        affordable = min(int(steps / longest), MOST_SELECTION_EPISODES)
         if affordable > 2 * count:
             played = [self._play(policy, Purpose.SELECTION, affordable) for policy in policies]
-        return policies[np.argmax([each.returns.mean() for each in played])]
+            games = games + played
+        winner = np.argmax([each.returns.mean() for each in played])
+        return policies[winner], played[winner], games
 
-    def final_episodes(self, policy: Policy) -> Episodes:
-        """The episodes of the reported score: more of them while `solved` is undecided."""
-        played = self._play(policy, Purpose.REPORT, FINAL_EPISODES * self._count)
+    def _settled(self, policy: Policy, played: Episodes, most: float = math.inf) -> Episodes:
+        """`played`, and more episodes while `solved` is undecided, up to `most` in all.
+
+        A mean that meets the threshold gets the episodes that `solved` needs, at any cost.
+        """
         threshold = self._task.threshold
         for batch in range(1, MOST_DOUBLINGS + 1):
             if threshold is None or verdict.is_clear(played.returns, threshold):
                 break
             count = len(played.returns)
-            count = verdict.FEWEST_TO_SOLVE - count if count < verdict.FEWEST_TO_SOLVE else count
-            played = Episodes.joined([played, self._play(policy, Purpose.REPORT, count, batch)])
+            total = verdict.FEWEST_TO_SOLVE if count < verdict.FEWEST_TO_SOLVE else 2 * count
+            promising = total == verdict.FEWEST_TO_SOLVE and played.returns.mean() >= threshold
+            if total > most and not promising:
+                break
+            more = self._play(policy, Purpose.REPORT, total - count, batch)
+            played = Episodes.joined([played, more])
         return played

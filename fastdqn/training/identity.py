@@ -45,6 +45,8 @@ def _spaces(observations: int, described: Any) -> dict[str, Any]:
     return {
         "number of actions": described.actions,
         "first action": described.first_action,
+        "action space": described.action_space,
+        "use of action masks": described.masked,
         "number of observation values": observations,
         "observation space": described.space,
     }

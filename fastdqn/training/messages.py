@@ -76,5 +76,7 @@ def closing_lines(summary: Mapping[str, Any], resumable: bool) -> Iterator[str]:
         against = f": {verdict} (threshold {s['threshold']:g})" if verdict else ""
         starts = f"{s['eval_episodes']:,} fresh starts (95% interval {low:.5g} to {high:.5g})"
         yield f"greedy return {s['eval_return']:.5g} on {starts}{against}"
+        if s.get("eval_shortened"):
+            yield "evaluation played fewer episodes to limit its cost; --eval-episodes sets them"
     advice = "; continue it with --resume" if resumable and s["status"] == "interrupted" else ""
     yield f"saved in {s['run_dir']}{advice}"

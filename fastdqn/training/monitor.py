@@ -107,7 +107,8 @@ class RunMonitor:
             policy = self.plan.policy(self._weights(), self._policies.scales, self.env_steps)
             self._evaluator.record_video(policy, self.folder.path, self.metrics.events)
         if due.evaluation and not over and self.counters["updates"]:
-            self.status = self._evaluate()
+            if self._evaluator.can_afford(self.env_steps, self.counters["episodes"]):
+                self.status = self._evaluate()
         elif self._policies.start and not self.iteration and not self.history.evaluations:
             self.status = self._evaluate()  # so that it is the best until a better one is found
         self.status = self.status or ("finished" if over else None)
@@ -120,8 +121,9 @@ class RunMonitor:
         evaluations = self.history.evaluations
         if not evaluations or evaluations[-1]["env_steps"] < self.env_steps:
             self._evaluate()
-        policy = self._evaluator.select(self._policies.candidates(), self.env_steps)
-        played = self._evaluator.final_episodes(policy)
+        candidates, best = self._policies.candidates(), self._policies.best()
+        trained = self.env_steps, self.counters["episodes"]
+        policy, played = self._evaluator.conclude(candidates, best, *trained)
         with self.context.stopwatch.paused():
             self._checkpointer.save(policy)
             self.summary = self._write_summary(policy, played)
@@ -165,9 +167,10 @@ class RunMonitor:
 
     def _evaluate(self) -> str | None:
         """Score and log the last policy. Returns the run's status if that score stops it."""
-        history, played = self.history, self._evaluator.evaluate(self._policies.last())
+        history, trained = self.history, (self.env_steps, self.counters["episodes"])
+        played, costs = self._evaluator.evaluate(self._policies.last(), *trained)
         result = Evaluation(self.env_steps, history.train_seconds, float(played.returns.mean()))
-        history.evaluations.append(result._asdict())
+        history.evaluations.append(result._asdict() | costs)
         if result.eval_return == max(earlier["eval_return"] for earlier in history.evaluations):
             self._policies.mark_last_as_best()
         values = {"episodic_return": result.eval_return, "episodic_length": played.lengths.mean()}

@@ -7,6 +7,7 @@ from typing import cast
 from fastdqn.config import config_file, defaults
 from fastdqn.config.defaults import Settings
 from fastdqn.config.env_name import short_name
+from fastdqn.config.renamed import ADDED, renamed
 from fastdqn.config.settings import TYPES, Config, ResolvedConfig
 from fastdqn.config.validators import flag
 from fastdqn.envs import BUILT_IN, recorded
@@ -43,6 +44,12 @@ def _read(path: Path, given: Settings) -> Settings:
     return config.given()
 
 
+def _lacking_in(path: Path) -> list[str]:
+    """The settings added since 0.1.0 that the config file at `path` does not state itself."""
+    stated = Config.of(renamed(config_file.table(path / "config.toml" if path.is_dir() else path)))
+    return [name for name in ADDED if name not in stated.given()]
+
+
 def _merge_with_file(given: Settings, path: str) -> Settings:
     """`given` merged over the config file at `path`.
 
@@ -55,7 +62,10 @@ def _merge_with_file(given: Settings, path: str) -> Settings:
         moved = "env" in given and before not in BUILT_IN
         from_file = defaults.without_defaults(from_file, _task(given if moved else from_file))
     stale = [other for name in given for other in defaults.OVERRULED.get(name, ())]
+    stale += ["eval_share"] if defaults.prescribes_evaluation(given) else []
     if "env" in given and name_of(given["env"]) != before:
+        if short_name(name_of(given["env"])) != short_name(before):
+            stale += _lacking_in(Path(path))  # they only say what 0.1.0 did with its environment
         stale += ["env_params", "max_steps"] if before in BUILT_IN else []
     merged = {name: value for name, value in from_file.items() if name not in stale} | given
 
@@ -94,6 +104,8 @@ def _merge_with_run(given: Settings) -> Settings:
     elif given.get("total_episodes", saved.get("total_episodes")) != saved.get("total_episodes"):
         saved.setdefault("schedule_steps", saved["total_steps"])
         saved["total_steps"] += defaults.steps_for(given["total_episodes"], saved["num_envs"], None)
+    if defaults.prescribes_evaluation({k: v for k, v in given.items() if v != saved.get(k)}):
+        saved["eval_share"] = 0.0
     if given.keys() & {"backend", "device"}:  # each decides the other
         saved |= {"backend": "auto", "device": "auto"}
     return saved | given

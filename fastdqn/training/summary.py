@@ -11,6 +11,7 @@ from fastdqn.evaluation.episodes import Episodes
 from fastdqn.files import storage
 from fastdqn.policy.policy import Policy
 from fastdqn.training.context import RunContext
+from fastdqn.training.evaluator import FINAL_EPISODES
 from fastdqn.training.snapshot import RunHistory
 
 
@@ -39,6 +40,7 @@ def write_summary(
         "env": config.env,
         "env_params": parse_parameters(parameter_texts(task.parameters)),
         "seed": seed,
+        "simulator": task.kind,
         "backend": choice.name,
         "device": str(choice.device),
         "backend_reason": choice.reason,
@@ -53,6 +55,9 @@ def write_summary(
         "eval_return_low": low,
         "eval_return_high": high,
         "eval_episodes": len(played.returns) if played else 0,
+        "eval_shortened": bool(
+            played and len(played.returns) < FINAL_EPISODES * config.eval_episodes
+        ),
         "eval_success_rate": (
             float(played.successes.mean()) if played and task.has_success else None
         ),

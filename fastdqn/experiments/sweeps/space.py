@@ -16,6 +16,7 @@ FIXED = (
     *("seed", "num_seeds", "start_from", "backend", "device", "threads", "run_dir", "resume"),
     *("log_every", "eval_every", "eval_episodes", "checkpoint_every", "keep_checkpoints"),
     *("save_state", "episode_table", "video_every", "quiet", "stop_at_return"),
+    *("action_masks", "eval_share", "workers"),
 )
 """They define the problem, or how it is run and scored, so all trials must agree on them."""
 

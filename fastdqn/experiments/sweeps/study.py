@@ -17,7 +17,7 @@ import filelock
 import optuna
 from optuna.trial import FrozenTrial, Trial, TrialState
 
-from fastdqn.config.renamed import RENAMED, migrated
+from fastdqn.config.renamed import RENAMED, migrated, renamed
 from fastdqn.config.settings import TYPES
 from fastdqn.config.validators import flag
 from fastdqn.envs.random import derive_seed
@@ -39,7 +39,7 @@ SPACE_KEY, FORMAT_KEY, FORMAT = "search space", "format", 2
 
 def params_of(trial: Trial | FrozenTrial) -> dict[str, Any]:
     """A trial's point in the search space, with each choice under today's name."""
-    return migrated(trial.params)
+    return renamed(trial.params)
 
 
 def _migrated_definition(stored: Any) -> dict[str, Any]:

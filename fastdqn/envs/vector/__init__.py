@@ -1,0 +1,1 @@
+"""Gymnasium vector environments, EnvPool among them, as tasks."""
