@@ -34,6 +34,7 @@ def _seed_numpy(seed: int) -> None:
 _NUMPY = RngHandle(_get_numpy, _set_numpy, _seed_numpy)
 _NUMPY_QUICKLY = RngHandle(_get_bits, _set_bits, _seed_numpy)  # it forgets a spare normal variate
 
+GLOBAL_MODULES = random, np.random, torch  # whose generators those are
 GLOBAL_RNGS = (
     RngHandle(random.getstate, random.setstate, random.seed),
     _NUMPY,

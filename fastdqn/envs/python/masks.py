@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -105,6 +106,8 @@ class Walker:
         """`reset` is what the environment's `reset` has just returned."""
         self.env, self.masks, self.actions = env, masks, JointActions(env.action_space)
         self.observation, self.info = reset
+        self.episodes = 0
+        self.step_seconds: list[float] = []
 
     def legal(self) -> np.ndarray:
         """Whether each action is legal now."""
@@ -113,10 +116,16 @@ class Walker:
             return np.ones(self.actions.count, bool)
         return masks.legal(mask)
 
+    def take(self, number: int) -> bool:
+        """Take action `number`, and return whether the episode has ended."""
+        action, began = self.actions.element(number), time.perf_counter()
+        self.observation, _, terminated, truncated, self.info = self.env.step(action)
+        self.step_seconds.append(time.perf_counter() - began)
+        return bool(terminated or truncated)
+
     def step(self, number: int) -> None:
         """Take legal action `number`, modulo their count, and reset after an episode's end."""
         legal = np.flatnonzero(self.legal()).tolist()
-        action = self.actions.element(legal[number % len(legal)])
-        self.observation, _, terminated, truncated, self.info = self.env.step(action)
-        if terminated or truncated:
+        if self.take(legal[number % len(legal)]):
+            self.episodes += 1
             self.observation, self.info = self.env.reset()

@@ -12,20 +12,19 @@ import gymnasium
 from fastdqn.config.validators import parse_parameters
 from fastdqn.envs.python import generators, normalizers
 from fastdqn.envs.python.attributes import is_stock, wrapper_stack
+from fastdqn.envs.python.env_group import nth_seed
 from fastdqn.envs.python.factory import EnvFactory
-from fastdqn.envs.python.gymnasium_simulator import (
-    GymnasiumSimulator,
-    SoleSimulator,
-    nth_seed,
-)
+from fastdqn.envs.python.gymnasium_simulator import GymnasiumSimulator
 from fastdqn.envs.python.hosted_task import HostedTask
 from fastdqn.envs.python.masks import start_in
+from fastdqn.envs.python.workers.pool import Pool
 from fastdqn.envs.random import derive_seed
 from fastdqn.envs.task import Task
 from fastdqn.envs.user.source_digest import source_digest
 from fastdqn.envs.user.user_errors import reported
 from fastdqn.errors import ConfigError
 
+TYPICAL_EPISODE = 200  # steps, to guess whether an evaluation repays starting workers
 _FOR_MAKE = ("render_mode", "id", "max_episode_steps", "disable_env_checker")
 
 
@@ -52,7 +51,7 @@ class PythonTask(HostedTask):
 
     kind = "python"
     eval_episodes, eval_batch, most_rendered = 100, 32, 9
-    scaling_batches = (1, 1, 1, 1)  # some can be open only one at a time
+    scaling_batches: tuple[int, ...] = (1, 1, 1, 1)  # some can be open only one at a time
 
     def __init__(
         self,
@@ -79,6 +78,7 @@ class PythonTask(HostedTask):
                 with generators.PrivateStates(self._factory.shared_rngs, 0):
                     self._factory.walk(bare)
             self.read_spaces(bare.observation_space, bare.action_space, self._factory.examples)
+        self.pool, self._own_notes = Pool(self, self._factory), self.notes
         self.masked = self._factory.masks is not None
         if self._factory.mask_in_observation:
             self.mask_start = start_in(self.description)
@@ -107,15 +107,20 @@ class PythonTask(HostedTask):
 
     def reserve(self, num_envs: int, workers: int | None = None) -> None:
         """Raises if several copies are wanted, and a second one cannot be made."""
-        self._factory.one_at_a_time = num_envs == 1
+        self._factory.one_at_a_time, self.pool.asked = num_envs == 1, workers
         if num_envs > 1 and self._second_copy_error:
             raise self._second_copy_error
+        self.scaling_batches = (4,) if num_envs > 1 else (1, 1, 1, 1)
+        self.notes = self._own_notes + self.pool.remarks(num_envs)
 
     @functools.cached_property
     def _second_copy_error(self) -> ConfigError | None:
+        """It also shows whether the constructor writes to what all copies share."""
+        state = self._factory.shared_state.again()
         try:
-            with contextlib.closing(self.simulator(2, 0)) as two:
+            with contextlib.closing(GymnasiumSimulator(Pool(self, self._factory, 0), 2, 0)) as two:
                 two.open()
+                self._factory.shared_writes += state.again().changed_since(state)
         except ConfigError as error:
             return error
         return None
@@ -127,12 +132,14 @@ class PythonTask(HostedTask):
     def batches(self, episodes: int, seed: int) -> Iterator[tuple[int, int]]:
         """Each episode's seed is the same, however many are played together."""
         size, seed = self.most_at_once(min(self.eval_batch, episodes)), derive_seed(seed, 0)
-        for first in range(0, episodes, size):
-            yield min(size, episodes - first), nth_seed(seed, first)
+        with self.pool.held(episodes * min(self.max_steps or TYPICAL_EPISODE, TYPICAL_EPISODE)):
+            for first in range(0, episodes, size):
+                yield min(size, episodes - first), nth_seed(seed, first)
 
     def renderable(self) -> Task:
         task = copy.copy(self)
         task._factory = self._factory.renderable(self.max_steps)
+        task.pool = Pool(task, task._factory)
         return task
 
     def grid_width(self) -> int | None:
@@ -147,5 +154,4 @@ class PythonTask(HostedTask):
         return source_digest(*self._code, sorted(self.parameters.items()), fixed, *joint)
 
     def simulator(self, count: int, seed: int) -> GymnasiumSimulator:
-        make = SoleSimulator if count == 1 else GymnasiumSimulator
-        return make(self, self._factory, self.description, count, seed)
+        return GymnasiumSimulator(self.pool, count, seed)

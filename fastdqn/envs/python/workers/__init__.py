@@ -1,0 +1,1 @@
+"""Steps Gymnasium environments in other processes, through shared memory."""

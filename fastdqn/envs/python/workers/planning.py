@@ -1,0 +1,73 @@
+"""Decides how many workers pay, and which environments each gets."""
+
+import itertools
+import math
+import os
+import statistics
+import time
+from typing import Any
+
+import joblib
+
+from fastdqn.envs.python import generators
+from fastdqn.envs.python.factory import EnvFactory
+from fastdqn.envs.python.masks import Walker
+from fastdqn.envs.python.workers.process import Worker, WorkerLost
+
+LEAST_SHARE_SECONDS = 25e-6  # of a worker's part of a step; a handover takes about a fifth of this
+START_SECONDS = 0.1  # of the trial, and of starting and stopping workers
+TRIAL_SECONDS, TRIAL_STEPS, TRIAL_EPISODES = 0.05, 200, 2
+
+
+def cores() -> int:
+    """This process's share of the machine, which `torchrun` may have given to several."""
+    return max(1, joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
+
+
+def worth_having(factory: EnvFactory, count: int, steps: float) -> int:
+    """How many workers should help this process to take `steps` steps, `count` at a time."""
+    if steps * factory.step_seconds + count * factory.make_seconds < 3 * START_SECONDS:
+        return 0
+    shares = min(count, int(count * factory.step_seconds / LEAST_SHARE_SECONDS))
+    return max(0, min(shares, cores()) - 1)
+
+
+def split(count: int, workers: int, own: float) -> list[range]:
+    """The environments of each worker, and then about `own` for this process."""
+    theirs = count - max(0, math.ceil(own - 0.5))
+    edges = [math.ceil(theirs * number / workers) for number in range(workers + 1)]
+    return [range(*pair) for pair in itertools.pairwise([*edges, count])]
+
+
+def _try_out(factory: EnvFactory, at_work: Any) -> float | None:
+    """Play a little. Returns a step's seconds, or None if the copy touched what others share."""
+    state, touched = factory.shared_state.again(), []  # type: ignore[var-annotated]
+    unseen = [rng for rng in factory.shared_rngs if rng not in factory.used_rngs]
+    try:
+        with factory.make(training=True) as env, generators.watching(unseen, touched):
+            walker = Walker(env, factory.masks, factory.seeded_reset(env, 0))
+            deadline = time.perf_counter() + TRIAL_SECONDS
+            for at_work[0] in itertools.count():
+                walker.step(at_work[0] * 7919 // 13)
+                enough = at_work[0] >= TRIAL_STEPS and walker.episodes >= TRIAL_EPISODES
+                if enough or time.perf_counter() > deadline:
+                    break
+    except Exception:
+        return None
+    shares = touched or state.again().changed_since(state)
+    return None if shares else statistics.median(walker.step_seconds)
+
+
+def passes_trial(factory: EnvFactory) -> bool:
+    """Whether a copy works in a forked process, and keeps to itself. It also times a step anew."""
+    patience = 1 + 10 * (factory.make_seconds + factory.step_seconds)
+    worker = Worker(lambda at_work: lambda _: _try_out(factory.forked(), at_work), patience)
+    try:
+        worker.post(("try",))
+        seconds = worker.reply()
+    except WorkerLost:
+        return False
+    finally:
+        worker.stop()
+    factory.step_seconds = seconds or factory.step_seconds
+    return bool(seconds)
