@@ -21,6 +21,7 @@ Part = Literal[
     "tutorials",
     "costs",
     "features",
+    "gymnasium",
 ]
 
 
@@ -29,7 +30,7 @@ class Options(report.Effort):
     """Measure fastdqn and its peers. A peer that is not installed is reported as missing."""
 
     parts: tuple[Part, ...] = get_args(Part)
-    """What to measure; each is the module of that name."""
+    """What to measure; each is the module of that name (gymnasium is gymnasium_tasks)."""
     output: Path | None = None
     """A folder for results.json, results.md and plots (runs/benchmarks-<time>)."""
 
@@ -40,7 +41,8 @@ def main(options: Options) -> None:
     folder = options.output or Path("runs", time.strftime("benchmarks-%Y%m%d-%H%M%S"))
     results: dict[str, list[report.Table]] = {}
     for part in options.parts:
-        for table in importlib.import_module(f"benchmarks.{part}").measure(options):
+        module = "gymnasium_tasks" if part == "gymnasium" else part
+        for table in importlib.import_module(f"benchmarks.{module}").measure(options):
             print(table.markdown(), flush=True)
             results.setdefault(part, []).append(table)
             report.write(folder, results)

@@ -98,7 +98,9 @@ def solve(eval_every: int = 2000, threads: int = 1, device: str = "cpu", **args:
     return {**race.result(), "threads": threads, "device": device}
 
 
-def throughput(quantiles: int = 0, device: str = "cpu", **args: Any) -> Result:
+def throughput(
+    quantiles: int = 0, device: str = "cpu", env: str = "MountainCar-v0", **args: Any
+) -> Result:
     """Time training at each thread count, and report the best.
 
     Neither algorithm has Double DQN, so an update here is one forward pass short of equal work.
@@ -109,7 +111,7 @@ def throughput(quantiles: int = 0, device: str = "cpu", **args: Any) -> Result:
     network = {"net_arch": list(work.hidden)} | ({"n_quantiles": quantiles} if quantiles else {})
     model = algorithm(
         "MlpPolicy",
-        make_vec_env(lambda: gymnasium.make("MountainCar-v0"), work.num_envs),
+        make_vec_env(lambda: gymnasium.make(env), work.num_envs),
         policy_kwargs=network,
         batch_size=work.batch_size,
         buffer_size=work.buffer_size,

@@ -87,6 +87,14 @@ class RotatedWithInfo(Rotated):
         return *result[:-1], {"action_mask": np.roll(result[-1]["action_mask"], -1)}
 
 
+class Casting(RotatedWithInfo):
+    def step(self, action):
+        return self.rolled(*self.env.step(action))
+
+    def rolled(self, *result):
+        return *result[:-1], {"action_mask": result[-1]["action_mask"].astype(bool).tolist()}
+
+
 def play(env, steps=20, **options):
     """The task, and each step's (cues, mask, step) under random legal actions."""
     task, rng, seen = make_task(env, **options), np.random.default_rng(0), []
@@ -111,6 +119,7 @@ def play(env, steps=20, **options):
         (lambda: Rotated(ByMethod()), [1, 2, 0]),
         (lambda: Rotated(InInfo()), [1, 2, 0]),
         (lambda: Rotated(InObservation()), [1, 2, 0]),
+        (lambda: Casting(Rotated(InInfo())), [1, 2, 0]),
         (lambda: Passing(RotatedWithMask(ByMethod())), [1, 2, 0]),
         (lambda: Passing(RotatedWithInfo(InInfo())), [1, 2, 0]),
         (lambda: wrappers.TransformAction(InInfo(), lambda a: 2 * a, spaces.Discrete(2)), [0, 2]),
@@ -208,6 +217,16 @@ def test_joint_actions_arrive_as_elements_that_the_environment_may_change(space)
         for number in [*range(task.actions)] * 2:
             simulator.step(np.array([number]))
     assert taken == task.action_elements.tolist() * 2
+
+
+def test_a_mask_for_each_part_is_not_taken_for_a_joint_one_of_the_same_size():
+    def step(self, action):
+        assert action[0] == 1
+        return Echo.step(self, 0)
+
+    members = {"action_masks": lambda self: np.array([False, True, True, True]), "step": step}
+    _, seen = play(echo(action_space=spaces.MultiDiscrete([2, 2]), **members))
+    assert all((mask == [False, False, True, True]).all() for _, mask, _ in seen)
 
 
 def test_frames_of_bytes_are_seen_to_be_bytes():

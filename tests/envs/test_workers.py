@@ -46,7 +46,7 @@ def all_is_slow(monkeypatch):
 def training(env, workers, count=5):
     task = make_task(env)
     task.reserve(count, workers)
-    task.pool.learner_seconds = 0
+    task.expect_training(10**6, 0)
     with contextlib.closing(task.simulator(count, 7)) as simulator:
         simulator.use_for_training()
         with simulator.running():
@@ -96,7 +96,7 @@ def test_a_seed_gives_one_run():
 
 
 def counting(how):
-    total, numbers, log = 0, itertools.count(), []
+    total, numbers, log = 0, itertools.count(), [0]
 
     class Counting(Echo):
         made = late = steps = 0
@@ -122,18 +122,26 @@ def counting(how):
                 total += 1
                 return total % 3
 
+        elif how == "late item":
+
+            def deal(self):
+                self.steps += 1
+                if self.steps > 25:
+                    log[0] += 1
+                return log[0] % 3
+
         else:
 
             def deal(self):
                 self.steps += 1
                 if self.steps > 25:
-                    log.append(0)
-                return len(log) % 3
+                    self.__class__.late += 1
+                return self.late % 3
 
     return Counting
 
 
-@pytest.mark.parametrize("how", ["constructor", "class", "closure", "late"])
+@pytest.mark.parametrize("how", ["constructor", "class", "closure", "late item", "late attribute"])
 def test_copies_that_share_state_stay_together(how, all_is_slow):
     alone, _ = played(counting(how), 0)
     for asked, expected in ((None, 0), (3, 1)):

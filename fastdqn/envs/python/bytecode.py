@@ -1,6 +1,7 @@
 """Reads a user's functions for what they do too rarely for a probe to see."""
 
 import dis
+import inspect
 import random
 import sys
 import types
@@ -14,7 +15,8 @@ from fastdqn.envs.user.ownership import is_users_module
 from fastdqn.envs.user.rng_state import has_state
 
 _MUTATORS = ("append", "appendleft", "extend", "add", "update", "setdefault", "pop", "put")
-_TORCH_DRAWS = "rand randn randint randperm rand_like randn_like normal bernoulli multinomial"
+_DRAWS = "rand randn randint randperm rand_like randn_like normal bernoulli multinomial"
+_TORCH_DRAWS = {id(getattr(torch, name)) for name in _DRAWS.split()}
 _GLOBAL_GENERATORS: dict[int, Any] = {
     id(vars(random)["random"].__self__): random,
     id(vars(np.random)["random"].__self__): np.random,
@@ -45,29 +47,34 @@ def cells(function: types.FunctionType) -> dict[str, types.CellType]:
 
 def _uses(function: types.FunctionType, code: types.CodeType) -> Iterator[Use]:
     closure = {name: cell.cell_contents for name, cell in cells(function).items()}
-    use, last = None, ""
-    for step in dis.get_instructions(code):
-        operation, name = step.opname, step.argval
-        outside = closure if operation.endswith("_DEREF") else function.__globals__
-        if operation in ("STORE_GLOBAL", "STORE_DEREF"):
-            use = Use(name, None, operation == "STORE_GLOBAL" or name in closure)
-        elif operation in ("LOAD_GLOBAL", "LOAD_DEREF") and (name in outside or name == "type"):
-            use = Use(name, outside.get(name), False)
-        elif operation == "LOAD_ATTR" and name == "__class__":
-            use = Use("type", None, False)
-        elif use and operation in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
-            holds_names = isinstance(use.value, types.ModuleType | type)
-            value = getattr(use.value, name, None) if holds_names else None
-            mutates = name in _MUTATORS and not holds_names
-            writes = operation == "STORE_ATTR" or last == "COPY" or mutates  # COPY begins `+=`
-            use = Use(f"{use.name}.{name}", value, writes)
-        elif not (
-            use and use.name == "type" and operation.startswith(("LOAD_FAST", "PRE", "CALL"))
-        ):
-            use = use if operation == "COPY" else None
-        last = operation
-        if use:
-            yield use
+    steps = [step for step in dis.get_instructions(code) if step.opname != "PRECALL"]
+    operations = [step.opname.removesuffix("_BORROW") for step in steps]
+    for at, step in enumerate(steps):
+        name, in_closure = step.argval, step.opname.endswith("_DEREF")
+        outside = closure if in_closure else function.__globals__
+        if step.opname == "STORE_GLOBAL" or (step.opname == "STORE_DEREF" and name in closure):
+            yield Use(name, None, True)
+        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and name in outside:
+            value, at = outside[name], at + 1
+        elif step.opname == "LOAD_ATTR" and name == "__class__":
+            value, at = object, at + 1
+        elif name == "type" and operations[at : at + 3] == ["LOAD_GLOBAL", "LOAD_FAST", "CALL"]:
+            name, value, at = "type(self)", object, at + 3
+        else:
+            continue
+        yield Use(name, value, False)
+        while operations[at] in ("LOAD_ATTR", "LOAD_METHOD"):
+            key, holds_names = steps[at].argval, isinstance(value, types.ModuleType | type)
+            value = inspect.getattr_static(value, key, None) if holds_names else None
+            yield Use(name, value, key in _MUTATORS and not holds_names)
+            name, at = f"{name}.{key}", at + 1
+        if operations[at : at + 2] == ["COPY", "LOAD_ATTR"]:  # how `a.b += c` begins
+            yield Use(f"{name}.{steps[at + 1].argval}", None, True)
+        elif operations[at] == "STORE_ATTR":
+            yield Use(f"{name}.{steps[at].argval}", None, True)
+        elif operations[at] in ("LOAD_CONST", "LOAD_FAST", "LOAD_SMALL_INT"):  # maybe an index
+            after = operations[at + 1 : at + 3]
+            yield Use(name, None, after[0] == "STORE_SUBSCR" or after == ["COPY", "COPY"])
 
 
 def uses(functions: Iterable[types.FunctionType]) -> list[Use]:
@@ -78,7 +85,7 @@ def uses(functions: Iterable[types.FunctionType]) -> list[Use]:
 
 def generator_of(use: Use) -> Any:
     """The generator that it draws from, or None. A module stands for its global one."""
-    if any(use.value is getattr(torch, name) for name in _TORCH_DRAWS.split()):
+    if id(use.value) in _TORCH_DRAWS:
         return torch
     is_method = isinstance(use.value, types.MethodType | types.BuiltinMethodType)
     owner = use.value.__self__ if is_method else use.value

@@ -87,7 +87,8 @@ class EnvGroup:
         self._has_one_hots = any(part.kind == "one_hot" for part in task.parts)
         self._has_numbers = any(part.kind != "one_hot" for part in task.parts)
         masks = factory.masks
-        self._plain_mask = (task.actions,) if masks and masks.table is None else None
+        as_is = masks and masks.table is None and not task.action_space
+        self._plain_mask = (task.actions,) if as_is else None  # the shape that needs no reading
         self._no_action = bytes(task.actions)
 
         own = slice(numbers.start, numbers.stop)

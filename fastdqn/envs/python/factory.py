@@ -79,7 +79,7 @@ class EnvFactory:
         """The shared generators that the environment draws from."""
         self.shared_writes: list[str] = []
         """The variables outside the environment that it writes to, and all its copies share."""
-        self.make_seconds, self.step_seconds = 0.0, LOOP_SECONDS
+        self.make_seconds, self.reset_seconds, self.step_seconds = 0.0, 0.0, LOOP_SECONDS
         self._spares: list[gymnasium.Env[Any, Any]] = []
 
     @contextlib.contextmanager
@@ -121,7 +121,9 @@ class EnvFactory:
             with generators.watching(self.shared_rngs, drawn):
                 self.walk(env, search if self._use_masks else None)
             self.masks, self.notes = search.masks, search.remarks()
-            self.mask_in_observation = bool(self.masks) and search.in_observation
+            self.mask_in_observation = search.in_observation and bool(
+                self.masks and self.masks.table is None
+            )
             self._reusable = self.make_seconds > COSTLY_SECONDS and self._forgets(env)
             self.removals = normalizers.find(self.name, env, self._reset_alike)
         owners = zip([*generators.GLOBAL_MODULES, *self._shared], self.shared_rngs, strict=True)
@@ -149,7 +151,9 @@ class EnvFactory:
         self.examples = []
         try:
             with search.watching() if search else contextlib.nullcontext():
+                began = time.perf_counter()
                 walker = Walker(env, self.masks, self.seeded_reset(env, 0))
+                self.reset_seconds = time.perf_counter() - began
                 for number in range(PROBE_STEPS - TIMED_STEPS):
                     self.examples.append(copy.deepcopy(walker.observation))
                     if search:
@@ -176,6 +180,11 @@ class EnvFactory:
         first = reopening.initial_data(env), self.examples
         self.walk(env)
         return data_equivalence(first, (reopening.initial_data(env), self.examples), exact=True)
+
+    @property
+    def slowest_call(self) -> float:
+        """Seconds to make, reset or step a copy, whichever takes longest."""
+        return max(self.make_seconds, self.reset_seconds, self.step_seconds)
 
     def _timed_make(self) -> gymnasium.Env[Any, Any]:
         began = time.perf_counter()

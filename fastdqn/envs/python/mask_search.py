@@ -16,6 +16,7 @@ from fastdqn.envs.python import masks
 from fastdqn.envs.python.attributes import is_stock, replaced, wrapper_stack
 from fastdqn.envs.python.hosted_task import check_action_space
 from fastdqn.envs.python.masks import JointActions, Masks, Walker, in_mapping
+from fastdqn.envs.python.wrapper_probe import numbers_in
 from fastdqn.errors import ConfigError
 from fastdqn.policy.actions import MaskError
 
@@ -31,7 +32,10 @@ def _catch(action: Any) -> None:
 
 
 def _same(first: Any, second: Any) -> bool:
-    return repr(np.asarray(first, object).tolist()) == repr(np.asarray(second, object).tolist())
+    """Whether two masks hold the same values, in any type and shape."""
+    return (first is None) == (second is None) and np.array_equal(
+        numbers_in(first), numbers_in(second), equal_nan=True
+    )
 
 
 class MaskSearch:

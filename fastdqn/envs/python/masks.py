@@ -47,10 +47,7 @@ class JointActions:
 
     def legal(self, mask: Any) -> np.ndarray:
         """One environment's mask as new `[count]` booleans. Raises a `MaskError` if it is none."""
-        legal = actions.joint_mask(mask, self.count, self.description)
-        if legal.size != self.count:
-            raise actions.MaskError(f"mask has shape {legal.shape}, for {self.count} actions")
-        return legal.ravel()
+        return actions.joint_mask(mask, self.count, self.description, batched=False)
 
 
 def in_mapping(value: Any) -> Any:

@@ -5,6 +5,7 @@ process, and what the user's program writes there must be passed on.
 """
 
 import collections
+import enum
 import functools
 import io
 import itertools
@@ -13,7 +14,7 @@ import socket
 import sys
 import types
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -25,7 +26,7 @@ from fastdqn.envs.user.ownership import is_users_class, is_users_module
 from fastdqn.envs.user.rng_state import GENERATORS
 
 MOST_VALUES = 2000  # that are read of one variable
-_UNREAD = (*GENERATORS, gymnasium.Space, logging.Logger, type, types.ModuleType, types.FunctionType)
+_UNREAD = (*GENERATORS, gymnasium.Space, logging.Logger, type, types.ModuleType)
 _STREAMS = (io.IOBase, socket.socket, Iterator)  # reading or writing moves them, unseen
 
 
@@ -45,14 +46,15 @@ class Variable(NamedTuple):
             old[:] = new
         elif isinstance(old, np.ndarray) and old.shape == np.shape(new) and old.flags.writeable:
             old[...] = new
-        elif type(old) is type(new) and getattr(old, "__dict__", None) and not _is_enum(old):
+        elif type(old) is type(new) and _has_fields(old):
             vars(old).update(vars(new))
         elif self.rebind:
             self.rebind(new)
 
 
-def _is_enum(value: Any) -> bool:
-    return hasattr(type(value), "__members__")
+def _has_fields(value: Any) -> bool:
+    is_a_name = isinstance(value, enum.Enum | types.FunctionType | torch.Tensor)
+    return not is_a_name and bool(getattr(value, "__dict__", None))
 
 
 def _contents(value: Any) -> Iterator[Any]:
@@ -60,16 +62,18 @@ def _contents(value: Any) -> Iterator[Any]:
     queue, seen = collections.deque([value]), set()
     while queue:
         value = queue.popleft()
-        if isinstance(value, torch.Tensor):
+        if isinstance(value, torch.Tensor) and value.layout == torch.strided:
             value = np.array(value.detach().flatten()[:: 1 + value.numel() // 256].tolist())
         if isinstance(value, np.ndarray):
             yield zlib.crc32(value.flat[:: 1 + value.size // 2**16].tobytes())
         elif value is None or isinstance(value, int | float | str | bytes | np.generic):
             yield repr(value)
+        elif isinstance(value, types.FunctionType):
+            yield id(value)
         elif not isinstance(value, _UNREAD) and id(value) not in seen:
             seen.add(id(value))
-            if isinstance(value, Mapping | list | tuple | set | collections.deque):
-                parts = value.values() if isinstance(value, Mapping) else value
+            if isinstance(value, dict | list | tuple | set | collections.deque):
+                parts = value.values() if isinstance(value, dict) else value
                 yield len(value)
                 queue.extend(itertools.islice(parts, MOST_VALUES))
             else:
@@ -123,6 +127,8 @@ class SharedState:
             self.variables[name] = Variable(value, rebind)
             self._visit(name, type(value), None)
         elif id(value) not in self._seen:
+            if rebind and isinstance(value, types.FunctionType):
+                self.variables[name] = Variable(value, rebind)
             self._seen.add(id(value))
             if isinstance(value, type):
                 self._visit_class(value)

@@ -20,11 +20,11 @@ Reset = Callable[[gymnasium.Env[Any, Any]], Walker]
 """Resets an environment with the same seed, in all its generators, at every call."""
 
 
-def _numbers_in(value: Any) -> np.ndarray:
+def numbers_in(value: Any) -> np.ndarray:
     """A copy of all the numbers in an observation. An inner wrapper's space may not describe it."""
     if isinstance(value, Mapping | tuple):
         parts = value.values() if isinstance(value, Mapping) else value
-        return np.concatenate([[], *map(_numbers_in, parts)])
+        return np.concatenate([[], *map(numbers_in, parts)])
     try:
         return np.zeros(0) if isinstance(value, str) else spaces.as_array(value).flatten()
     except (TypeError, ValueError):
@@ -52,7 +52,7 @@ class _Recorder:
             mask, observation = in_mapping(observation), copy.deepcopy(self.script[count])
             if mask is not None:  # the true one, should this run have gone another way
                 observation = {**observation, KEY: mask}
-        self.given["observation"].append(row := _numbers_in(observation))
+        self.given["observation"].append(row := numbers_in(observation))
         if "observation" in self._replaced and isinstance(observation, np.ndarray):
             observation = self._noise(observation.shape)
             row = observation.ravel().astype(float)

@@ -3,9 +3,9 @@
 import itertools
 import math
 import os
+import random
 import statistics
 import time
-from typing import Any
 
 import joblib
 
@@ -13,6 +13,7 @@ from fastdqn.envs.python import generators
 from fastdqn.envs.python.factory import EnvFactory
 from fastdqn.envs.python.masks import Walker
 from fastdqn.envs.python.workers.process import Worker, WorkerLost
+from fastdqn.envs.user.rng_state import RngHandle
 
 LEAST_SHARE_SECONDS = 25e-6  # of a worker's part of a step; a handover takes about a fifth of this
 START_SECONDS = 0.1  # of the trial, and of starting and stopping workers
@@ -39,17 +40,19 @@ def split(count: int, workers: int, own: float) -> list[range]:
     return [range(*pair) for pair in itertools.pairwise([*edges, count])]
 
 
-def _try_out(factory: EnvFactory, at_work: Any) -> float | None:
+def _try_out(factory: EnvFactory) -> float | None:
     """Play a little. Returns a step's seconds, or None if the copy touched what others share."""
-    state, touched = factory.shared_state.again(), []  # type: ignore[var-annotated]
+    state = factory.shared_state.again()
+    touched: list[RngHandle] = []
     unseen = [rng for rng in factory.shared_rngs if rng not in factory.used_rngs]
     try:
         with factory.make(training=True) as env, generators.watching(unseen, touched):
             walker = Walker(env, factory.masks, factory.seeded_reset(env, 0))
             deadline = time.perf_counter() + TRIAL_SECONDS
-            for at_work[0] in itertools.count():
-                walker.step(at_work[0] * 7919 // 13)
-                enough = at_work[0] >= TRIAL_STEPS and walker.episodes >= TRIAL_EPISODES
+            rng = random.Random(0)
+            for steps in itertools.count():
+                walker.step(rng.getrandbits(32))
+                enough = steps >= TRIAL_STEPS and walker.episodes >= TRIAL_EPISODES
                 if enough or time.perf_counter() > deadline:
                     break
     except Exception:
@@ -60,8 +63,8 @@ def _try_out(factory: EnvFactory, at_work: Any) -> float | None:
 
 def passes_trial(factory: EnvFactory) -> bool:
     """Whether a copy works in a forked process, and keeps to itself. It also times a step anew."""
-    patience = 1 + 10 * (factory.make_seconds + factory.step_seconds)
-    worker = Worker(lambda at_work: lambda _: _try_out(factory.forked(), at_work), patience)
+    patience = 1 + 10 * factory.slowest_call
+    worker = Worker(lambda _: lambda _: _try_out(factory.forked()), patience)
     try:
         worker.post(("try",))
         seconds = worker.reply()

@@ -78,8 +78,9 @@ class Shares:
         if self._pool.waiting is self:  # after a second Ctrl-C, or another worker's end
             for worker in self._workers:
                 worker.patience = 1
-                with contextlib.suppress(TrainingError):
-                    worker.busy and self._pool.reply_of(worker)
+                with contextlib.suppress(WorkerLost):
+                    if worker.busy:
+                        worker.reply()
             self._pool.waiting = None
         for worker in self._workers:
             if not worker.busy:
@@ -159,7 +160,7 @@ class Pool:
 
     def _start(self, count: int, training: bool) -> None:
         factory, self._capacity = self.factory, max(count, self.task.eval_batch)
-        slowest = process.PATIENCE * max(factory.make_seconds, factory.step_seconds)
+        slowest = process.PATIENCE * factory.slowest_call
         patience = max(slowest, LEAST_PATIENCE * (1 if self.asked else 4))
         try:
             if wanted := self._wanted(count, training):

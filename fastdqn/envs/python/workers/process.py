@@ -27,8 +27,8 @@ import torch
 from fastdqn.errors import FastDQNError
 
 AVAILABLE = sys.platform == "linux"
-SPIN_SECONDS = 1e-3  # waking a sleeper takes as long as several steps, so each side first polls
-POLL_SECONDS = 0.05
+SPIN_SECONDS, MOST_MISSES, RETRY_EVERY = 400e-6, 3, 64
+CHECK_SECONDS = 0.05  # between looks at a worker that has not answered
 PATIENCE = 100  # a worker hangs once it takes this many times as long as it ever has
 
 _PR_SET_PDEATHSIG = 1
@@ -40,14 +40,29 @@ class WorkerLost(Exception):
     """A worker has died or hangs. The text says which, as in "was killed by SIGSEGV"."""
 
 
-def _spin(semaphore: Any) -> bool:
-    """Try for a moment to take the semaphore, giving way to whatever else wants the core."""
-    deadline = time.perf_counter() + SPIN_SECONDS
-    while not semaphore.acquire(False):
-        if time.perf_counter() > deadline:
-            return False
-        os.sched_yield()
-    return True
+class _Signal:
+    """A semaphore that is polled for a moment, since waking a sleeper takes several steps' time.
+
+    Where polling keeps failing, the waits are long or the other side needs this very core; then it
+    is only tried now and again.
+    """
+
+    def __init__(self) -> None:
+        semaphore = multiprocessing.get_context("fork").Semaphore(0)
+        self.take, self.give, self._misses = semaphore.acquire, semaphore.release, 0
+
+    def poll(self) -> bool:
+        """Whether it could be taken without sleeping."""
+        if self.take(False):
+            return True
+        if self._misses < MOST_MISSES or not self._misses % RETRY_EVERY:
+            deadline = time.perf_counter() + SPIN_SECONDS
+            while time.perf_counter() < deadline:
+                if self.take(False):
+                    self._misses = 0
+                    return True
+        self._misses += 1
+        return False
 
 
 def _flush() -> None:
@@ -64,14 +79,13 @@ class Worker:
     """
 
     def __init__(self, begin: Callable[[Any], Callable[[Any], Any]], least_patience: float) -> None:
-        context = multiprocessing.get_context("fork")
-        self._posted, self._done = context.Semaphore(0), context.Semaphore(0)
+        self._posted, self._done = _Signal(), _Signal()
         self._shared = memoryview(mmap.mmap(-1, mmap.PAGESIZE)).cast("q")
         self.at_work = self._shared[_AT_WORK : _AT_WORK + 1]
         """Its one entry is the worker's to write. A change shows that it does not hang."""
         self.patience, self.busy = least_patience, False
         self._lost = ""
-        self._pipe, far_end = context.Pipe()
+        self._pipe, far_end = multiprocessing.Pipe()
         parent = os.getpid()
         _flush()
         with warnings.catch_warnings(action="ignore"):  # about threads; see above
@@ -103,9 +117,9 @@ class Worker:
     def _serve(self, serve: Callable[[Any], Any]) -> NoReturn:
         shared = self._shared
         while True:
-            if not _spin(self._posted):
+            if not self._posted.poll():
                 _flush()
-                self._posted.acquire()
+                self._posted.take()
             command = shared[_COMMAND]
             try:
                 reply = serve(self._pipe.recv() if command == _MESSAGE else command)
@@ -114,7 +128,7 @@ class Worker:
             if command == _MESSAGE:
                 _flush()
             shared[_HAS_REPLY] = reply is not None
-            self._done.release()
+            self._done.give()
             if reply is not None:
                 self._pipe.send(reply)
 
@@ -122,14 +136,14 @@ class Worker:
         """Hand over a command. The last one's `reply` must have been taken."""
         self._shared[_COMMAND] = command if (is_number := type(command) is int) else _MESSAGE
         self.busy = True
-        self._posted.release()
+        self._posted.give()
         if not is_number:
             with contextlib.suppress(OSError):  # `reply` will say why
                 self._pipe.send(command)
 
     def reply(self) -> Any:
         """Wait for what `serve` returned, or the `FastDQNError` that it raised."""
-        if not self._done.acquire(False) and not _spin(self._done):
+        if not self._done.poll():
             self._wait()
         self.busy = False
         return self._pipe.recv() if self._shared[_HAS_REPLY] else None
@@ -137,13 +151,13 @@ class Worker:
     def _wait(self) -> None:
         waited, at_work = 0.0, self.at_work[0]
         while not self._lost:
-            if self._done.acquire(timeout=POLL_SECONDS):
+            if self._done.take(timeout=CHECK_SECONDS):
                 self.patience = max(self.patience, PATIENCE * waited)
                 return
             if at_work != self.at_work[0]:
                 self.patience = max(self.patience, PATIENCE * waited)
                 waited, at_work = 0.0, self.at_work[0]
-            waited += POLL_SECONDS  # and not the clock, which runs on while a job is suspended
+            waited += CHECK_SECONDS  # and not the clock, which runs on while a job is suspended
             if ending := self._ending():
                 self.stop(ending)
             elif waited > self.patience:
