@@ -29,6 +29,12 @@ def is_clear(returns: np.ndarray, threshold: float) -> bool:
     return bool(high < threshold or (low >= threshold and len(returns) >= FEWEST_TO_SOLVE))
 
 
+def is_promising(returns: np.ndarray, threshold: float) -> bool:
+    """Whether these are too few to be `solved`, but enough episodes like them would be."""
+    half_width = _t_quantile(FEWEST_TO_SOLVE - 1) * returns.std() / math.sqrt(FEWEST_TO_SOLVE)
+    return bool(len(returns) < FEWEST_TO_SOLVE and returns.mean() - half_width >= threshold)
+
+
 def solved(returns: np.ndarray, threshold: float | None) -> bool | None:
     """Whether the mean is shown to meet `threshold`; None if there is none."""
     if threshold is None:

@@ -31,6 +31,9 @@ POLICY_STEPS = 3
 MAKING_PART, MOST_MAKING_STEPS = 1 / 3, 500
 """What making an environment costs, as a part of an episode: large simulators have long ones."""
 
+FEWEST_MAKING_STEPS, TABLE_ENTRIES_A_STEP = 10, 8
+"""It costs at least the first. One with numbered states, like Taxi, also fills a table of them."""
+
 
 class Lengths(NamedTuple):
     """The mean and the greatest length of some episodes."""
@@ -53,12 +56,16 @@ class EvalBudget:
         self._config, self._task, self._evaluations = config, task, evaluations
         self._rate = MARGIN * config.eval_share / (1 - config.eval_share)
         self._limit = task.max_steps or LONGEST_EPISODE
+        builds_table = not isinstance(task, VectorTask) or task.holds_singles
+        entries = (task.space or {}).get("n", 0) * task.actions * builds_table
+        self._making = FEWEST_MAKING_STEPS + entries / TABLE_ENTRIES_A_STEP
         self.at_once = task.num_envs if isinstance(task, VectorTask) and not task.resizable else 1
         """This many episodes cost no more than one."""
 
     def cost(self, count: int, lengths: Lengths) -> float:
         """The steps that `count` episodes are charged."""
-        task, making = self._task, min(MAKING_PART * lengths.mean, MOST_MAKING_STEPS)
+        task, making = self._task, max(MAKING_PART * lengths.mean, self._making)
+        making = min(making, MOST_MAKING_STEPS)
         batches = -(-count // task.eval_batch)
         if not isinstance(task, VectorTask):
             return count * (lengths.mean + making) + batches * POLICY_STEPS * lengths.longest

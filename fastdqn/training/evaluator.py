@@ -69,6 +69,7 @@ class Evaluator:
         if not (budget := self._budget):
             return self._play(policy, Purpose.PROGRESS, self._count), {}
         count = budget.for_progress(env_steps, episodes) or budget.fewest(self._count)
+        count = max(count, min(budget.at_once, FINAL_EPISODES * self._count))  # at no extra cost
         played = self._play(policy, Purpose.PROGRESS, count)
         self._latest = played
         return played, budget.record(played)
@@ -106,7 +107,9 @@ class Evaluator:
         each = SELECTION_PART * steps / len(policies)
         count = budget.affordable(each, lengths, wanted)
         if len(policies) > 1 and count >= budget.fewest(wanted):
-            more = min(SELECTION_SHARE * env_steps, each / 2) if count == wanted else 0
+            spare = each - budget.cost(count, lengths)
+            more = budget.affordable(spare, lengths, MOST_SELECTION_EPISODES) * lengths.mean
+            more = min(more, SELECTION_SHARE * env_steps)
             policy, chosen, games = self._select(policies, count, more)
             steps -= sum(budget.cost(len(one.returns), Lengths.of(one)) for one in games)
             lengths = Lengths.of(chosen)
@@ -139,7 +142,7 @@ class Evaluator:
     def _settled(self, policy: Policy, played: Episodes, most: float = math.inf) -> Episodes:
         """`played`, and more episodes while `solved` is undecided, up to `most` in all.
 
-        A mean that meets the threshold gets the episodes that `solved` needs, at any cost.
+        A promising score gets the episodes that `solved` needs, at any cost.
         """
         threshold = self._task.threshold
         for batch in range(1, MOST_DOUBLINGS + 1):
@@ -147,8 +150,7 @@ class Evaluator:
                 break
             count = len(played.returns)
             total = verdict.FEWEST_TO_SOLVE if count < verdict.FEWEST_TO_SOLVE else 2 * count
-            promising = total == verdict.FEWEST_TO_SOLVE and played.returns.mean() >= threshold
-            if total > most and not promising:
+            if total > most and not verdict.is_promising(played.returns, threshold):
                 break
             more = self._play(policy, Purpose.REPORT, total - count, batch)
             played = Episodes.joined([played, more])

@@ -7,7 +7,8 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
+from gymnasium.spaces import Discrete
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space, iterate
 from gymnasium.wrappers import vector as wrappers
 
@@ -109,6 +110,35 @@ def test_a_real_step_after_an_end_is_refused():
         make_task(variant(mode="NextStep", same_step=True, gives_final=False))
 
 
+@pytest.mark.parametrize("declares", [False, True])
+@pytest.mark.parametrize("takes_mask", [False, True])
+def test_an_environment_that_waits_for_a_reset(declares, takes_mask, monkeypatch):
+    monkeypatch.setitem(VectorEnv.metadata, "autoreset_mode", AutoresetMode.SAME_STEP)
+
+    class Waiting(VectorEnv):
+        num_envs, ages = 2, np.zeros((2, 1))
+        single_observation_space, single_action_space = games.Walk.observation_space, Discrete(2)
+
+        def __init__(self):
+            if declares:  # in the dict that all classes share, as ALE does
+                self.metadata["autoreset_mode"] = AutoresetMode.DISABLED
+
+        def reset(self, *, seed=None, options=None):
+            which = options["reset_mask"][:, None] if options and takes_mask else True
+            self.ages = np.where(which, 0, self.ages)
+            return self.ages, {}
+
+        def step(self, actions):
+            self.ages = self.ages + 1
+            return self.ages, np.zeros(2), self.ages[:, 0] >= [3, 4], np.zeros(2, bool), {}
+
+    if takes_mask:
+        assert set(assert_ages_follow(steps_of(make_task(Waiting), 2, 12))) == {3, 4}
+    else:
+        with pytest.raises(fastdqn.ConfigError, match="ignores reset_mask"):
+            make_task(Waiting)
+
+
 def test_a_time_limit_holds_without_reset_mask():
     assert set(assert_ages_follow(steps_of(make_task(games.Cues, max_steps=3), 8, 20))) == {3}
     task = make_task(lambda: gymnasium.make_vec("CartPole-v1", 32), max_steps=9)
@@ -128,7 +158,9 @@ def test_batches_flatten_as_gymnasium_does(device):
     expected = [gymnasium.spaces.flatten(space, one) for one in iterate(batched, batch)]
     flatten = BatchFlattener(describe(space))
     np.testing.assert_allclose(flatten(batch, 7, device), expected)
-    batch["a"][3, 0] = 0
+    batch["a"][3, 1] = 4  # a counter may end one past its space
+    assert flatten(batch, 7, device, np.arange(7) == 3)[3, -1] == 1
+    batch["a"][3] = 0
     with pytest.raises(fastdqn.ConfigError, match=r"observation\.a holds 0"):
         flatten(batch, 7, device)
 

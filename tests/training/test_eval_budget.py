@@ -10,7 +10,7 @@ from gymnasium.vector import SyncVectorEnv
 
 import fastdqn
 from fastdqn.training.resolve import resolve
-from tests.envs.vector_games import ByMethod
+from tests.envs.vector_games import Walk
 from tests.support import train
 
 QUICK = {"hidden": (8,), "batch_size": 16, "updates_per_step": 0.25, "workers": 0}
@@ -63,8 +63,13 @@ def test_a_promising_policy_gets_the_episodes_to_be_solved(tmp_path, monkeypatch
     assert summary["solved"] and summary["eval_episodes"] == 100
 
 
+class Masked(Walk):
+    def action_masks(self):
+        return [True, False, True]
+
+
 def test_settings_that_0_1_0_lacked_follow_its_environment_only(tmp_path):
-    run = train(env=ByMethod, total_steps=400, action_masks=False, run_dir=tmp_path / "a", **QUICK)
+    run = train(env=Masked, total_steps=400, action_masks=False, run_dir=tmp_path / "a", **QUICK)
     path = run.run_dir / "config.toml"
 
     def settings(**given):

@@ -31,11 +31,10 @@ def declared(name: str, env: Any) -> AutoresetMode | None:
     for layer in reversed(stack.layers(env)):
         if stack.is_stock(layer) and hasattr(layer, "env"):
             continue
-        # Metadata is often one dict that several classes share and write to, so it comes second.
+        # Gymnasium's classes may share their metadata, so their attribute comes first.
         own = vars(layer).get("autoreset_mode") if stack.is_stock(layer) else None
         inner = getattr(getattr(layer, "env", None), "metadata", None)
-        shared = layer.metadata is inner or layer.metadata is stack.SHARED_METADATA
-        mode = own or (None if shared else layer.metadata.get("autoreset_mode"))
+        mode = own or (None if layer.metadata is inner else layer.metadata.get("autoreset_mode"))
         if mode := mode or vars(layer).get("autoreset_mode"):
             spelt = str(getattr(mode, "value", mode)).replace("_", "").lower()
             for known in AutoresetMode:
@@ -64,7 +63,8 @@ def _first_end(port: Port, actions: int, shift: int) -> _FirstEnd | None:
         numbers = (rng.integers(actions, size=port.size) + shift) % actions
         port.send(numbers if masks is None else legal_or_redrawn(numbers, masks, rng))
         raw, reward, terminated, truncated, info = port.receive()
-        return *port.observe(raw, info, port.size), reward, terminated | truncated, info
+        ended = terminated | truncated
+        return *port.observe(raw, info, port.size, ended), reward, ended, info
 
     generators.seed_all(generators.GLOBAL_RNGS, 0)
     masks = port.reset(0)[1]
@@ -95,6 +95,8 @@ def probed(name: str, port: Port, actions: int, mode: AutoresetMode | None) -> A
     if end.final is not None and (steps_on or mode is not NEXT_STEP):
         return SAME_STEP
     if mode is DISABLED or (end.ended_again and (end.steps > 1 or end.following is None)):
+        if _restarts_all(port, actions, mode is DISABLED):
+            raise ConfigError(f"{name} does not autoreset, and ignores reset_mask. {ADVICE}")
         return DISABLED
     if steps_on == (mode is SAME_STEP):
         return mode or NEXT_STEP
@@ -105,5 +107,26 @@ def probed(name: str, port: Port, actions: int, mode: AutoresetMode | None) -> A
     )
 
 
-def _same(one: _FirstEnd, other: _FirstEnd) -> bool:
+def _restarts_all(port: Port, actions: int, declares: bool) -> bool:
+    """Whether a reset of the first environment restarts the others too.
+
+    Where that cannot be told, it is taken to, unless the environment `declares` otherwise.
+    """
+    if port.size == 1 or stack.resets_some(port.env):
+        return False
+    masks = port.reset(0)[1]
+    port.send(np.full(port.size, actions - 1) if masks is None else masks.argmax(1))
+    raw, *_, info = port.receive()
+    before = port.observe(raw, info, port.size)[0][1:]
+    raw, _ = port.env.reset(options={"reset_mask": np.arange(port.size) == 0})
+    after = port.flatten(raw, port.size)[1:]
+    if np.array_equal(after, before):
+        return False
+    # Noise changes them too. But it leaves alone what a step changes and all starts have alike.
+    starts = np.concatenate([port.reset(seed)[0] for seed in range(4)])
+    telling = (starts == starts[0]).all(0) & (before != starts[0])
+    return bool((after == starts[0])[telling].all()) if telling.any() else not declares
+
+
+def _same(one: tuple[Any, ...], other: tuple[Any, ...]) -> bool:
     return all(np.array_equal(a, b) for a, b in zip(one, other, strict=True))

@@ -36,7 +36,7 @@ class _Leaf:
         self.columns = slice(offset, offset + self.width)
         self.one_hot = "shape" not in description
         if self.one_hot:
-            self.counts = np.ravel(description.get("nvec", description.get("n", 0)))
+            self.counts = np.ravel(description["nvec" if "nvec" in description else "n"])
             self.starts, self.width = np.ravel(description["start"]), len(self.counts)
             self.offsets = offset + self.counts.cumsum() - self.counts
 
@@ -56,8 +56,10 @@ class _Leaf:
             )
         return values.reshape(count, self.width)
 
-    def hot_columns(self, rows: np.ndarray) -> np.ndarray:
+    def hot_columns(self, rows: np.ndarray, ended: np.ndarray | None) -> np.ndarray:
         choices = rows - self.starts
+        if ended is not None:  # a step counter, as in EnvPool's Snake, ends one past its space
+            choices = choices - (ended[:, None] & (choices == self.counts))
         valid = (choices >= 0) & (choices < self.counts)
         if choices.dtype.kind == "f":
             valid &= choices == np.floor(choices)
@@ -86,28 +88,30 @@ class BatchFlattener:
         parts = (leaf.of(batch) for leaf in self._leaves)
         return next((part.device for part in parts if isinstance(part, torch.Tensor)), None)
 
-    def __call__(self, batch: Any, count: int, device: torch.device | None = None) -> Any:
-        """A tensor on `device` or, without one, a numpy array."""
+    def __call__(
+        self, batch: Any, count: int, device: torch.device | None = None, ended: Any = None
+    ) -> Any:
+        """A tensor on `device`, or else a numpy array. `ended` marks episodes that are over."""
         if device is not None:
-            return self._tensor(batch, count, device)
+            return self._tensor(batch, count, device, ended)
         flat = np.empty((count, self._size), np.float32)
         for leaf in self._leaves:
             values = leaf.of(batch)
             rows = leaf.rows(values if type(values) is np.ndarray else to_numpy(values), count)
             if leaf.one_hot:
                 flat[:, leaf.columns] = 0
-                flat[np.arange(count)[:, None], leaf.hot_columns(rows)] = 1
+                flat[np.arange(count)[:, None], leaf.hot_columns(rows, ended)] = 1
             else:
                 flat[:, leaf.columns] = rows
                 self.may_be_non_finite |= rows.dtype.kind not in "biu"
         return flat
 
-    def _tensor(self, batch: Any, count: int, device: torch.device) -> torch.Tensor:
+    def _tensor(self, batch: Any, count: int, device: torch.device, ended: Any) -> torch.Tensor:
         flat = torch.zeros((count, self._size), dtype=torch.float32, device=device)
         for leaf in self._leaves:
             rows = leaf.rows(torch.as_tensor(leaf.of(batch), device=device).detach(), count)
             if leaf.one_hot:  # the indexes are few, and are checked on the host
-                hot = torch.as_tensor(leaf.hot_columns(to_numpy(rows)), device=device)
+                hot = torch.as_tensor(leaf.hot_columns(to_numpy(rows), ended), device=device)
                 flat.scatter_(1, hot, 1.0)
             else:
                 flat[:, leaf.columns] = rows

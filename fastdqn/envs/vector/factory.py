@@ -63,7 +63,8 @@ class VectorFactory:
     def make(self, num_envs: int, seed: int) -> Any:
         """A new vector environment. It has its own size unless the factory takes `num_envs`."""
         values = {"num_envs": num_envs, "seed": seed}
-        env = self._make(**self._given, **{key: values[key] for key in self.supplied})
+        supplied = {key: values[key] for key in self.supplied}
+        env = stack.with_own_metadata(functools.partial(self._make, **self._given, **supplied))
         if not isinstance(env, VectorEnv):
             raise ConfigError(
                 f"{self.name} gave a {type(env).__name__}, but only what makes a "

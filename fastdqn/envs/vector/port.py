@@ -40,9 +40,9 @@ class Port:
         if masks:
             masks.prepare(env)
 
-    def observe(self, raw: Any, info: Any, count: int) -> tuple[Any, Any]:
+    def observe(self, raw: Any, info: Any, count: int, ended: Any = None) -> tuple[Any, Any]:
         """The flat observations of `count` environments, and their masks or None."""
-        flat = self.flatten(raw, count, self.device if self.keeps_tensors else None)
+        flat = self.flatten(raw, count, self.device if self.keeps_tensors else None, ended)
         return flat, self.masks and self.masks.read(self.env, raw, info, count)
 
     def reset(self, seed: int) -> tuple[Any, Any]:

@@ -87,7 +87,7 @@ class VectorSimulator(Simulator):
         except Exception as error:
             raise self._explained(error, "failed in reset") from error
         self._steps, self._began = 0, np.zeros(port.size, np.int64)
-        self._next_limit = self._task.max_steps or math.inf
+        self._next_limit = self._limit = self._task.max_steps or math.inf
         self._returns = np.zeros(port.size)
         self._resetting: np.ndarray | None = None  # the next step only resets these
         self._abandoned: np.ndarray | None = None  # cut off here, but their own episodes go on
@@ -119,10 +119,10 @@ class VectorSimulator(Simulator):
     def _receive(self) -> BatchStep:
         port = self._port
         raw, reward, terminated, truncated, info = port.receive()
-        flat, masks = port.observe(raw, info, port.size)
+        ended = terminated | truncated  # as the environment sees it
+        flat, masks = port.observe(raw, info, port.size, ended)
         self._check_observations(flat)
         self._steps += 1
-        ended = terminated | truncated  # as the environment sees it
         if (idle := self._resetting) is not None:
             self._resetting = None
             if np.count_nonzero(
@@ -142,9 +142,9 @@ class VectorSimulator(Simulator):
             flat, reward, terminated, truncated, self._none, flat, returns, masks, idle
         )
         if self._steps >= self._next_limit:
-            late = self._steps - self._began >= self._task.max_steps
+            late = self._steps - self._began >= self._limit
             step = self._after_ends(step._replace(truncated=truncated | late), ended, info)
-            self._next_limit = int(self._began.min()) + (self._task.max_steps or 0)
+            self._next_limit = int(self._began.min()) + self._limit
         elif np.count_nonzero(ended):
             step = self._after_ends(step, ended, info)
         else:
@@ -168,7 +168,8 @@ class VectorSimulator(Simulator):
                 to_reset = to_reset | cut
             elif cut.all():
                 self._abandoned = None
-                flat, masks = port.observe(*port.env.reset(), port.size)
+                raw, info = port.env.reset()
+                flat, masks = port.observe(raw, info, port.size)
             else:
                 self._abandoned = cut if cut.any() else None
         if to_reset is not self._none and to_reset.any():

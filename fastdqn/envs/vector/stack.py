@@ -19,9 +19,6 @@ from gymnasium.wrappers import vector as wrappers
 
 from fastdqn.errors import ConfigError
 
-SHARED_METADATA = VectorEnv.metadata
-"""What a class with no metadata inherits. ALE writes its own autoreset mode there."""
-
 _SPREAD = re.compile(r"(^|_)(var|variance|std|m2|rms)(_|$)", re.IGNORECASE)
 
 
@@ -61,6 +58,23 @@ def resets_some(env: Any) -> bool:
     return is_pool(env) or (known and all(map(is_stock, layers(env))))
 
 
+def with_own_metadata(make: Callable[[], Any]) -> Any:
+    """What `make` returns, with no autoreset mode that another environment has left behind.
+
+    Classes with no metadata share one dict, and some, such as ALE's, write their mode there.
+    """
+    shared = VectorEnv.metadata
+    before = dict(shared)
+    shared.pop("autoreset_mode", None)
+    try:
+        core = layers(env := make())[0]
+        if getattr(core, "metadata", None) is shared:
+            core.metadata = dict(shared)
+        return env
+    finally:
+        shared.update(before)
+
+
 def halves(env: Any) -> tuple[Callable[[Any], Any], Callable[[], Any]] | None:
     """The two calls that make up `env.step`, if it has them and they bypass none of its code."""
     if "step" in vars(env):
@@ -89,7 +103,7 @@ def reseeded(env: Any, seed: int) -> Any:
     core, *rest = layers(env)
     if not is_pool(core) or core.config["seed"] == seed:
         return env
-    seeds = {"seed": seed} | ({"env_seed": []} if "env_seed" in core.config else {})
+    seeds: dict[str, Any] = {"seed": seed} | ({"env_seed": []} if "env_seed" in core.config else {})
     pool = type(core)(type(core.spec)(core.spec.config._replace(**seeds)))
     core.close()
     return linked([pool, *rest])
@@ -106,7 +120,7 @@ def refusal(name: str, wrapper: Any, problem: str) -> ConfigError:
 
 def without_normalizers(name: str, env: Any) -> tuple[Any, list[str]]:
     """`env` less Gymnasium's learning normalizers, and the names of the wrappers left out."""
-    kept, left_out, observations, rewards = layers(env)[:1], [], False, False
+    kept, left_out, observations, rewards = layers(env)[:1], list[str](), False, False
     for wrapper in layers(env)[1:]:
         learns = getattr(wrapper, "update_running_mean", False)
         if learns and isinstance(wrapper, wrappers.NormalizeObservation):

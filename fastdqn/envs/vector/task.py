@@ -56,6 +56,8 @@ class VectorTask(HostedTask):
 
     num_envs: int
     """How many environments a run has by default; and always, unless it is `resizable`."""
+    holds_singles: bool
+    """Whether it is Gymnasium's Sync or Async class, which steps single environments."""
 
     def __init__(
         self,
@@ -102,6 +104,7 @@ class VectorTask(HostedTask):
                 self._masks = masks.BatchMasks(*found, self.actions, self.action_space)
                 self.masked = True
                 self.mask_start = start_in(self.description) if found[0] == "observation" else None
+            self.holds_singles = single is not None
             if single:
                 self._check_single(single)
         self._code += [type(layer) for layer in stack.layers(env) if not stack.is_stock(layer)]
