@@ -243,6 +243,7 @@ TABLES_BY_ENV: dict[str, Preset] = {
         "learning_rate": 0.5,
         "gamma": 1.0,
         "eval_episodes": 1,  # nothing in it is random
+        "eval_share": 0.0,  # SARSA's last greedy policy may loop, so the best one must be found
     },
 }
 """Overrides the q-learning and sarsa presets."""
