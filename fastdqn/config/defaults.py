@@ -102,7 +102,8 @@ def complete(given: Settings, task: TaskInfo) -> Settings:
     settings["episode_table"] = num_envs <= SMALL_RUN[0] and span <= SMALL_RUN[1]
     settings["learning_starts"] = min(settings["learning_starts"], span // 4)
     for name, points in POINTS.items():
-        settings[name] = max(num_envs, min(span, max(usual, span // 25)) // points)
+        every = max(num_envs, min(span, max(usual, span // 25)) // points)
+        settings[name] = min(every, settings.get(name, every))
     return {k: v for k, v in (settings | given).items() if v is not None and k != "env"}
 
 

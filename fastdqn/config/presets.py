@@ -243,7 +243,8 @@ TABLES_BY_ENV: dict[str, Preset] = {
         "learning_rate": 0.5,
         "gamma": 1.0,
         "eval_episodes": 1,  # nothing in it is random
-        "eval_share": 0.0,  # SARSA's last greedy policy may loop, so the best one must be found
+        "eval_every": 2000,  # SARSA's greedy policy often loops, so `best` needs several tries
+        "eval_share": 0.0,
     },
 }
 """Overrides the q-learning and sarsa presets."""
