@@ -144,7 +144,8 @@ SHARED = Counting()
     ("env", "parameters", "message"),
     [
         ("Pendulum-v1", [], "Pendulum-v1 has continuous actions"),
-        (odd(action_space=spaces.MultiDiscrete([2, 2])), [], "compound actions"),
+        (odd(action_space=spaces.Tuple([BIT, BIT])), [], "compound actions"),
+        (odd(action_space=spaces.MultiBinary(40)), [], "joint actions.*the limit is"),
         (odd(observation_space=spaces.Text(5)), [], "Text observations"),
         ("FrozenLaek-v1", [], "did you mean 'FrozenLake-v1'"),
         ("FrozenLake-v1", ["slippy=False"], "slippy"),
