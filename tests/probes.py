@@ -69,3 +69,21 @@ class Explodes(fastdqn.Env):
     def step(self, state, action, rng):
         steps = state[0] + 1
         return (steps + 0 * torch.sqrt(self.fuse - 0.5 - steps),), 1.0, False
+
+
+class Wide(fastdqn.Env):
+    """Enough actions and observations for loops, and a mask of several words."""
+
+    actions = 53
+
+    def reset(self, rng):
+        return (rng.uniform(),)
+
+    def step(self, state, action, rng):
+        return (rng.uniform(),), state[0] * action / 53, rng.uniform() < 0.1
+
+    def observe(self, state):
+        return [state[0] * (1 + number) for number in range(35)]
+
+    def legal(self, state):
+        return [(state[0] * (7 + action)) % 1 < 0.5 if action else True for action in range(53)]

@@ -14,7 +14,6 @@ from fastdqn.algorithms.observations import FIRST_FRAME
 from fastdqn.kernels.state import by_lane
 from fastdqn.kernels.tracing.formula import Argument, trace
 from fastdqn.kernels.tracing.source import to_torch
-from fastdqn.kernels.tracing.unrolling import unrolled
 from fastdqn.terminal.console import Console
 from fastdqn.training import initial_state
 from fastdqn.training.seed_batch import SeedBatch
@@ -59,10 +58,12 @@ def transitions_in(plan, state, count):
             return [[value for _, values in frames.decode(words) for value in values]]
 
         formula = trace("flat", flat, [Argument(frames.words)], [Argument(frames.values)])
-        decode = to_torch(unrolled(formula), torch.device("cpu"))
+        decode = to_torch(formula, torch.device("cpu"))
         for name in ("obs", "next_obs"):
             words = state.frames[getattr(found, name)[0].view(torch.int32) - FIRST_FRAME]
-            setattr(found, name, torch.stack(decode(words.T)[0]))
+            setattr(
+                found, name, torch.cat([v.view(len(words), -1) for v in decode(words.T)[0]], 1).T
+            )
     return found
 
 

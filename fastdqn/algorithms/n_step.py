@@ -12,6 +12,7 @@ from fastdqn.kernels.buffers import View, local, scalars
 from fastdqn.kernels.program import Pass, Repeat
 from fastdqn.kernels.tracing.layout import Fields, Layout, changed, select
 from fastdqn.kernels.tracing.symbol import Value
+from fastdqn.kernels.tracing.vectors import each
 
 NEW_EPISODE, EXPLORED, GREEDY = 0.0, 1.0, 2.0
 """A step's `link` to the one before. An n-step return runs on only through GREEDY steps."""
@@ -63,6 +64,7 @@ def extend(
     joins = is_open & (step.link == GREEDY) & (position < counters.n_step)
     extended = changed(
         folded,
+        obs=each(folded.obs),
         next_obs=select(joins, step.next_obs, folded.next_obs),
         reward=torch.where(joins, folded.reward + folded.discount * step.reward, folded.reward),
         discount=torch.where(joins, folded.discount * step.discount, folded.discount),

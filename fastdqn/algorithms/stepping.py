@@ -69,7 +69,7 @@ class Stepper:
         return [encoding.cell(values, self.grid)] if self.grid else values
 
     def _complete(
-        self, settings: Fields, now: Fields, ended: Value, with_statistics: bool
+        self, settings: Fields, now: Fields, result: StepResult | None, with_statistics: bool
     ) -> Value:
         """Add the fields that follow from the state, and return any fault of its mask."""
         now.statistics = self.task.measure(now.state) if with_statistics else []
@@ -78,9 +78,12 @@ class Stepper:
             return 0.0
         with checks.recording() as made:
             legal = [cast(allowed, torch.float32) for allowed in self.task.legal(now.state)]
-        checks.pass_on(made, ~ended)
+        checks.pass_on(made, result and ~result.terminated)
         now.encoded += (mask := self._mask.pack(legal))
-        return torch.where(ended | (sum(mask) > 0), 0.0, float(NO_LEGAL_ACTION))
+        has_any: Value = sum(mask) > 0
+        return torch.where(
+            has_any | (result.ended if result else False), 0.0, float(NO_LEGAL_ACTION)
+        )
 
     def begin(
         self, counters: Fields, settings: Fields, lane: Value, step: Value, host_step: Fields
@@ -90,7 +93,7 @@ class Stepper:
             new = episode.begin(
                 self.task, Random(counters.seed, Stream.RESET, step, lane), host_step
             )
-            fault = self._complete(settings, new, cast(False, torch.bool), with_statistics=True)
+            fault = self._complete(settings, new, None, with_statistics=True)
         new.elapsed_steps = 0.0 - self.task.faults.first(made, fault)
         return new
 
@@ -106,7 +109,7 @@ class Stepper:
         """The episode after `action`, what the step gave, and the first check that failed."""
         with checks.recording() as made:
             after, result = episode.advance(self.task, before, action, rng, host_step)
-            fault = self._complete(settings, after, result.ended, with_statistics)
+            fault = self._complete(settings, after, result, with_statistics)
         if not self.task.faults and not self._mask.count:
             return after, result, None
         began_with, fault = -before.elapsed_steps, self.task.faults.first(made, fault)

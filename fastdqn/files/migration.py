@@ -37,7 +37,11 @@ def check_format_1(file: Any, info: dict[str, Any]) -> None:
     """Format 1 has no checksum. Raise if it has zeros where training never leaves them."""
     names = [name for name in file.keys() if name.startswith("weights.")]  # noqa: SIM118
     if "counters" in info:
-        names = ["parameters", *["steps"] * bool(info["counters"]["updates"])]
+        first = file.get_tensor("actors")[0, 0]
+        may_be_a_table = (first == first.round()).all()  # which stays zero until a reward comes
+        names = ["parameters"] * (not may_be_a_table) + ["steps"] * bool(
+            info["counters"]["updates"]
+        )
     for name in ["scale"] if info.get("grid") else ["scale", *names]:
         array = file.get_tensor(name)
         if not (array[-1] if name.startswith("weights.") else array).any():

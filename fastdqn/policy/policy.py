@@ -185,6 +185,7 @@ class Policy:
             cells = "x".join(map(str, info.grid))
             return f"{kind} Q-table with {cells} cells, {info.actions} actions{quantiles}"
         widths = (len(self.center), *(len(biases) for _, biases in self.layers))
+        kind += "" if info.activation == PolicyInfo.activation else f" {info.activation}"
         return f"{kind} network with layers {'-'.join(map(str, widths))}{quantiles}"
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -13,7 +13,7 @@ from ..tracing.formula import Formula
 from ..tracing.source import OPERATORS, print_function
 
 _EXTREME = "tl.{}({{}}, {{}}, propagate_nan=tl.PropagateNan.ALL)"
-_TRITON = {
+TRITON = {
     **OPERATORS,
     **{op: f"tl.{op}({{}})" for op in ("abs", "sqrt", "floor")},
     **{op: f"tl.{op}({{}}, {{}})" for op in ("minimum", "maximum")},
@@ -55,4 +55,4 @@ def jit_source(name: str, source: str, scope: Mapping[str, Any], **options: Any)
 @functools.cache
 def to_triton(formula: Formula) -> Any:
     """The formula as a device function."""
-    return jit_source(formula.name, print_function(formula.expanded(), _TRITON), {})
+    return jit_source(formula.name, print_function(formula.expanded(), TRITON), {})

@@ -1,24 +1,20 @@
 """Prints a stage as the source of a Triton kernel.
 
 A block takes `lanes` lanes at a time, and grid axis 1 is the seed. A local buffer lives in
-registers, unless the network or a counter addresses it: then it is in the block's workspace.
-
-Triton gives an element to whichever threads it likes, often to several. So a barrier is put
-between a store and any other use of the same buffer, in either order.
+registers, unless the network, a counter or a loop addresses it: then it is in the workspace.
 """
 
 import contextlib
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .. import TILE
 from .. import program as passes
-from ..buffers import LANE, Buffer, Domain, View
+from ..buffers import Buffer, Domain, View
 from ..layers import Network
 from ..program import Pass, Stage, buffers_of, walk
-from ..tracing.unrolling import unrolled
 from .formulas import to_triton
+from .loops import LoopedApply, looped_views
+from .source import Source
 
 MOST_TURN_LANES = 512
 """Lanes times the turns of a `Map` that a block works on at once."""
@@ -30,7 +26,7 @@ def _in_workspace(stages: Sequence[Stage]) -> list[Buffer]:
         if isinstance(p, passes.Forward | passes.Backward):
             views += vars(p).values()
         elif isinstance(p, passes.Apply):
-            views += [view for view in (*p.inputs, *p.outputs) if view.index]
+            views += [view for view in (*p.inputs, *p.outputs) if view.index] + looped_views(p)
     gathered = {p.rows.buffer for p in walk(stages) if isinstance(p, passes.Gather)}
     found = dict.fromkeys(view.buffer for view in views if isinstance(view, View))
     return [buffer for buffer in found if buffer.over == "lanes" and buffer not in gathered]
@@ -40,22 +36,16 @@ def _type(buffer: Buffer) -> str:
     return str(buffer.dtype).replace("torch", "tl")
 
 
-class Kernel:
+class Kernel(Source):
     """The source of the kernel for `stage`, whose last block to finish also runs `epilogue`.
 
     `parameters` names its arguments; `scope` has the functions and constants that it refers to.
     """
 
     def __init__(self, stage: Stage, epilogue: Stage | None, network: Network, lanes: int) -> None:
-        self.network, self.lanes = network, lanes
-        self.parameters: dict[str, None] = {}
+        super().__init__(network, lanes)
         self.scope: dict[str, Any] = {}
         self.workspace_rows = network.hidden_rows
-        self._lines, self._indent, self._serials = list[str](), 1, itertools.count()
-        self._homes: dict[Buffer, tuple[str, int, Buffer]] = {}  # pointer, pitch, whose memory
-        self._registers: dict[tuple[Buffer, int], str] = {}
-        self._loaded, self._stored = set[Buffer](), set[Buffer]()
-        self._shape, self._mask = f"{lanes},", "None"
         self._totals: dict[passes.Reduce, str] = {}
 
         self.line("seed, block = tl.program_id(1).to(tl.int64), tl.program_id(0)")
@@ -77,115 +67,27 @@ class Kernel:
         )
         self.source = "\n".join([head, *self._lines, ""])
 
-    def line(self, text: str) -> None:
-        self._lines.append("    " * self._indent + text)
-
-    def let(self, expression: str) -> str:
-        """A new variable with this value."""
-        self.line(f"{(name := f'v{next(self._serials)}')} = {expression}")
-        return name
-
-    def argument(self, name: str) -> str:
-        self.parameters[name] = None
-        return name
-
-    def count(self, name: str) -> str:
-        return str(self.network.size) if name == "parameters" else self.argument(name)
-
-    def barrier(self) -> None:
-        self.line("tl.debug_barrier()")
-        self._loaded, self._stored = set(), set()
-
-    def _touch(self, buffer: Buffer, storing: bool) -> None:
-        memory = self._homes[buffer][2] if buffer in self._homes else buffer
-        if memory in self._stored or (storing and memory in self._loaded):
-            self.barrier()
-        (self._stored if storing else self._loaded).add(memory)
-
-    def _base(self, buffer: Buffer) -> str:
-        """This seed's tensor."""
-        name = self.argument(f"{buffer.name}_")
-        fixed = {None: buffer.rows, "parameters": buffer.rows * self.network.size}
-        return f"{name} + seed * {fixed.get(buffer.over) or self.argument(f'{name}stride')}"
-
-    def pointer(self, view: View) -> tuple[str, int]:
-        """The view's first row at the current lanes, and the distance between its rows."""
-        buffer = view.buffer
-        if buffer in self._homes:
-            base, pitch, _ = self._homes[buffer]
-        elif view.uniform:
-            base, pitch = self._base(buffer), 1
-        elif buffer.over == "parameters":
-            base, pitch = f"{self._base(buffer)} + lane", self.network.size
-        else:
-            copies = self.argument("window") if buffer.copies == "window" else 1
-            tile = f"(lane // {TILE}).to(tl.int64) * {copies} * {buffer.rows * TILE}"
-            base, pitch = f"{self._base(buffer)} + {tile} + lane % {TILE}", TILE
-        moved = f" + {self.read(view.index)[0]} * {view.stride * pitch}" if view.index else ""
-        return self.let(f"{base}{moved} + {view.start * pitch}"), pitch
-
-    def _in_memory(self, buffer: Buffer) -> bool:
-        return buffer.scope != "local" or buffer in self._homes
-
-    def read(self, view: View, rows: Sequence[int] | None = None) -> list[str]:
-        """A variable for each row of the view; 0 for those that are not among `rows`."""
-        if view == LANE:
-            return ["lane"]
-        wanted = range(view.size) if rows is None else rows
-        found = {
-            row: self._registers.get((view.buffer, view.start + row)) if not view.index else None
-            for row in wanted
-        }
-        if missing := [row for row, name in found.items() if name is None]:
-            pointer, pitch = self.pointer(view)
-            self._touch(view.buffer, storing=False)
-            mask = "" if view.uniform or view.buffer in self._homes else ", real, 0"
-            found |= {row: self.let(f"tl.load({pointer} + {row * pitch}{mask})") for row in missing}
-        if not view.index:
-            self._registers |= {(view.buffer, view.start + i): v for i, v in found.items() if v}
-        return [found.get(row) or "0" for row in range(view.size)]
-
-    def write(self, view: View, values: Sequence[str]) -> None:
-        """Set the view's rows. What is stored stays in registers too, for later passes."""
-        buffer = view.buffer
-        if self._in_memory(buffer):
-            pointer, pitch = self.pointer(view)
-            self._touch(buffer, storing=True)
-            for row, value in enumerate(values):
-                if buffer in self._homes:  # so that lanes past the last add no gradient
-                    stored = f"tl.where(real, {value}, 0.0), {self._mask}"
-                else:
-                    stored = value if view.uniform else f"{value}, real"
-                self.line(f"tl.store({pointer} + {row * pitch}, {stored})")
-        if not view.index:
-            self._registers |= {(buffer, view.start + i): name for i, name in enumerate(values)}
-
-    def _forget(self, buffers: Sequence[Buffer]) -> None:
-        self._registers = {key: v for key, v in self._registers.items() if key[0] not in buffers}
-
     def _full(self, value: str, buffer: Buffer) -> str:
         """`value` in the shape that a loop's variable must keep."""
-        shape = "" if buffer.over is None else self._shape
+        shape = "" if buffer.over is None else self.shape
         return f"{value} + tl.full(({shape}), 0, {_type(buffer)})"
 
     @contextlib.contextmanager
     def _loop(self, head: str, body: Sequence[Pass], carried: Sequence[Buffer]) -> Iterator[None]:
         """The lines inside become a loop. Of what it sets, only the `carried` outlive a turn."""
-        self._forget([buffer for buffer in buffers_of(body) if self._in_memory(buffer)])
+        self.forget([buffer for buffer in buffers_of(body) if self._in_memory(buffer)])
         for (buffer, row), value in self._registers.items():
             if buffer in carried:
                 self._registers[buffer, row] = self.let(self._full(value, buffer))
         registers, hazards = dict(self._registers), (set(self._loaded), set(self._stored))
-        self.line(head)
-        self._indent += 1
-        yield
-        changed = [key for key in registers if key[0] in carried]
-        results = [self.let(self._full(self._registers[key], key[0])) for key in changed]
-        for key, result in zip(changed, results, strict=True):
-            self.line(f"{registers[key]} = {result}")
-        if any(self._in_memory(view.buffer) for view in _written(body)):
-            self.barrier()
-        self._indent -= 1
+        with self.indented(head):
+            yield
+            changed = [key for key in registers if key[0] in carried]
+            results = [self.let(self._full(self._registers[key], key[0])) for key in changed]
+            for key, result in zip(changed, results, strict=True):
+                self.line(f"{registers[key]} = {result}")
+            if any(self._in_memory(view.buffer) for view in _written(body)):
+                self.barrier()
         self._registers = registers
         self._loaded |= hazards[0]  # it may have had no turn
         self._stored |= hazards[1]
@@ -195,9 +97,12 @@ class Kernel:
             getattr(self, type(each).__name__)(each)
 
     def Apply(self, p: passes.Apply) -> None:
-        function = to_triton(formula := unrolled(p.formula))
+        if looped_views(p):
+            LoopedApply(self, p)
+            return
+        function = to_triton(p.formula)
         self.scope[name := f"{p.formula.name}_{function.fn.__module__}"] = function
-        used = [node.value for node in formula.nodes if node.op == "input"]
+        used = [node.value for node in p.formula.nodes if node.op == "input"]
         inputs = [
             "".join(f"{v}, " for v in self.read(view, [row for i, row in used if i == number]))
             for number, view in enumerate(p.inputs)
@@ -211,14 +116,14 @@ class Kernel:
     def _network(self, p: passes.Forward | passes.Backward, other: View) -> tuple[str, str, str]:
         """The weights; the inputs with their pitch, and the workspace; and the `other` rows."""
         (inputs, pitch), (rows, _) = self.pointer(p.inputs), self.pointer(other)
-        self._touch(p.inputs.buffer, storing=False)
-        self._touch(other.buffer, storing=isinstance(p, passes.Forward))
+        self.touch(p.inputs.buffer, storing=False)
+        self.touch(other.buffer, storing=isinstance(p, passes.Forward))
         weights = f"{self._base(p.weights.buffer)} + {p.weights.start * self.network.size}"
         return weights, f"{inputs}, {pitch}, workspace", rows
 
     def Forward(self, p: passes.Forward) -> None:
         self.line(f"network.forward({', '.join(self._network(p, p.outputs))}, {p.keep}, NETWORK)")
-        self._forget([p.outputs.buffer])
+        self.forget([p.outputs.buffer])
         self.barrier()
 
     def Backward(self, p: passes.Backward) -> None:
@@ -243,12 +148,12 @@ class Kernel:
         return self.let(f"{self._base(p.table.buffer)} + ({index}) * {p.rows.size}")
 
     def Gather(self, p: passes.Gather) -> None:
-        self._forget([p.rows.buffer])  # they are read where they lie, once something uses them
+        self.forget([p.rows.buffer])  # they are read where they lie, once something uses them
         self._homes[p.rows.buffer] = self._entries(p), 1, p.table.buffer
 
     def Scatter(self, p: passes.Scatter) -> None:
         values, entries = self.read(p.rows), self._entries(p)
-        self._touch(p.table.buffer, storing=True)
+        self.touch(p.table.buffer, storing=True)
         for row, value in enumerate(values):
             self.line(f"tl.store({entries} + {row}, {value}, real)")
 
@@ -296,41 +201,39 @@ class Kernel:
             self.write(p.result, [self.let(combined)])
         self.run(epilogue.body if epilogue else ())
 
-    def Repeat(self, p: passes.Repeat) -> None:
-        turn, unroll = f"turn{next(self._serials)}", 4 if p.count == "window" else 1
-        turns = f"{p.start}, {self.argument(p.count)}, loop_unroll_factor={unroll}"
-        head = f"for {turn} in tl.range({turns}):"
-        with self._loop(head, p.body, [view.buffer for view in _written(p.body)]):
+    def _in_turn(self, turns: str, p: passes.Repeat | passes.Map) -> None:
+        head = f"for {(turn := self.new_name())} in tl.range({turns}):"
+        carried = p.sums if isinstance(p, passes.Map) else _written(p.body)
+        with self._loop(head, p.body, [view.buffer for view in carried]):
             self.write(p.counter, [self.let(f"tl.cast({turn}, tl.int64)")])
             self.run(p.body)
 
+    def Repeat(self, p: passes.Repeat) -> None:
+        unroll = 4 if p.count == "window" else 1
+        self._in_turn(f"{p.start}, {self.argument(p.count)}, loop_unroll_factor={unroll}", p)
+
     def Map(self, p: passes.Map) -> None:
-        """The outermost takes several turns at once, as the rows of a matrix."""
-        turn, outer = f"turn{next(self._serials)}", (self._shape, self._mask)
+        """The outermost takes several turns at once, as the rows of a matrix, unless it loops."""
+        applied = [each for each in walk(p.body) if isinstance(each, passes.Apply)]
+        if self._mask != "None" or any(map(looped_views, applied)):
+            self._in_turn(f"0, {p.count}", p)
+            return
+        turn, outer = self.new_name(), (self.shape, self._mask)
         at_once = min(1 << (p.count - 1).bit_length(), MOST_TURN_LANES // self.lanes)
-        at_once = at_once if self._mask == "None" else 1
         head = f"for {turn} in range(0, {p.count}, {at_once}):"
         with self._loop(head, p.body, [view.buffer for view in p.sums]):
-            counter, before = f"tl.cast({turn}, tl.int64)", [self.read(view) for view in p.sums]
-            if at_once > 1:
-                turns = self.let(f"{counter} + tl.arange(0, {at_once})[:, None]")
-                self._shape, self._mask = (
-                    f"{at_once}, {self.lanes}",
-                    self.let(f"{turns} < {p.count}"),
-                )
-                counter = f"tl.minimum({turns}, {p.count - 1})"
-            self.write(p.counter, [self.let(counter)])
+            before = [self.read(view) for view in p.sums]
+            turns = self.let(f"tl.cast({turn}, tl.int64) + tl.arange(0, {at_once})[:, None]")
+            self.shape, self._mask = f"{at_once}, {self.lanes}", self.let(f"{turns} < {p.count}")
+            self.write(p.counter, [self.let(f"tl.minimum({turns}, {p.count - 1})")])
             for view in p.sums:
                 self.write(view, [self.let(self._full("0", view.buffer))] * view.size)
             self.run(p.body)
             for view, totals in zip(p.sums, before, strict=True):
-                added = self.read(view)
-                if at_once > 1:
-                    added = [f"tl.sum(tl.where({self._mask}, {row}, 0.0), 0)" for row in added]
-                self.write(
-                    view, [self.let(f"{a} + {b}") for a, b in zip(totals, added, strict=True)]
-                )
-            self._shape, self._mask = outer
+                sums = [f"tl.sum(tl.where({self._mask}, {row}, 0.0), 0)" for row in self.read(view)]
+                pairs = zip(totals, sums, strict=True)
+                self.write(view, [self.let(f"{total} + {added}") for total, added in pairs])
+            self.shape, self._mask = outer
 
     def While(self, p: passes.While) -> None:
         counter, going = (

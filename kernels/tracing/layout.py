@@ -44,7 +44,7 @@ class Layout:
         values: list[Value] = []
         for name, place in self.places.items():
             value = getattr(fields, name)
-            values += each(value) if isinstance(place, slice) else [value]
+            values += list(value) if isinstance(place, slice) else [value]
         return values
 
 

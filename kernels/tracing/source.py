@@ -45,18 +45,29 @@ _TORCH = {
 }
 
 
+def _literal(node: Node) -> str:
+    return repr(node.value) if math.isfinite(node.value) else f"float('{node.value}')"
+
+
+def print_node(node: Node, args: Sequence[str], templates: Mapping[str, str]) -> str:
+    """The expression for one primitive.
+
+    A template takes its arguments by position, and `dtype` and `value` by name. One named like
+    `div.float32` comes first for results of that type.
+    """
+    value = _literal(node) if node.op == "constant" else node.value
+    dtype = str(node.dtype).removeprefix("torch.")
+    template = templates.get(f"{node.op}.{dtype}") or templates[node.op]
+    return template.format(*args, dtype=dtype, value=value)
+
+
 def print_function(
     formula: Formula, templates: Mapping[str, str], literal_operands: bool = False
 ) -> str:
     """`def <name>(g0, g1, ...)`: a sequence for each input group in, a tuple for each output out.
 
-    A template takes its arguments by position, and `dtype` and `value` by name. One named like
-    `div.float32` comes first for results of that type. With `literal_operands`, a constant beside
-    a tensor in a binary operator stays a Python number.
+    With `literal_operands`, a constant beside a tensor in a binary operator stays a Python number.
     """
-
-    def literal(node: Node) -> str:
-        return repr(node.value) if math.isfinite(node.value) else f"float('{node.value}')"
 
     def expression(node: Node) -> str:
         if node.op == "input":
@@ -64,11 +75,8 @@ def print_function(
         args = [operand(node, arg) for arg in node.args if not inlined(node, arg)]
         for place, arg in enumerate(node.args):
             if inlined(node, arg):
-                args.insert(place, literal(formula.nodes[arg]))
-        value = literal(node) if node.op == "constant" else node.value
-        dtype = str(node.dtype).removeprefix("torch.")
-        template = templates.get(f"{node.op}.{dtype}") or templates[node.op]
-        return template.format(*args, dtype=dtype, value=value)
+                args.insert(place, _literal(formula.nodes[arg]))
+        return print_node(node, args, templates)
 
     def operand(node: Node, arg: int) -> str:
         return name(arg) + "[..., None]" * (node.length > formula.nodes[arg].length)

@@ -11,6 +11,7 @@ from fastdqn.errors import TrainingError
 from fastdqn.kernels.program import Apply, walk
 from fastdqn.kernels.tracing import vectors
 from tests.cases import BASE, NETWORK_CASES
+from tests.probes import Wide
 from tests.support import Rig, assert_same_state, train
 
 GAMMA = 0.8
@@ -122,24 +123,6 @@ def test_an_empty_mask_before_the_end_stops_the_run():
     settings = QUICK | {"scale_observations": False, "reward_scale": 1, "max_steps": 900}
     with pytest.raises(TrainingError, match="no legal action"):
         train(env=Stuck, env_params={"stuck": 300}, **settings)
-
-
-class Wide(fastdqn.Env):
-    """Enough actions and observations for loops, and a mask of several words."""
-
-    actions = 53
-
-    def reset(self, rng):
-        return (rng.uniform(),)
-
-    def step(self, state, action, rng):
-        return (rng.uniform(),), state[0] * action / 53, rng.uniform() < 0.1
-
-    def observe(self, state):
-        return [state[0] * (1 + number) for number in range(35)]
-
-    def legal(self, state):
-        return [(state[0] * (7 + action)) % 1 < 0.5 if action else True for action in range(53)]
 
 
 @pytest.mark.parametrize("case", ["default", "sarsa", "rainbow"])

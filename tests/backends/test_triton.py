@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from tests.cases import NETWORK_CASES
+from tests.probes import Wide
 from tests.support import command, python
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
@@ -46,6 +47,12 @@ def test_they_agree_with_another_cards_block_sizes(interpreted, changes):
     interpreted("parity", settings | changes, 3, True)
 
 
+@pytest.mark.parametrize("changes", [{"sarsa": True}, {"munchausen": True, "quantiles": 2}])
+def test_they_agree_with_masks_and_loops_over_actions(interpreted, changes):
+    small = {"env": Wide, "hidden": (8,), "n_step": 2, "max_steps": 2, "batch_size": 9}
+    interpreted("parity", NETWORK_CASES["default"] | small | changes, 3, False)
+
+
 def test_each_agent_of_a_grid_gets_the_bits_of_its_lone_run(interpreted):
     interpreted("agents_equal_their_lone_runs")
 
@@ -67,8 +74,9 @@ def test_the_watch_sees_a_missing_barrier_and_shared_scratch(interpreted):
     interpreted("the_watch_sees_races")
 
 
-def test_evaluation_agrees_with_torch(interpreted):
-    fused, eager = interpreted("play", "CartPole-v1", 70)
+@pytest.mark.parametrize(("env", "episodes"), [("CartPole-v1", 70), (Wide, 9)])
+def test_evaluation_agrees_with_torch(interpreted, env, episodes):
+    fused, eager = interpreted("play", env, episodes)
     assert len(set(eager.lengths)) > 1
     np.testing.assert_array_equal(fused, eager)
 

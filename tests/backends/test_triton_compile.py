@@ -16,6 +16,7 @@ from fastdqn.kernels.buffers import Sizes
 from fastdqn.kernels.layers import Network
 from fastdqn.kernels.state import allocate
 from tests.cases import NETWORK_CASES
+from tests.probes import Wide
 
 triton = pytest.importorskip("triton")
 launch = pytest.importorskip("fastdqn.kernels.gpu.launch")
@@ -88,6 +89,10 @@ def test_every_switch_and_a_wide_network_fit(compile_for, architecture):
     assert {"sum_new_priorities", "update_priorities", "measure"} <= {
         kernel.name for kernel in kernels
     }
+
+
+def test_masks_and_loops_over_actions_fit(compile_for):
+    assert compile_for(90, **NETWORK_CASES["rainbow"] | {"env": Wide})
 
 
 def test_only_a_formulas_own_multiply_adds_are_contracted(compile_for):

@@ -16,7 +16,7 @@ from fastdqn.policy.spaces import describe, each, is_batch
 from fastdqn.terminal.console import Console
 from fastdqn.training import snapshot
 from fastdqn.training.seed_batch import SeedBatch
-from tests.support import Rig, command, train
+from tests.support import Rig, command, train, transitions_in
 
 QUICK = {"num_envs": 4, "total_steps": 3000, "learning_starts": 200, "updates_per_step": 1}
 QUICK |= {
@@ -206,9 +206,11 @@ def test_resuming_keeps_the_replay_and_starts_new_episodes():
     plan = trainer.plan
     state = SeedBatch(plan, trainer.choices, 1, Console(quiet=True)).state[0]
     snapshot.load(Path("run/checkpoints/state.safetensors"), plan, state, 0)
-    records = plan.algorithm.replay.unpack(state.replay[: 4 * 149 : 4].numpy().T)
+    records = transitions_in(plan, state, 4 * 149)
     episodes = [1 + step // 3 for step in [*range(101), *range(48)]]
-    assert records.obs[0].tolist() == records.next_obs[0].tolist() == episodes
+    assert records.obs[0, ::4].tolist() == episodes
+    going_on = records.discount > 0
+    assert records.obs[0, going_on].tolist() == records.next_obs[0, going_on].tolist()
 
 
 def test_a_seed_fixes_the_run_however_often_it_is_evaluated():

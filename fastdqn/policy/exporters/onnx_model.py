@@ -69,7 +69,8 @@ def _network(graph: _Graph, x: str, policy: Policy) -> str:
     for layer, parameters in zip(policy.network.layers, policy.layers, strict=True):
         x = graph("Gemm", x, *parameters)
         if layer.activation:
-            x = graph(ACTIVATIONS[layer.activation].onnx, x)
+            operator, attributes = ACTIVATIONS[layer.activation].onnx
+            x = graph(operator, x, **attributes)
     return x
 
 
