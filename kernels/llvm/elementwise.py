@@ -29,6 +29,8 @@ _INTEGER_METHODS = {"quotient": "sdiv", "shr": "ashr", "and": "and_", "or": "or_
 _INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "round": "rint", "fma": "fmuladd"}
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 
+LONG_BLOCK, LONG_FORMULA = 1000, 2500
+
 
 def _convert(b: Builder, value: Register, source: torch.dtype, target: torch.dtype) -> Register:
     kind = _like(value, target)
@@ -99,6 +101,7 @@ class _Printer:
         self.lane: Register | int = 0
         self.values: dict[int, Register] = {}
         self.splats: dict[int, Register] = {}
+        self._tests = 0
 
     def address(self, argument: int, row: Register | int) -> Register:
         b, given = self.b, self.arguments[argument]
@@ -168,12 +171,22 @@ class _Printer:
                     self.address(argument, index), row, self.arguments[argument].pitch
                 )
                 self.b.write(place, self.in_lanes(position))
+                self.end_long_block()
         return []
+
+    def end_long_block(self) -> None:
+        """LLVM takes quadratic time over a block, so part them by a test that it cannot remove."""
+        b = self.b
+        if len(b.block.instructions) > LONG_BLOCK and len(self.formula.nodes) > LONG_FORMULA:
+            self._tests += 1
+            with b.if_then(b.icmp_signed("==", b.parameters[0], I64(-self._tests)), likely=False):
+                b.ret_void()
 
     def compute_all(self, uniform: bool) -> None:
         for position, node in enumerate(self.formula.nodes):
             if node.uniform == uniform and not node.length:
                 self.values[position] = self.compute(node)
+                self.end_long_block()
 
     def lanes_from(self, lane: Register) -> None:
         self.lane = lane
