@@ -61,9 +61,9 @@ def choices_for(plan: Plan, rank: Rank) -> list[BackendChoice]:
     """The backends that may run `plan` on this rank, best first."""
     c = plan.config
     choices = candidates(
-        c.backend, c.device, c.threads, table=c.tabular, cpu_only=plan.task.cpu_only
+        c.backend, plan.device, c.threads, table=c.tabular, cpu_only=plan.task.cpu_only
     )
-    return rank.placed(choices, c.device)
+    return rank.placed(choices, plan.device)
 
 
 def _plan_for(config: Config, rank: Rank) -> Plan:

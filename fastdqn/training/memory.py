@@ -31,7 +31,7 @@ def _frame_bytes(plan: Plan, count: int) -> int:
 def _footprint(plan: Plan, device: torch.device | None) -> Footprint:
     """That of the first backend which can state one on `device`, with the state counted in."""
     c, state = plan.config, allocated_bytes(plan.program, plan.sizes)
-    place = c.device if device is None else str(device)
+    place = plan.device if device is None else str(device)
     for choice in candidates(c.backend, place, 1, table=c.tabular, cpu_only=plan.task.cpu_only):
         with contextlib.suppress(Exception):  # building it will fail too, and say why
             each, shared = choice.module.footprint(plan.program, plan.sizes, choice.device)

@@ -37,6 +37,12 @@ class Plan:
         self.sizes = Sizes(c.num_envs, c.batch_size, rows, window=c.n_step + c.sarsa)
         self.timetable = Timetable(c, self.sizes.window)
 
+    @property
+    def device(self) -> str:
+        """The config's, but "auto" follows a simulator whose tensors are not on the CPU."""
+        follows = self.config.device == "auto" and self.config.backend != "numba"
+        return self.task.device if follows and self.task.device != "cpu" else self.config.device
+
     @functools.cached_property
     def algorithm(self) -> dqn.DQN:
         """Its buffers and its program. The first use traces the rules."""

@@ -116,7 +116,7 @@ class VectorTask(HostedTask):
         port = Port(env, self.description, self.action_elements, self._masks)
         self._habits = self._find_habits(port)
         if port.device is not None and port.device.type != "cpu":
-            self.device, self.cpu_only = str(port.device), ""
+            self.device = str(port.device)
 
         one_process_each = isinstance(core, AsyncVectorEnv)
         small = one_process_each or not self.resizable
