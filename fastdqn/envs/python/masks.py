@@ -46,7 +46,7 @@ class JointActions:
         return -1
 
     def legal(self, mask: Any) -> np.ndarray:
-        """One environment's mask as new `[count]` booleans. Raises a `MaskError` if it is none."""
+        """One environment's mask as `[count]` booleans, maybe the same array; or a `MaskError`."""
         return actions.joint_mask(mask, self.count, self.description, batched=False)
 
 

@@ -98,7 +98,7 @@ class Pool:
 
     def __init__(self, task: HostedTask, factory: EnvFactory, asked: int | None = None) -> None:
         self.task, self.factory, self.asked = task, factory, asked
-        self.training_steps, self.learner_seconds = math.inf, 30e-6
+        self.training_steps, self.learner_seconds = math.inf, 0.0
         """What the run will take, and what this process does in each step beside its share."""
         self.workers: list[Worker] = []
         self.memories: list[mmap.mmap] = []

@@ -27,7 +27,7 @@ import torch
 from fastdqn.errors import FastDQNError
 
 AVAILABLE = sys.platform == "linux"
-SPIN_SECONDS, MOST_MISSES, RETRY_EVERY = 400e-6, 3, 64
+SPIN_SECONDS, MOST_MISSES, RETRY_EVERY = 1e-3, 3, 128
 CHECK_SECONDS = 0.05  # between looks at a worker that has not answered
 PATIENCE = 100  # a worker hangs once it takes this many times as long as it ever has
 
