@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from fastdqn.algorithms.counters import COUNTERS
 from fastdqn.algorithms.dqn import DQN
 from fastdqn.algorithms.observations import FIRST_FRAME
 from fastdqn.envs.frames import FrameFormat
 from fastdqn.kernels.buffers import SPARE_FRAMES, Sizes
 from fastdqn.kernels.state import TrainState
 
-SPARE_SHARE = 1 / 16
+SPARE_SHARE = 1 / 8
 """The frames that a scan frees or adds at least, as a share of the replay's transitions."""
 
 
@@ -26,8 +27,11 @@ def referred_to(algorithm: DQN, state: TrainState) -> np.ndarray:
     used = np.zeros(len(state.frames), bool)
     # The replay and the window begin with `obs` and `next_obs`.
     encoded = algorithm.env_state.field("encoded").start
-    for numbers in (state.replay[:, :2], state.window[:, :, :2], state.env_state[:, encoded]):
-        used[(numbers.view(torch.int32).cpu().numpy() - FIRST_FRAME).clip(0)] = True
+    counters = COUNTERS.unpack(state.counters.tolist())
+    filled = state.replay[: counters.iteration * counters.num_envs]
+    for numbers in (*filled.T[:2], state.window[:, :, :2], state.env_state[:, encoded]):
+        bits = numbers.view(torch.int32).cpu().numpy()
+        used[np.maximum(bits, FIRST_FRAME, dtype=np.int64) - FIRST_FRAME] = True
     return used
 
 
@@ -41,7 +45,7 @@ class FramePool:
 
     def __init__(self, algorithm: DQN, frames: FrameFormat, state: TrainState, count: int) -> None:
         self._algorithm, self._state, self._count = algorithm, state, count
-        self._free = np.zeros(0, np.int32)
+        self._free, self._as_floats = np.zeros(0, np.int64), np.zeros(0, np.float32)
         device = state.frames.device
 
         def as_array(values: Any) -> np.ndarray:
@@ -59,9 +63,10 @@ class FramePool:
         """Make room for one step. Every frame that is needed must be in the state by now."""
         if len(self._free) >= 2 * self._count:
             return
-        free = np.flatnonzero(~referred_to(self._algorithm, self._state))
+        used = referred_to(self._algorithm, self._state)
         wanted = SPARE_FRAMES * self._count + int(SPARE_SHARE * len(self._state.replay))
-        self._free = free[:wanted].astype(np.int32)
+        self._free = np.flatnonzero(~used[: np.count_nonzero(used) + wanted])[:wanted]
+        self._as_floats = (self._free + FIRST_FRAME).astype(np.int32).view(np.float32)
 
     def store(self, observations: Any, masks: np.ndarray | None) -> np.ndarray:
         """Keep a batch of flat observations, and return their numbers as transitions hold them."""
@@ -69,4 +74,5 @@ class FramePool:
         numbers, self._free, frames = self._free[:count], self._free[count:], self._scratch[:count]
         self._encode(convert(observations), None if masks is None else convert(masks), frames)
         self._table[numbers] = frames
-        return (numbers + FIRST_FRAME).view(np.float32)
+        held, self._as_floats = self._as_floats[:count], self._as_floats[count:]
+        return held

@@ -54,6 +54,15 @@ class _Run(NamedTuple):
     lowest: int
 
 
+def _check_fit(numbers: Any, kind: str) -> None:
+    bits, lowest = _BITS_AND_LOWEST[kind]
+    if (wrong := numbers.clip(0, 2**bits - 1).round() != numbers).any():
+        raise ValueError(
+            f"the observation {float(numbers[wrong][0]) + lowest:g} where it had given only "
+            f"{kind}; declare that space as float32"
+        )
+
+
 class FrameFormat:
     """A frame is float32 words: the observation's, then those of a mask of `masked_actions`.
 
@@ -91,7 +100,9 @@ class FrameFormat:
         where = torch.where if torch.is_tensor(powers[1]) else np.where
 
         def encode(flat: Any, masks: Any, frames: Any) -> None:
-            if self.picks:
+            if self.picks == 1:
+                frames[:, 0] = flat.argmax(1)
+            elif self.picks:
                 ones = where(flat.reshape(-1) != 0)[0]
                 frames[:, : self.picks] = ones.reshape(len(flat), self.picks) % self.values
             for kind, values, words, packing, lowest in self._runs:
@@ -99,11 +110,8 @@ class FrameFormat:
                     frames[:, words] = flat[:, values]
                     continue
                 numbers = flat[:, values] - lowest if lowest else flat[:, values]
-                if (wrong := numbers.clip(0, 2**packing.bits - 1).round() != numbers).any():
-                    raise ValueError(
-                        f"the observation {float(flat[:, values][wrong][0]):g} where it had given "
-                        f"only {kind}; declare that space as float32"
-                    )
+                if kind != "one_hot":
+                    _check_fit(numbers, kind)
                 packing.pack_batch(numbers, powers[packing.bits], frames[:, words])
             if self.mask.count:
                 self.mask.pack_batch(masks, powers[1], frames[:, self.observation_words :])

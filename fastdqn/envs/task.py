@@ -161,6 +161,9 @@ class Task(abc.ABC):
     def reserve(self, num_envs: int, workers: int | None = None) -> None:  # noqa: B027
         """Get ready to train `num_envs` copies in `workers` processes, or raise a `ConfigError`."""
 
+    def expect_training(self, steps: int, learner_seconds: float) -> None:  # noqa: B027
+        """Say how long the run is, and about what its updates take for one step of all copies."""
+
     def most_at_once(self, wanted: int) -> int:
         """How many environments may be open together, up to `wanted`."""
         return wanted

@@ -14,6 +14,7 @@ from fastdqn.envs.shaping import make_shaping
 from fastdqn.envs.task import Task
 from fastdqn.kernels import count_of
 from fastdqn.kernels.buffers import Sizes
+from fastdqn.kernels.layers import Dense
 from fastdqn.kernels.program import Program
 from fastdqn.networks import architecture
 from fastdqn.networks.scaling import Scales
@@ -36,6 +37,14 @@ class Plan:
         rows = count_of(c.buffer_size, c.num_envs)
         self.sizes = Sizes(c.num_envs, c.batch_size, rows, window=c.n_step + c.sarsa)
         self.timetable = Timetable(c, self.sizes.window)
+        task.expect_training(c.total_steps, c.updates_per_step * self._update_seconds())
+
+    def _update_seconds(self) -> float:
+        """A rough guess for one CPU core. It only decides how work is shared among processes."""
+        dense = [layer for layer in self.network.layers if type(layer) is Dense]
+        products = self.config.batch_size * sum(layer.inputs * layer.outputs for layer in dense)
+        usual = 5e-6 + 4e-11 * products + 4e-10 * self.network.size
+        return usual + 1e-3 * (self.config.backend == "torch")
 
     @property
     def device(self) -> str:

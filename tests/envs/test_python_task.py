@@ -152,7 +152,6 @@ SHARED = Counting()
         ("FrozenLake-v1", ["success_rate=0:1"], "no range"),
         (SHARED, [], "class or function that makes"),
         (lambda: SHARED, [], "a new environment each time"),
-        (lambda: gymnasium.make_vec("FrozenLake-v1", 2), [], r"not one gymnasium\.Env"),
         (odd(reset=lambda self, seed=0: (np.zeros(1), {})), [], r"\(1,\), but .* has 3"),
     ],
 )

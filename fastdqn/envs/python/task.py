@@ -114,8 +114,7 @@ class PythonTask(HostedTask):
         self.notes = self._own_notes + self.pool.remarks(num_envs)
 
     def expect_training(self, steps: int, learner_seconds: float) -> None:
-        """Say how long the run is, and about what the learner takes beside each step of all
-        environments. That decides whether workers pay, and how much this process leaves to them."""
+        """That decides whether workers pay, and how much this process leaves to them."""
         self.pool.training_steps, self.pool.learner_seconds = steps, learner_seconds
 
     @functools.cached_property
