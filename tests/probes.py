@@ -87,3 +87,22 @@ class Wide(fastdqn.Env):
 
     def legal(self, state):
         return [(state[0] * (7 + action)) % 1 < 0.5 if action else True for action in range(53)]
+
+
+PRICES = torch.rand(365, 24, generator=torch.Generator().manual_seed(0))
+
+
+class Market(fastdqn.Env):
+    """Action 1 earns this hour's price less a half, from a table too large to write out."""
+
+    actions, max_steps = 2, 24
+
+    def reset(self, rng):
+        return rng.integers(365), 0
+
+    def step(self, state, action, rng):
+        day, hour = state
+        return (day, (hour + 1) % 24), action * (PRICES[day.long(), hour.long()] - 0.5), False
+
+    def observe(self, state):
+        return (PRICES[state[0].long(), state[1].long()],)

@@ -9,7 +9,7 @@ import torch
 
 from .. import count_of
 from ..buffers import Sizes
-from ..program import Backward, Each, Program, Reduce, Stage, walk
+from ..program import Apply, Backward, Each, Program, Reduce, Stage, walk
 from ..state import TrainState, allocate, allocated_bytes
 from . import compatibility, network, reductions, spec
 from .formulas import jit_source
@@ -147,11 +147,14 @@ def launches(build: Build, sizes: Sizes, state: TrainState) -> dict[str, list[La
     program, counters = build.program, state.counters
     seeds, floats = len(counters), build.scratch_floats(sizes)
     tensors = state.tensors() | allocate(program, sizes, seeds, counters.device, "phase").tensors()
+    formulas = [each.formula for each in walk(program.stages) if isinstance(each, Apply)]
+    tables = {name: entries for formula in formulas for name, entries in formula.tables.items()}
     values: dict[str, Any] = {
         **{f"{name}_": tensor for name, tensor in tensors.items()},
         **{f"{name}_stride": tensor[0].numel() for name, tensor in tensors.items()},
         **{name: counters.new_zeros(seeds * n, dtype=torch.float32) for name, n in floats.items()},
         **sizes.by_name(),
+        **{name: entries.to(counters.device) for name, entries in tables.items()},
         "arrivals": counters.new_zeros(seeds, dtype=torch.int32),
         "shard_count": floats["shards"] // program.network.size,
     }

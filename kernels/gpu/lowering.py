@@ -97,6 +97,7 @@ class Kernel(Source):
             getattr(self, type(each).__name__)(each)
 
     def Apply(self, p: passes.Apply) -> None:
+        tables = [self.argument(name) for name in p.formula.tables]
         if looped_views(p):
             LoopedApply(self, p)
             return
@@ -107,9 +108,8 @@ class Kernel(Source):
             "".join(f"{v}, " for v in self.read(view, [row for i, row in used if i == number]))
             for number, view in enumerate(p.inputs)
         ]
-        results = self.let(
-            f"{name}({', '.join(f'({rows})' if rows else 'None' for rows in inputs)})"
-        )
+        given = [f"({rows})" if rows else "None" for rows in inputs]
+        results = self.let(f"{name}({', '.join([*given, *tables])})")
         for number, view in enumerate(p.outputs):
             self.write(view, [f"{results}[{number}][{row}]" for row in range(view.size)])
 

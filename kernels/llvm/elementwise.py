@@ -8,6 +8,7 @@ import functools
 import math
 from collections.abc import Callable
 
+import llvmlite.binding as llvm
 import torch
 from llvmlite import ir
 
@@ -49,12 +50,30 @@ def _like(value: Register, dtype: torch.dtype) -> ir.Type:
     return ir.VectorType(_TYPES[dtype], VECTOR) if vector else _TYPES[dtype]
 
 
+def _lookup(b: Builder, node: Node, index: Register) -> Register:
+    """The code names the table, so it can be cached; its address is filled in as it is loaded."""
+    table = node.value
+    llvm.add_symbol(table.name, table.entries.data_ptr())
+    first = b.module.globals.get(table.name) or ir.GlobalVariable(
+        b.module, _TYPES[node.dtype], table.name
+    )
+    if not isinstance(index.type, ir.VectorType):
+        return b.load(b.at(first, b.sext(index, I64)))
+    result = _like(index, node.dtype)(ir.Undefined)
+    for lane in map(I32, range(VECTOR)):
+        entry = _lookup(b, node, b.extract_element(index, lane))
+        result = b.insert_element(result, entry, lane)
+    return result
+
+
 def _operate(b: Builder, node: Node, source: torch.dtype, args: list[Register]) -> Register:
     """One primitive, on scalars or on vectors. `source` is the type of its first argument."""
     op, floats = node.op, source.is_floating_point
     compare: Callable[..., Register] = b.fcmp_ordered if floats else b.icmp_signed
     if op == "where":
         return b.select(*args)
+    if op == "lookup":
+        return _lookup(b, node, args[0])
     if op == "cast":
         return _convert(b, args[0], source, node.dtype)
     if op == "bitcast":

@@ -68,6 +68,11 @@ class Formula:
         """Whether any result depends on that input argument."""
         return any(n.op in ("input", "element") and n.value[0] == argument for n in self.nodes)
 
+    @property
+    def tables(self) -> dict[str, torch.Tensor]:
+        """The entries of each table that it reads from memory, by name."""
+        return {node.value.name: node.value.entries for node in self.nodes if node.op == "lookup"}
+
     def loop_body(self, vectors: Iterable[int]) -> list[int]:
         """The vectors that these follow from, themselves included, in order."""
         found, pending = set(), list(vectors)

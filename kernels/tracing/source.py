@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -36,6 +36,7 @@ _TORCH = {
     "where": "torch.where({}, {}, {})",
     "cast": "{}.to(torch.{dtype})",
     "bitcast": "{}.view(torch.{dtype})",
+    "lookup": "torch.take({value.name}, {}.long())",
     # A vector's entries lie along one more axis, the last.
     "position": "torch.arange({value}, dtype=torch.int32, device=device)",
     "element": "g{value[0]}[{value[1]} + {}].movedim(0, -1)",
@@ -62,11 +63,15 @@ def print_node(node: Node, args: Sequence[str], templates: Mapping[str, str]) ->
 
 
 def print_function(
-    formula: Formula, templates: Mapping[str, str], literal_operands: bool = False
+    formula: Formula,
+    templates: Mapping[str, str],
+    literal_operands: bool = False,
+    more: Iterable[str] = (),
 ) -> str:
     """`def <name>(g0, g1, ...)`: a sequence for each input group in, a tuple for each output out.
 
     With `literal_operands`, a constant beside a tensor in a binary operator stays a Python number.
+    `more` names further parameters.
     """
 
     def expression(node: Node) -> str:
@@ -96,7 +101,7 @@ def print_function(
         if node.op != "constant":  # constants are printed when something first needs them
             name(position)
     groups = ["(" + "".join(f"{name(p)}, " for p in group) + ")" for group in formula.results]
-    parameters = ", ".join(f"g{position}" for position in range(len(formula.inputs)))
+    parameters = ", ".join([*(f"g{position}" for position in range(len(formula.inputs))), *more])
     body = [*lines.values(), f"    return ({', '.join(groups)},)"]
     return "\n".join([f"def {formula.name}({parameters}):", *body, ""])
 
@@ -105,5 +110,6 @@ def print_function(
 def to_torch(formula: Formula, device: torch.device) -> Callable[..., Sequence[Sequence[Any]]]:
     """The formula as a function of tensors. A result that no lane affects has no dimensions."""
     scope: dict[str, Any] = {"torch": torch, "device": device}
+    scope |= {name: entries.to(device) for name, entries in formula.tables.items()}
     exec(print_function(formula, _TORCH, literal_operands=True), scope)
     return scope[formula.name]

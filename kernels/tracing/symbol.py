@@ -7,7 +7,7 @@ only has to know those:
     lt le eq ne and or xor not shl shr where cast bitcast
 
 and the functions in `elementary.EXPANSIONS`, which it may print natively or have expanded. The
-module `vectors` adds four that stand for loops.
+module `vectors` adds four that stand for loops, and `tables` one that reads memory.
 
 Types are promoted as in torch. Whole numbers that are known to fit are computed in int32, under
 a `cast` that the next operation takes off again; so printers never see 8 or 16 bits.

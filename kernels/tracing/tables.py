@@ -1,11 +1,51 @@
-"""Look-ups in a constant tensor, as a chain of selections."""
+"""Look-ups in a constant tensor: a chain of selections if it is small, and else a read of memory.
 
+That is the primitive `lookup`, whose `value` is a `StoredTable`.
+"""
+
+import dataclasses
+import hashlib
 from typing import Any
 
 import torch
 
 from .checks import forbid
 from .symbol import SHORT, Symbol, TraceError, Value, cast, constant, dtype_of, where, within
+
+LONGEST_CHAIN = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredTable:
+    """A flat copy of a table. Its name follows from its entries, and code refers to it by that."""
+
+    name: str
+    entries: torch.Tensor = dataclasses.field(compare=False, repr=False)
+
+
+_stored: dict[str, StoredTable] = {}
+"""Compiled code holds their addresses, so they are kept for as long as it is."""
+
+
+def _store(table: torch.Tensor) -> StoredTable:
+    entries = table.flatten().contiguous()
+    content = hashlib.sha256(entries.numpy().data)
+    content.update(str(entries.dtype).encode())
+    if (name := f"table_{content.hexdigest()[:32]}") not in _stored:
+        _stored[name] = StoredTable(name, entries.clone())
+    return _stored[name]
+
+
+def _read(table: torch.Tensor, positions: list[Symbol]) -> Symbol:
+    """From memory. A position out of range, which a check reports, still reads some entry."""
+    if table.numel() >= 2**31:
+        raise TraceError("a table may have at most 2^31 - 1 entries")
+    flat: Value = constant(0, torch.int32)
+    for position, size in zip(positions, table.shape, strict=True):
+        flat = cast(flat * size + position, torch.int32)
+    for op, end in (("maximum", 0), ("minimum", table.numel() - 1)):
+        flat = Symbol(op, (flat, constant(end, torch.int32)), torch.int32)
+    return Symbol("lookup", (flat,), table.dtype, _store(table))
 
 
 def _position(index: Value, size: int) -> Value:
@@ -39,20 +79,23 @@ def lookup(table: torch.Tensor, index: Value) -> Value:
     indices = index if isinstance(index, tuple) else (index,)
     if table.dim() != len(indices):
         raise TraceError("a table needs an index for each of its axes, as in table[row, column]")
-    positions, dtype = list(map(_position, indices, table.shape)), _held_in(table)
+    positions = list(map(_position, indices, table.shape))
+    table = table.detach().cpu()[tuple(p if type(p) is int else slice(None) for p in positions)]
+    positions, dtype = [p for p in positions if type(p) is not int], _held_in(table)
 
     def chain(entries: Any, axis: int) -> Symbol:
         if axis == len(positions):
             return constant(entries, dtype)
-        if type(positions[axis]) is int:
-            return chain(entries[positions[axis]], axis + 1)
         result = chain(entries[0], axis + 1)
         for place, entry in enumerate(entries[1:], 1):
             reached = Symbol("le", (constant(place, torch.int32), positions[axis]), torch.bool)
             result = Symbol("where", (reached, chain(entry, axis + 1), result), dtype)
         return result
 
-    result = chain(table.tolist(), 0)
+    if table.numel() <= LONGEST_CHAIN:
+        result = chain(table.tolist(), 0)
+    else:
+        result = _read(table.to(torch.int32 if dtype == torch.bool else dtype), positions)
     if not dtype.is_floating_point and dtype != torch.bool:
         result = within(result, int(table.min()), int(table.max()))
     return cast(result, table.dtype)

@@ -118,3 +118,11 @@ def test_sampling_follows_priorities_after_millions_of_updates():
         assert leaves[:filled].max() > 10 * leaves[:filled].min()
         expected = (leaves / leaves.sum() * len(index))[:filled]
         assert ((drawn[:filled] - expected) ** 2 / expected).mean() == pytest.approx(1, abs=0.12)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_simulator_reads_a_large_table(backend):
+    settings = QUICK | {"gamma": 0.0, "n_step": 1, "eval_episodes": 500, "dueling": False}
+    result = train(env=probes.Market, backend=backend, **settings)
+    best = float((probes.PRICES - 0.5).clamp(min=0).sum(1).mean())
+    assert result.eval_return == pytest.approx(best, abs=0.1)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from tests.cases import NETWORK_CASES
-from tests.probes import Wide
+from tests.probes import Market, Wide
 from tests.support import command, python
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
@@ -51,6 +51,10 @@ def test_they_agree_with_another_cards_block_sizes(interpreted, changes):
 def test_they_agree_with_masks_and_loops_over_actions(interpreted, changes):
     small = {"env": Wide, "hidden": (8,), "n_step": 2, "max_steps": 2, "batch_size": 9}
     interpreted("parity", NETWORK_CASES["default"] | small | changes, 3, False)
+
+
+def test_they_agree_on_a_table_in_memory(interpreted):
+    interpreted("parity", NETWORK_CASES["default"] | {"env": Market, "max_steps": 2}, 3, False)
 
 
 def test_each_agent_of_a_grid_gets_the_bits_of_its_lone_run(interpreted):

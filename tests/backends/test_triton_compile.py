@@ -16,7 +16,7 @@ from fastdqn.kernels.buffers import Sizes
 from fastdqn.kernels.layers import Network
 from fastdqn.kernels.state import allocate
 from tests.cases import NETWORK_CASES
-from tests.probes import Wide
+from tests.probes import Market
 
 triton = pytest.importorskip("triton")
 launch = pytest.importorskip("fastdqn.kernels.gpu.launch")
@@ -91,8 +91,15 @@ def test_every_switch_and_a_wide_network_fit(compile_for, architecture):
     }
 
 
-def test_masks_and_loops_over_actions_fit(compile_for):
-    assert compile_for(90, **NETWORK_CASES["rainbow"] | {"env": Wide})
+class Crowded(Market):
+    actions = 33
+
+    def legal(self, state):
+        return [state[1] != action for action in range(33)]
+
+
+def test_masks_tables_and_loops_over_actions_fit(compile_for):
+    assert compile_for(90, **NETWORK_CASES["rainbow"] | {"env": Crowded, "hidden": (8,)})
 
 
 def test_only_a_formulas_own_multiply_adds_are_contracted(compile_for):

@@ -160,9 +160,9 @@ def _by_triton(formula, inputs):
 
 
 @triton.jit
-def _apply_all(inputs, outputs, formula: tl.constexpr, LANES: tl.constexpr):
+def _apply_all(inputs, tables, outputs, formula: tl.constexpr, LANES: tl.constexpr):
     lanes = tl.arange(0, LANES)
-    results = formula(*[(tl.load(x + lanes),) for x in inputs])
+    results = formula(*[(tl.load(x + lanes),) for x in inputs], *tables)
     for number in tl.static_range(len(outputs)):
         tl.store(outputs[number] + lanes, results[number][0])
 
@@ -171,7 +171,8 @@ def _all_by_triton(formula, inputs):
     lanes = random_programs.LANES
     outputs = [torch.full((lanes,), 77, dtype=group.dtype) for group in formula.outputs]
     with np.errstate(all="ignore"):
-        _apply_all[(1,)](tuple(inputs), tuple(outputs), formulas.to_triton(formula), lanes)
+        tables = tuple(formula.tables.values())
+        _apply_all[(1,)](tuple(inputs), tables, tuple(outputs), formulas.to_triton(formula), lanes)
     return outputs
 
 

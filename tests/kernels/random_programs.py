@@ -103,6 +103,8 @@ def _operation(rng):
         ("is_floating_point", lambda x: x * torch.is_floating_point(x), 1),
         ("getitem", lambda x: table[x.long() % 24 - 12], 1),
         ("getitem", lambda x: table[x.long()], 1),
+        ("getitem", lambda x: table.repeat(5)[x.long()], 1),
+        ("getitem", lambda a, b: table.repeat(2, 7, 1)[1, a.long() % 7, b.int()], 2),
         ("getitem", lambda a, b: table.view(3, 4)[a.int() % 3, b.long().clamp(-4, 3)], 2),
     ]
     usual = [(name, _by_name(rng, name), arity), (symbol, getattr(operator, symbol), 2)]
