@@ -5,15 +5,20 @@ Every backend gets the same numbers, and resuming needs no generator state.
 
 import copy
 import enum
+import itertools
 import math
+import numbers
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
+from fastdqn.envs import distributions
 from fastdqn.kernels.tracing.checks import forbid, recording
 from fastdqn.kernels.tracing.symbol import Symbol, TraceError, Value, plain, within
 
 MOST_INTEGERS = 2**31
+MOST_COUNTED = 10**6  # so that float32 keeps a count's fractions
 
 
 class Stream(enum.IntEnum):
@@ -52,6 +57,17 @@ def _mix32(x: Value) -> Value:
     return _fold(_fold(x, 13, 32) * _signed(0xC2B2AE35, 32), 16, 32)
 
 
+def _is_number(value: Value) -> bool:
+    return isinstance(plain(value), numbers.Real)
+
+
+def _require(valid: Value, problem: str) -> None:
+    if type(valid) is Symbol:
+        forbid(valid.logical_not(), problem)
+    elif _is_number(valid) and not valid:
+        raise TraceError(problem)
+
+
 class Random:
     """The `rng` that `reset` and `step` get. Each call gives every environment a new number."""
 
@@ -75,6 +91,56 @@ class Random:
             radius = torch.sqrt(-2 * torch.log(1 - self.uniform()))
             wave = torch.cos(self.uniform(0, 2 * math.pi))
         return mean + std * radius * wave
+
+    def exponential(self, mean: Value = 1.0) -> Value:
+        """An exponentially distributed float, such as a waiting time."""
+        _require(mean >= 0, "rng.exponential(mean) needs a mean of 0 or more")
+        return mean * (0.0 - torch.log(1 - self.uniform()))
+
+    def bernoulli(self, chance: Value = 0.5) -> Value:
+        """A condition that holds with this chance."""
+        _require((chance >= 0) & (chance <= 1), "rng.bernoulli(chance) needs a chance from 0 to 1")
+        return self.uniform() < chance
+
+    def choice(self, weights: Sequence[Value] | torch.Tensor) -> Value:
+        """An int64 index, with a chance in proportion to its weight."""
+        problem = "rng.choice(weights) needs a row of finite weights of 0 or more, not all 0"
+        if not isinstance(weights, tuple | list | torch.Tensor | np.ndarray) or not len(weights):
+            raise TraceError(f"{problem}; for equal chances write rng.integers(count)")
+        if isinstance(weights, tuple | list) and not all(map(_is_number, weights)):
+            sums = list(itertools.accumulate(1.0 * weight for weight in weights))
+            for valid in (*(w >= 0 for w in weights), sums[-1] > 0, sums[-1] < math.inf):
+                _require(valid, problem)
+            drawn = self.uniform() * sums[-1]
+            return sum(((drawn >= below).long() for below in sums[:-1]), 0 * drawn.long())
+        given = torch.as_tensor(weights, dtype=torch.float64, device="cpu")
+        _require(given.dim() == 1 and given.min() >= 0 and 0 < given.sum() < math.inf, problem)
+        below = given.cumsum(0)
+        edges = (below * (2**31 / below[-1])).round().long()[:-1]
+        return torch.searchsorted(edges, self._bits(31).long(), right=True)
+
+    def poisson(self, mean: Value) -> Value:
+        """An int64 count of events, of which there are `mean` on average."""
+        _require(
+            (mean >= 0) & (mean <= MOST_COUNTED), "rng.poisson(mean) needs a mean from 0 to 1e6"
+        )
+        if _is_number(mean):
+            least, chances = distributions.poisson_chances(float(mean))
+            return least + self.choice(chances)
+        with recording(on=False):
+            return distributions.poisson(self.uniform(), self.normal(), mean.float()).long()
+
+    def binomial(self, count: Value, chance: Value) -> Value:
+        """An int64: how many of `count` trials succeed, if each has this chance."""
+        problem = "rng.binomial(count, chance) needs a whole count from 0 to 1e6"
+        _require((count >= 0) & (count <= MOST_COUNTED) & (count % 1 == 0), problem)
+        _require(
+            (chance >= 0) & (chance <= 1), "rng.binomial(count, chance) needs a chance from 0 to 1"
+        )
+        uniform, normal = self.uniform(), self.normal()
+        count, chance = ((value + 0 * uniform).float() for value in (count, chance))
+        with recording(on=False):
+            return distributions.binomial(uniform, normal, count, chance).long()
 
     def integers(self, count: Value) -> Value:
         """An int64 from 0 to `count - 1`. The count is a whole number from 1 to 2^31."""

@@ -212,6 +212,7 @@ _DEFINITIONS: dict[str, Rule] = {
     "where_self": lambda x, condition, other: where(condition, x, other),  # the method
     "masked_fill": lambda x, mask, value: where(mask, _convert(value, dtype_of(x)), x),
     "getitem": tables.lookup,
+    "searchsorted": tables.searchsorted,
     "lt less": _binary("lt"),
     "le less_equal": _binary("le"),
     "gt greater": lambda a, b: primitive("lt", b, a),

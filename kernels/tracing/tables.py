@@ -99,3 +99,30 @@ def lookup(table: torch.Tensor, index: Value) -> Value:
     if not dtype.is_floating_point and dtype != torch.bool:
         result = within(result, int(table.min()), int(table.max()))
     return cast(result, table.dtype)
+
+
+def searchsorted(
+    sorted_sequence: torch.Tensor, input: Value, *, right: bool = False, side: str | None = None
+) -> Value:
+    """How many entries of a constant, rising tensor are below `input`; with `right`, or equal."""
+    edges = sorted_sequence
+    if (
+        not isinstance(edges, torch.Tensor)
+        or edges.dim() != 1
+        or not (edges[1:] >= edges[:-1]).all()
+    ):
+        raise TraceError("searchsorted needs a constant tensor with one axis, in rising order")
+    right, size = right or side == "right", len(edges)
+    dtype = torch.promote_types(edges.dtype, dtype_of(input))
+    edges, input = edges.detach().cpu().to(dtype), cast(input, dtype)
+
+    def passes(edge: Value) -> Value:  # a NaN passes all, as in torch
+        return ~(input < edge) if right else ~(input <= edge)
+
+    found: Value = constant(0, torch.int64)
+    if size <= LONGEST_CHAIN:
+        return sum((passes(edge).long() for edge in edges.tolist()), found)
+    for bit in reversed(range(size.bit_length())):
+        further = (found + 2**bit).clamp(max=size)
+        found = where(passes(lookup(edges, further - 1)), further, found)
+    return found

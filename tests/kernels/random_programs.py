@@ -22,6 +22,7 @@ from fastdqn.kernels.tracing.source import to_torch
 from fastdqn.kernels.tracing.symbol import TYPES, TraceError, cast
 
 LANES = 128
+EDGES = torch.arange(-70, 70) // 2
 REALS = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.0, 2.5, -3.0, 0.1, 8.0, 1000.0, 2.0**31, 1e10, -1e20]
 EXTREMES = [math.inf, -math.inf, math.nan, 88.9, -89.2, -95.0, 1e-40, 3e38]
 WHOLES = [0, 1, -1, 2, 3, -4, 7, 31, 32, 63, 64, 255, 60_000, 2**24 + 1, 2**31 - 1, -(2**31), 2**40]
@@ -103,6 +104,8 @@ def _operation(rng):
         ("is_floating_point", lambda x: x * torch.is_floating_point(x), 1),
         ("getitem", lambda x: table[x.long() % 24 - 12], 1),
         ("getitem", lambda x: table[x.long()], 1),
+        ("searchsorted", lambda x: torch.searchsorted(torch.arange(-3.0, 4), x.float()), 1),
+        ("searchsorted", lambda x: torch.searchsorted(EDGES, x.long(), right=True), 1),
         ("getitem", lambda x: table.repeat(5)[x.long()], 1),
         ("getitem", lambda a, b: table.repeat(2, 7, 1)[1, a.long() % 7, b.int()], 2),
         ("getitem", lambda a, b: table.view(3, 4)[a.int() % 3, b.long().clamp(-4, 3)], 2),
