@@ -126,6 +126,9 @@ class Task(abc.ABC):
 
     eval_episodes = 1000  # how many `evaluate` plays by default
     eval_batch = 16384  # the most episodes that are played together
+    lockstep = False  # whether all of a batch step on until its last episode has ended
+    smallest_batch = 1  # a simulator of fewer environments steps this many all the same
+    holds_singles = True  # whether each environment of a batch is an object that has to be made
     scaling_batches: tuple[int, ...] = (128,)  # the sizes of the simulators that measure scales
     most_rendered = 64  # environments in one frame of a video
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from fastdqn.envs.user.user_code import is_file
 from fastdqn.evaluation import verdict
 from fastdqn.evaluation.episodes import LONGEST_EPISODE, Episodes
 from fastdqn.evaluation.spec import EvalSpec
@@ -40,7 +41,8 @@ class Score:
     def __str__(self) -> str:
         steps = self.policy_env_steps
         who = "random actions" if steps is None else f"the policy of step {steps:,}"
-        where = f"Gymnasium's {self.env}" if self.gymnasium else self.env
+        registered = self.gymnasium and not is_file(self.env) and not self.env.startswith("<")
+        where = f"Gymnasium's {self.env}" if registered else self.env
         where += f" ({', '.join(self.env_params)})" if self.env_params else ""
         around = " (95% interval {:.5g} to {:.5g})".format(*self.interval) if self.interval else ""
         rows = {

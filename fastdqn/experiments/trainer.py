@@ -60,9 +60,13 @@ class Result:
 def choices_for(plan: Plan, rank: Rank) -> list[BackendChoice]:
     """The backends that may run `plan` on this rank, best first."""
     c = plan.config
-    choices = candidates(
-        c.backend, plan.device, c.threads, table=c.tabular, cpu_only=plan.task.cpu_only
+    on = functools.partial(
+        candidates, c.backend, threads=c.threads, table=c.tabular, cpu_only=plan.task.cpu_only
     )
+    choices = on(plan.device)
+    if plan.device != c.device:  # nobody named it, so it may be given up
+        reason = f"the environment's tensors are on {plan.device}"
+        choices = [choice._replace(reason=reason) for choice in (*choices, *on("cpu"))]
     return rank.placed(choices, plan.device)
 
 

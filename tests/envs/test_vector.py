@@ -15,7 +15,11 @@ from gymnasium.wrappers import vector as wrappers
 import fastdqn
 from fastdqn.envs.registry import make_task
 from fastdqn.envs.vector.batches import BatchFlattener
+from fastdqn.experiments.ranks import Rank
+from fastdqn.experiments.trainer import choices_for
 from fastdqn.policy.spaces import describe
+from fastdqn.training.plan import Plan
+from fastdqn.training.resolve import resolve
 from tests.envs import vector_games as games
 from tests.support import train
 
@@ -225,6 +229,74 @@ def test_a_fixed_size_is_the_runs(tmp_path):
 def test_it_learns(env, tmp_path):
     run = train(env=env, total_steps=6000, run_dir=tmp_path / "run")
     assert run.eval_return == 5
+
+
+class OnlyInside(games.InInfo):
+    """It gives no mask at an episode's start and end."""
+
+    def legal(self):
+        return super().legal() | (self.age == 0)
+
+    def info(self):
+        return super().info() if 0 < self.age < self.length else {}
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_mask_may_be_missing_around_an_end(mode):
+    task = make_task(lambda num_envs: SyncVectorEnv([OnlyInside] * num_envs, autoreset_mode=mode))
+    assert task.masked
+    steps = [step for _, step in steps_of(task, 4, 30)]
+    last_masks = np.concatenate([step.next_mask[step.truncated] for step in steps])
+    assert len(last_masks) and last_masks.all()
+
+
+def test_a_mask_in_the_observation_comes_before_one_in_the_info():
+    class Both(games.InObservation, games.InInfo):
+        pass
+
+    assert make_task(lambda num_envs: SyncVectorEnv([Both] * num_envs)).mask_start == 1
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_only_a_truncation_bootstraps(mode, tmp_path):
+    class Once(gymnasium.Env):
+        observation_space, action_space = Discrete(2), Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.cut = int(self.np_random.integers(2))
+            return self.cut, {}
+
+        def step(self, action):
+            return self.cut, 1.0, not self.cut, bool(self.cut), {}
+
+    def env(num_envs):
+        return SyncVectorEnv([Once] * num_envs, autoreset_mode=mode)
+
+    settings = {"total_steps": 6000, "learning_starts": 400, "gamma": 0.5, "polyak": 0.05}
+    run = train(env=env, run_dir=tmp_path / "run", hidden=(16,), **settings)
+    values = fastdqn.load(run.run_dir, "last").q_values([0, 1])
+    np.testing.assert_allclose(values, [[1, 1], [2, 2]], atol=0.15)
+
+
+@pytest.mark.parametrize(
+    ("given", "devices"),
+    [
+        ({}, ["cuda:1", "cuda:1", "cpu", "cpu"]),
+        ({"device": "cuda:0"}, ["cuda:0", "cuda:0"]),
+        ({"device": "cpu"}, ["cpu", "cpu"]),
+        ({"backend": "numba"}, ["cpu"]),
+    ],
+)
+def test_auto_follows_the_tensors_and_may_fall_back(given, devices, monkeypatch):
+    plan = Plan(*resolve(fastdqn.Config(env=games.TorchCues, **given)))
+    plan.task.device = "cuda:1"
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
+    monkeypatch.setattr(torch.accelerator, "device_count", lambda: 2)
+    monkeypatch.setattr("fastdqn.backends.choice._probe", lambda device: None)
+    choices = choices_for(plan, Rank())
+    assert [str(choice.device) for choice in choices] == devices
+    assert ("tensors" in choices[0].reason) == (not given)
 
 
 def test_a_failure_leaves_a_checkpoint(tmp_path):

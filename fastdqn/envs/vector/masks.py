@@ -9,6 +9,7 @@ from gymnasium.vector import SyncVectorEnv
 
 from fastdqn.envs.python.masks import KEY, METHOD
 from fastdqn.envs.vector import stack
+from fastdqn.envs.vector.batches import to_numpy
 from fastdqn.policy import actions
 from fastdqn.policy.spaces import Description
 
@@ -49,24 +50,33 @@ class BatchMasks(NamedTuple):
             core = stack.layers(env)[0]
             core.envs = [MaskInInfo(one) for one in core.envs]
 
-    def read(self, env: Any, observations: Any, info: Any, count: int) -> np.ndarray:
-        """New `[count, actions]` booleans. An environment that gave no mask has an empty one."""
+    def read(self, env: Any, observations: Any, info: Any, count: int, optional: Any) -> np.ndarray:
+        """New `[count, actions]` booleans. `optional` is as for `in_info`."""
         if self.source == "info":
-            return self.in_info(info, count)
+            return self.in_info(info, count, optional)
         if self.source == "observation":
             return self.joint(observations[KEY], count)
         if self.source == "method":
             return self.joint(_method(env)(), count)
         return self.joint(list(stack.layers(env)[0].call(METHOD)), count)
 
-    def in_info(self, info: Any, count: int) -> np.ndarray:
-        """The masks in an `info` or a `final_info`."""
+    def in_info(self, info: Any, count: int, optional: Any = True) -> np.ndarray:
+        """The masks in an `info` or a `final_info`.
+
+        One that is missing allows all actions where it is `optional`, and elsewhere none.
+        """
         key = KEY if self.key == METHOD else self.key
+        given: Any
         if not isinstance(info, Mapping):  # one info for each environment
-            return self.rows([one.get(key) if one else None for one in info])
-        if (masks := info.get(key)) is None:
-            return np.zeros((count, self.actions), bool)
-        return self.joint(masks, count)
+            masks = [one.get(key) if one else None for one in info]
+            legal, given = self.rows(masks), [mask is not None for mask in masks]
+        elif info.get(key) is None:
+            legal, given = np.zeros((count, self.actions), bool), [False] * count
+        else:
+            legal, given = self.joint(info[key], count), info.get(f"_{key}")
+        if given is not None and np.count_nonzero(missing := ~to_numpy(given, bool)):
+            legal[missing] = (missing & optional)[missing, None]
+        return legal
 
     def joint(self, masks: Any, count: int) -> np.ndarray:
         """A batch of masks in any form."""
@@ -99,8 +109,6 @@ def find(env: Any, single: Any, observations: Any, info: Any) -> tuple[str, str]
         return "method", METHOD
     if single and single.has_wrapper_attr(METHOD) and callable(single.get_wrapper_attr(METHOD)):
         return ("info" if isinstance(stack.layers(env)[0], SyncVectorEnv) else "call"), METHOD
-    if key := next((key for key in INFO_KEYS if key in info), None):
-        return "info", key
-    return (
-        ("observation", KEY) if isinstance(observations, Mapping) and KEY in observations else None
-    )
+    if isinstance(observations, Mapping) and KEY in observations:
+        return "observation", KEY
+    return next((("info", key) for key in INFO_KEYS if key in info), None)

@@ -33,6 +33,7 @@ class Port:
         self.flatten, self._elements = BatchFlattener(description), elements
         self._halves = stack.halves(env)
         self._pending: Any = None
+        self._ended = np.zeros(self.size, bool)  # in the last step
         self.device: torch.device | None = None
         """Where the environment's tensors lie, if it has any."""
         self.keeps_tensors = False
@@ -41,9 +42,16 @@ class Port:
             masks.prepare(env)
 
     def observe(self, raw: Any, info: Any, count: int, ended: Any = None) -> tuple[Any, Any]:
-        """The flat observations of `count` environments, and their masks or None."""
+        """The flat observations of `count` environments, and their masks or None.
+
+        `ended` is None after a reset. The info may lack a mask there, and around an episode's end.
+        """
         flat = self.flatten(raw, count, self.device if self.keeps_tensors else None, ended)
-        return flat, self.masks and self.masks.read(self.env, raw, info, count)
+        if not self.masks:
+            return flat, None
+        optional = True if ended is None else ended | self._ended
+        self._ended = self._ended if ended is None else ended
+        return flat, self.masks.read(self.env, raw, info, count, optional)
 
     def reset(self, seed: int) -> tuple[Any, Any]:
         """Start all environments, and `observe` them."""

@@ -52,12 +52,10 @@ class VectorTask(HostedTask):
 
     kind = "vector"
     cpu_only = "a vector environment"
-    eval_episodes = 100
+    eval_episodes, lockstep = 100, True
 
     num_envs: int
     """How many environments a run has by default; and always, unless it is `resizable`."""
-    holds_singles: bool
-    """Whether it is Gymnasium's Sync or Async class, which steps single environments."""
 
     def __init__(
         self,
@@ -100,7 +98,10 @@ class VectorTask(HostedTask):
         self.read_spaces(env.single_observation_space, env.single_action_space, [raw])
         with _single(core) as single:
             self._read_limits(core, single, max_steps)
-            if use_masks and (found := masks.find(env, single, raw, info)):
+            found = masks.find(env, single, raw, info) if use_masks else None
+            if use_masks and not found:
+                found = masks.find(env, single, raw, self._info_of_a_step(env, single))
+            if found:
                 self._masks = masks.BatchMasks(*found, self.actions, self.action_space)
                 self.masked = True
                 self.mask_start = start_in(self.description) if found[0] == "observation" else None
@@ -121,7 +122,20 @@ class VectorTask(HostedTask):
         one_process_each = isinstance(core, AsyncVectorEnv)
         small = one_process_each or not self.resizable
         self.eval_batch = self.num_envs if small else max(self.num_envs, 64)
+        self.smallest_batch = 1 if self.resizable else self.num_envs
         self.scaling_batches = (4 if self.resizable else min(self.num_envs, 16),)
+
+    def _info_of_a_step(self, env: Any, single: Any) -> Mapping[str, Any]:
+        """It may hold a mask that `reset` left out. A simulator reports any error."""
+        with contextlib.suppress(Exception):
+            if single:
+                single.reset(seed=0)
+                return dict(single.step(self.action_elements[0])[4])
+            port = Port(env, self.description, self.action_elements, None)
+            port.reset(0)
+            port.send(np.zeros(port.size, np.intp))
+            return dict(port.receive()[4])
+        return {}
 
     def _read_limits(self, core: Any, single: Any, max_steps: int | None) -> None:
         usual, threshold = _limit_and_threshold(core, single)
