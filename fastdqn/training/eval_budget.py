@@ -1,7 +1,8 @@
 """How many episodes evaluation may play, if it is to stay within `eval_share` of a run.
 
-Costs are counted in simulator steps and never timed, so that one seed gives one run on any
-machine. A training step is taken to cost no more than the simulator's own.
+Costs are counted in training steps and never timed, so that one seed gives one run on any
+machine. A training step is mostly the simulator's work if that is expensive, and mostly the
+learner's if it is cheap. Episodes are charged for whichever case makes them cost more.
 """
 
 import bisect
@@ -10,7 +11,6 @@ from typing import NamedTuple
 
 from fastdqn.config.settings import ResolvedConfig
 from fastdqn.envs.task import Task
-from fastdqn.envs.vector.task import VectorTask
 from fastdqn.evaluation.episodes import LONGEST_EPISODE, Episodes
 
 FEWEST_EPISODES = 3
@@ -25,14 +25,17 @@ PROGRESS_PART, SELECTION_PART = 0.4, 1 / 3
 GREEDY_FACTOR = 4
 """How much longer than training's the greedy episodes are taken to be, until some are seen."""
 
-POLICY_STEPS = 3
-"""What choosing the actions of one batch costs."""
+SINGLE_PART = 1 / 4
+"""Of the budget for evaluations during the run, the most that one of them should cost."""
 
 MAKING_PART, MOST_MAKING_STEPS = 1 / 3, 500
-"""What making an environment costs, as a part of an episode: large simulators have long ones."""
+"""What making an expensive simulator costs, as a part of an episode: large ones have long ones."""
 
-FEWEST_MAKING_STEPS, TABLE_ENTRIES_A_STEP = 10, 8
-"""It costs at least the first. One with numbered states, like Taxi, also fills a table of them."""
+CHEAP_STEP, POLICY_STEPS = 0.4, 3
+"""With a cheap simulator: what its own step costs, and choosing the actions of one batch."""
+
+CHEAP_MAKING_STEPS, TABLE_ENTRIES_A_STEP = 25, 20
+"""What making it costs. One with numbered states, like Taxi, also fills a table of them."""
 
 
 class Lengths(NamedTuple):
@@ -56,23 +59,19 @@ class EvalBudget:
         self._config, self._task, self._evaluations = config, task, evaluations
         self._rate = MARGIN * config.eval_share / (1 - config.eval_share)
         self._limit = task.max_steps or LONGEST_EPISODE
-        builds_table = not isinstance(task, VectorTask) or task.holds_singles
-        entries = (task.space or {}).get("n", 0) * task.actions * builds_table
-        self._making = FEWEST_MAKING_STEPS + entries / TABLE_ENTRIES_A_STEP
-        self.at_once = task.num_envs if isinstance(task, VectorTask) and not task.resizable else 1
-        """This many episodes cost no more than one."""
+        entries = (task.space or {}).get("n", 0) * task.actions * task.holds_singles
+        self._making = min(CHEAP_MAKING_STEPS + entries / TABLE_ENTRIES_A_STEP, MOST_MAKING_STEPS)
 
     def cost(self, count: int, lengths: Lengths) -> float:
-        """The steps that `count` episodes are charged."""
-        task, making = self._task, max(MAKING_PART * lengths.mean, self._making)
-        making = min(making, MOST_MAKING_STEPS)
+        """The training steps that `count` episodes are charged."""
+        task, lanes, length = self._task, count, lengths.mean
         batches = -(-count // task.eval_batch)
-        if not isinstance(task, VectorTask):
-            return count * (lengths.mean + making) + batches * POLICY_STEPS * lengths.longest
-        # All step until the last has ended, and a small batch may be no faster than training's.
-        lanes = max(count, batches * (self.at_once if self.at_once > 1 else 0))
-        lanes = max(lanes, batches * self._config.num_envs // 2)
-        return lanes * (lengths.longest + making) + batches * POLICY_STEPS * lengths.longest
+        if task.lockstep:  # and a small batch may be no faster than training's
+            least = max(task.smallest_batch, self._config.num_envs // 2)
+            lanes, length = max(count, batches * least), lengths.longest
+        expensive = lanes * (length + min(MAKING_PART * lengths.mean, MOST_MAKING_STEPS))
+        cheap = lanes * (CHEAP_STEP * length + self._making)
+        return max(expensive, cheap + batches * POLICY_STEPS * lengths.longest)
 
     def affordable(self, steps: float, lengths: Lengths, wanted: int) -> int:
         """The most episodes, up to `wanted`, that cost no more than `steps`."""
@@ -80,7 +79,7 @@ class EvalBudget:
 
     def fewest(self, wanted: int) -> int:
         """The least that an evaluation of `wanted` episodes is cut to."""
-        return min(wanted, max(FEWEST_EPISODES, self.at_once))
+        return min(wanted, max(FEWEST_EPISODES, self._task.smallest_batch))
 
     def left(self, env_steps: int, part: float = 1.0) -> float:
         """What the evaluations so far have left of `part` of the budget of `env_steps` steps."""
@@ -98,14 +97,14 @@ class EvalBudget:
     def for_progress(self, env_steps: int, episodes: int) -> int:
         """How many episodes an evaluation may play now; 0 if it must wait."""
         wanted, steps = self._config.eval_episodes, self.left(env_steps, PROGRESS_PART)
-        count = self.affordable(steps, self.expected(env_steps, episodes), wanted)
+        count = self.affordable(steps, lengths := self.expected(env_steps, episodes), wanted)
         if count < self.fewest(wanted):
             return 0
-        if not self._evaluations:  # a first greedy policy often goes round in circles
-            steps = self.left(self._config.schedule_steps or self._config.total_steps)
-            worst = Lengths(self._limit, self._limit)
-            count = min(count, self.affordable(PROGRESS_PART * steps, worst, wanted))
-        return max(count, self.fewest(wanted))
+        # Episodes may grow longer, and a first greedy policy often goes round in circles.
+        worst = min(GREEDY_FACTOR * lengths.mean, self._limit) if self._evaluations else self._limit
+        whole = self._rate * (self._config.schedule_steps or self._config.total_steps)
+        safe = self.affordable(SINGLE_PART * PROGRESS_PART * whole, Lengths(worst, worst), wanted)
+        return max(min(count, safe), self.fewest(wanted))
 
     def record(self, played: Episodes) -> dict[str, float]:
         """What to note beside the score of an evaluation."""

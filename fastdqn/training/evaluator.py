@@ -69,7 +69,7 @@ class Evaluator:
         if not (budget := self._budget):
             return self._play(policy, Purpose.PROGRESS, self._count), {}
         count = budget.for_progress(env_steps, episodes) or budget.fewest(self._count)
-        count = max(count, min(budget.at_once, FINAL_EPISODES * self._count))  # at no extra cost
+        count = max(count, min(self._task.smallest_batch, FINAL_EPISODES * self._count))  # free
         played = self._play(policy, Purpose.PROGRESS, count)
         self._latest = played
         return played, budget.record(played)
@@ -104,7 +104,8 @@ class Evaluator:
         """Each count is set before its episodes are played, so their lengths bias no score."""
         wanted, steps = FINAL_EPISODES * self._count, budget.left(env_steps)
         policy, lengths = best, budget.expected(env_steps, episodes)
-        each = SELECTION_PART * steps / len(policies)
+        spare = steps - budget.cost(verdict.FEWEST_TO_SOLVE, lengths)  # after a full score
+        each = min(SELECTION_PART * steps, spare if spare >= 0 else steps) / len(policies)
         count = budget.affordable(each, lengths, wanted)
         if len(policies) > 1 and count >= budget.fewest(wanted):
             spare = each - budget.cost(count, lengths)
@@ -114,7 +115,7 @@ class Evaluator:
             steps -= sum(budget.cost(len(one.returns), Lengths.of(one)) for one in games)
             lengths = Lengths.of(chosen)
 
-        count = budget.affordable(steps, lengths, wanted)
+        count = budget.affordable(steps, lengths, max(wanted, verdict.FEWEST_TO_SOLVE))
         unchosen = len(policies) == len(self._history.evaluations) == 1
         if count < budget.fewest(wanted) and unchosen and self._latest:
             played = self._latest  # it decided nothing, so it is a fair score

@@ -9,6 +9,8 @@ import tomli_w
 from gymnasium.vector import SyncVectorEnv
 
 import fastdqn
+from fastdqn.evaluation.episodes import Episodes
+from fastdqn.training.eval_budget import EvalBudget, Lengths
 from fastdqn.training.resolve import resolve
 from tests.envs.vector_games import Walk
 from tests.support import train
@@ -46,6 +48,24 @@ def test_evaluation_takes_at_most_a_fifth(vector, length, steps, tmp_path):
     assert game.steps - steps <= game.steps / 5
     assert summary["eval_return"] == length and summary["eval_episodes"] >= 3
     assert summary["eval_shortened"] == (summary["eval_episodes"] < 64)
+
+
+@pytest.mark.parametrize("env", ["Taxi-v4", "FrozenLake-v1"])
+def test_a_cheap_simulator_gets_ten_evaluations_and_a_full_score(env):
+    config, task = resolve(fastdqn.Config(env=env))
+    budget = EvalBudget(config, task, evaluations := [])
+    length = {"Taxi-v4": 14, "FrozenLake-v1": 45}[env]
+    for steps in range(config.eval_every, config.total_steps + 1, config.eval_every):
+        count = budget.for_progress(steps, steps // length)
+        assert count >= 3
+        evaluations.append(budget.record(Episodes(*np.full((3, count), length))))
+    assert len(evaluations) == 10
+    assert budget.left(config.total_steps) > budget.cost(100, Lengths(length, 2 * length))
+
+
+def test_the_score_has_100_episodes_if_they_fit(tmp_path):
+    run = train(env=lasting(5), total_steps=32_000, run_dir=tmp_path / "run", **QUICK)
+    assert run.summary["eval_episodes"] == 100
 
 
 def test_given_values_are_followed(tmp_path):
