@@ -21,7 +21,7 @@ def mask_columns(task: Task) -> range:
         return range(0)
     ends = np.cumsum([column.width for column in observation_columns(task)])
     first = int(np.searchsorted(ends, task.mask_start, "right"))
-    return range(first, first + int(np.prod(actions.shape_at(task.space, task.mask_start))))
+    return range(first, first + int(np.prod(actions.observed_mask_shape(task))))
 
 
 class MaskFinder:
@@ -67,7 +67,7 @@ class MaskFinder:
         if inside:
             for place in set(inside).difference(self._fixed):
                 values[place] = self._seen[place][nearest]
-            shape = actions.shape_at(task.space, task.mask_start or 0)
+            shape = actions.observed_mask_shape(task)
             given = np.stack([values[place] for place in inside], 1).round().reshape(-1, *shape)
             legal = actions.joint_mask(given, task.actions, task.action_space, True)
         if all(column.choices for place, column in enumerate(self._layout) if place not in inside):

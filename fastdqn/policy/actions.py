@@ -200,9 +200,12 @@ def checked_mask(
     return legal
 
 
-def shape_at(space: Description | None, start: int) -> tuple[int, ...]:
-    """The shape of the array that begins at `start` in a flat observation."""
-    for _, leaf in leaves(space or {}):
+def observed_mask_shape(owner: Any) -> tuple[int, ...]:
+    """The shape of the mask that begins at the `mask_start` of a `PolicyInfo` or a `Task`."""
+    if not owner.action_space:
+        return (owner.actions,)
+    start = owner.mask_start
+    for _, leaf in leaves(owner.space or {}):
         if not start and flat_size(leaf):
             return tuple(leaf["shape"]) or (1,)
         start -= flat_size(leaf)

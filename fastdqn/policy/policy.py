@@ -107,7 +107,7 @@ class Policy:
         """The legal actions by `mask`, or else by the observation; None if neither says."""
         info, rows = self.info, flat.shape[:-1]
         if mask is None and info.mask_start is not None:
-            shape = actions.shape_at(info.space, info.mask_start)
+            shape = actions.observed_mask_shape(info)
             mask = flat[..., info.mask_start :][..., : math.prod(shape)].reshape(*rows, *shape)
         if mask is not None:
             return actions.checked_mask(mask, info.actions, info.action_space, rows)

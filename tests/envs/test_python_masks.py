@@ -137,6 +137,32 @@ def test_only_a_mask_that_is_right_as_it_stands_is_read_from_the_observation():
     assert [make_task(maker).mask_start for maker in makers] == [1, None, None]
 
 
+def flattened():
+    return wrappers.FlattenObservation(InObservation())
+
+
+@pytest.mark.parametrize(
+    ("env", "start"),
+    [
+        (flattened, 1),
+        (lambda: Passing(wrappers.NormalizeObservation(flattened())), 1),
+        (lambda: wrappers.FrameStackObservation(flattened(), 2), 5),
+        (lambda: wrappers.FrameStackObservation(InObservation(), 2), 5),
+        (lambda: wrappers.DelayObservation(InObservation(), 1), None),
+        (lambda: Rotated(flattened()), None),
+    ],
+)
+def test_an_observed_mask_survives_wrappers_that_reshape_it(env, start):
+    task, seen = play(env)
+    assert task.mask_start == start and all((mask.sum(1) == 2).all() for _, mask, _ in seen)
+
+
+def test_a_policy_finds_the_mask_in_a_flattened_observation(tmp_path):
+    fastdqn.Trainer(fastdqn.Config(env=flattened, total_steps=500, run_dir=str(tmp_path))).run()
+    policy = fastdqn.load(tmp_path)
+    assert [policy.act([300, *legal]) for legal in np.eye(3)] == [0, 1, 2]
+
+
 def test_a_mask_that_cannot_be_translated_is_named_and_left_out():
     class Relative(gymnasium.Wrapper):
         def step(self, action):

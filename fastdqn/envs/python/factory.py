@@ -67,6 +67,7 @@ class EnvFactory:
         self.masks: Masks | None = None
         self.examples: list[Any] = []
         """Raw observations."""
+        self.example_masks: list[np.ndarray] = []
         self.render_options: dict[str, Any] | None = None
         self._render_limit: int | None = None
         self.notes: tuple[str, ...] = ()
@@ -148,7 +149,7 @@ class EnvFactory:
 
     def walk(self, env: gymnasium.Env[Any, Any], search: MaskSearch | None = None) -> None:
         """Take a few steps, for `examples` and `step_seconds`. A simulator reports any error."""
-        self.examples = []
+        self.examples, self.example_masks = [], []
         try:
             with search.watching() if search else contextlib.nullcontext():
                 began = time.perf_counter()
@@ -158,6 +159,7 @@ class EnvFactory:
                     self.examples.append(copy.deepcopy(walker.observation))
                     if search:
                         search.look(walker)
+                    self.example_masks.append(walker.legal().copy())
                     walker.step(number)
                 if search:
                     search.look(walker)
@@ -195,6 +197,8 @@ class EnvFactory:
     def _adapt(self, env: gymnasium.Env[Any, Any]) -> None:
         for depth in self._lacking_options:
             interface.ignore_options(wrapper_stack(env)[depth])
+        if self.masks:
+            self.masks.prepare(env)
 
     def make(self, *, training: bool = False) -> gymnasium.Env[Any, Any]:
         """A new environment, without the wrappers that fastdqn leaves out."""

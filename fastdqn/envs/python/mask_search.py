@@ -11,6 +11,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.wrappers import FilterObservation, TransformObservation
 
 from fastdqn.envs.python import masks
 from fastdqn.envs.python.attributes import is_stock, replaced, wrapper_stack
@@ -38,6 +39,11 @@ def _same(first: Any, second: Any) -> bool:
     )
 
 
+def _only_reshapes(wrapper: Any) -> bool:
+    """Whether a wrapper may flatten, stack or delay an observation's mask, but never writes one."""
+    return is_stock(wrapper) and type(wrapper) not in (FilterObservation, TransformObservation)
+
+
 class MaskSearch:
     """Call `look` in each state of a probe, inside `watching`. Then `masks` is the result."""
 
@@ -49,7 +55,7 @@ class MaskSearch:
         self._depth = 0  # of the layer that makes the mask
         self._tables: list[np.ndarray] = []
         self._unchanged: list[float] = []
-        self._noisy = False
+        self._noisy = self._reshaped = False
         self.masks: Masks | None = None
         self.in_observation = True
         """Whether the observation always held the very mask."""
@@ -68,10 +74,21 @@ class MaskSearch:
             return call
 
         with contextlib.ExitStack() as undo:
+            undo.callback(lambda: self.masks and self.masks.prepare(self._env))
             for depth, layer in enumerate(self._stack):
                 for name in ("reset", "step"):
                     undo.enter_context(replaced(layer, name, noting(depth, getattr(layer, name))))
             yield
+
+    def _made(self, source: str) -> tuple[int, Any]:
+        """The depth of the last layer that wrote or dropped this source's mask, and that mask."""
+        made = [self._given.get(n, {}).get(source) for n in range(len(self._stack))]
+        depth = self._depth
+        for above in range(depth + 1, len(made)):
+            passes = source == "observation" and _only_reshapes(self._stack[above])
+            if not passes and not _same(made[above], made[above - 1]):
+                depth = above
+        return depth, made[depth]
 
     def look(self, walker: Walker) -> None:
         """Learn from the walker's present state, and tell it how to read masks."""
@@ -79,18 +96,22 @@ class MaskSearch:
         if not self._source:
             if (depth := masks.method_depth(self._env)) is not None:
                 self._source, self._depth = "method", depth
-            elif outermost["observation"] is not None:
+            elif self._made("observation")[1] is not None:
                 self._source = "observation"
             elif outermost["info"] is not None:
                 self._source = "info"
             else:
                 return
         if self._source != "method":
-            made = [self._given.get(n, {}).get(self._source) for n in range(len(self._stack))]
-            for depth in range(self._depth + 1, len(made)):
-                if not _same(made[depth], made[depth - 1]):
-                    self._depth, self._tables, self._unchanged = depth, [], []
-        plain = Masks(self._source, self._outer)
+            depth, made = self._made(self._source)
+            if depth != self._depth:
+                self._depth, self._tables, self._unchanged = depth, [], []
+            self._reshaped |= self._source == "observation" and not _same(
+                made, outermost["observation"]
+            )
+            if self._reshaped:
+                vars(self._stack[depth])[masks.KEPT] = made
+        plain = Masks(self._source, self._outer, depth=self._depth if self._reshaped else None)
         if (mask := plain.reader(self._env)(walker.observation, walker.info)) is None:
             return
         walker.masks = self.masks = self._interpreted(plain, copy.deepcopy(mask))
@@ -128,7 +149,7 @@ class MaskSearch:
             self._outer.legal(mask)
             return plain
         if not suspects or not len(legal):
-            return self.masks or plain
+            return (self.masks or plain)._replace(depth=plain.depth)
         if space == self._env.action_space:
             tries = np.array([self._arrivals(inner, legal) for _ in range(4)])
             self._unchanged.append(float((tries == legal).mean()))
@@ -137,7 +158,7 @@ class MaskSearch:
                 return plain
         self._tables.append(table := self._arrivals(inner, range(self._outer.count)))
         if table.min() >= 0 and all(np.array_equal(table, other) for other in self._tables):
-            return Masks(plain.source, inner, table)
+            return plain._replace(actions=inner, table=table)
         return None
 
     def remarks(self) -> tuple[str, ...]:

@@ -1,9 +1,10 @@
 """Where a Gymnasium environment keeps its action mask, and how to read it."""
 
 import contextlib
+import functools
 import inspect
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import gymnasium
@@ -13,6 +14,7 @@ from fastdqn.envs.python.attributes import wrapper_stack
 from fastdqn.policy import actions, spaces
 
 KEY, METHOD = "action_mask", "action_masks"
+KEPT = "_fastdqn_action_mask"  # the attribute in which a layer keeps its observation's mask
 TURN_OFF = "--no-action-masks ignores the mask"
 
 Source = Literal["method", "info", "observation"]
@@ -74,15 +76,54 @@ def start_in(description: spaces.Description) -> int | None:
     return None
 
 
+def start_in_wrapped(
+    env: gymnasium.Env[Any, Any], examples: Sequence[Any], masks: Sequence[np.ndarray]
+) -> int | None:
+    """`start_in` for `Discrete` actions, where wrappers have flattened or stacked the `Dict`.
+
+    The newest frame comes last. None unless each of `examples` holds its one of `masks` there.
+    """
+    described = [spaces.describe(layer.observation_space) for layer in wrapper_stack(env)]
+    inner = next((one for one in described[::-1] if start_in(one) is not None), None)
+    if not inner or not masks:
+        return None
+    earlier = spaces.flat_size(described[-1]) - (frame := spaces.flat_size(inner))
+    stop = earlier + (start_in(inner) or 0) + spaces.flat_size(dict(inner["dict"])[KEY])
+    start, flatten = stop - len(masks[0]), spaces.flattener(described[-1])
+    with contextlib.suppress(spaces.ObservationError):  # a simulator reports it
+        shown = [flatten(example)[start:stop] for example in examples]
+        if not earlier % frame and np.array_equal(shown, masks):
+            return start
+    return None
+
+
+def _keeping(layer: Any, method: Any, *args: Any, **options: Any) -> Any:
+    result = method(*args, **options)
+    vars(layer)[KEPT] = in_mapping(result[0])
+    return result
+
+
 class Masks(NamedTuple):
     """How to read the masks of any copy of one environment."""
 
     source: Source
     actions: JointActions  # those that the mask is written for
     table: np.ndarray | None = None  # which of them each action is, if a wrapper translates
+    depth: int | None = None  # of the layer whose observation has it, if wrappers then reshape that
+
+    def prepare(self, env: gymnasium.Env[Any, Any]) -> None:
+        """Let a new copy, which has all its wrappers, keep the masks that they would hide."""
+        if self.depth is not None:
+            layer = wrapper_stack(env)[self.depth]
+            vars(layer).setdefault(KEPT, None)
+            for name in ("reset", "step"):
+                vars(layer)[name] = functools.partial(_keeping, layer, getattr(layer, name))
 
     def reader(self, env: gymnasium.Env[Any, Any]) -> Reader:
         """The reader for this copy."""
+        if self.depth is not None:
+            kept = next(vars(one) for one in wrapper_stack(env)[::-1] if KEPT in vars(one))
+            return lambda *_: kept[KEPT]
         if self.source == "info":
             return lambda _, info: in_mapping(info)
         if self.source == "observation":

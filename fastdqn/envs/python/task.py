@@ -16,7 +16,7 @@ from fastdqn.envs.python.env_group import nth_seed
 from fastdqn.envs.python.factory import EnvFactory
 from fastdqn.envs.python.gymnasium_simulator import GymnasiumSimulator
 from fastdqn.envs.python.hosted_task import HostedTask
-from fastdqn.envs.python.masks import start_in
+from fastdqn.envs.python.masks import start_in, start_in_wrapped
 from fastdqn.envs.python.workers.pool import Pool
 from fastdqn.envs.random import derive_seed
 from fastdqn.envs.task import Task
@@ -79,8 +79,12 @@ class PythonTask(HostedTask):
                     self._factory.walk(bare)
             self.read_spaces(bare.observation_space, bare.action_space, self._factory.examples)
         self.pool, self._own_notes = Pool(self, self._factory), self.notes
-        self.masked = self._factory.masks is not None
-        if self._factory.mask_in_observation:
+        self.masked = (found := self._factory.masks) is not None
+        if found and found.depth is not None:
+            if found.table is None and not self.action_space:
+                seen = self._factory.examples, self._factory.example_masks
+                self.mask_start = start_in_wrapped(bare, *seen)
+        elif self._factory.mask_in_observation:
             self.mask_start = start_in(self.description)
 
     def _read_spec(self, env: Any, max_steps: int | None, given: Mapping[str, Any]) -> None:

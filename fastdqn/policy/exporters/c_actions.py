@@ -57,7 +57,7 @@ def _observed_mask(policy: Policy, start: int, name: str) -> list[str]:
     """Statements that fill `mask` from the observation."""
     info, layout = policy.info, columns.columns(policy.info.space, len(policy.center))
     place = np.searchsorted(np.cumsum([column.width for column in layout]), start, "right")
-    shape = actions.shape_at(info.space, start)
+    shape = actions.observed_mask_shape(info)
     form, size = actions.form_of(shape, info.actions, info.action_space), int(np.prod(shape))
     array, value = "mask" if form == "joint" else "parts", f"observation[{place} + i] > 0.0f"
     if form == "bits":

@@ -135,7 +135,7 @@ def encode(policy: Policy, name: str) -> bytes:
         flats.append(_flattened(graph, label, part))
     flat, legal = graph("Concat", *flats, axis=1), None
     if info.masked and (start := info.mask_start) is not None:
-        shape = actions.shape_at(info.space, start)
+        shape = actions.observed_mask_shape(info)
         mask = graph("Slice", flat, [start], [start + math.prod(shape)], [1])
         legal = _legal(graph, mask, actions.form_of(shape, info.actions, info.action_space), info)
     elif info.masked:
