@@ -34,8 +34,11 @@ MAKING_PART, MOST_MAKING_STEPS = 1 / 3, 500
 CHEAP_STEP, POLICY_STEPS = 0.4, 3
 """With a cheap simulator: what its own step costs, and choosing the actions of one batch."""
 
-CHEAP_MAKING_STEPS, TABLE_ENTRIES_A_STEP = 25, 20
+CHEAP_MAKING_STEPS, TABLE_ENTRIES_A_STEP = 25, 8
 """What making it costs. One with numbered states, like Taxi, also fills a table of them."""
+
+REMADE_PART = 0.4
+"""The part of that table's cost that single environments pay, since they are often used again."""
 
 
 class Lengths(NamedTuple):
@@ -60,6 +63,7 @@ class EvalBudget:
         self._rate = MARGIN * config.eval_share / (1 - config.eval_share)
         self._limit = task.max_steps or LONGEST_EPISODE
         entries = (task.space or {}).get("n", 0) * task.actions * task.holds_singles
+        entries *= 1 if task.lockstep else REMADE_PART
         self._making = min(CHEAP_MAKING_STEPS + entries / TABLE_ENTRIES_A_STEP, MOST_MAKING_STEPS)
 
     def cost(self, count: int, lengths: Lengths) -> float:
