@@ -184,6 +184,11 @@ class EnvFactory:
         return data_equivalence(first, (reopening.initial_data(env), self.examples), exact=True)
 
     @property
+    def unseen_rngs(self) -> list[RngHandle]:
+        """The shared generators of which environments do not get their own streams."""
+        return [rng for rng in self.shared_rngs if rng not in self.used_rngs]
+
+    @property
     def slowest_call(self) -> float:
         """Seconds to make, reset or step a copy, whichever takes longest."""
         return max(self.make_seconds, self.reset_seconds, self.step_seconds)

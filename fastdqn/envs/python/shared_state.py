@@ -15,7 +15,7 @@ import sys
 import types
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -26,59 +26,58 @@ from fastdqn.envs.user.ownership import is_users_class, is_users_module
 from fastdqn.envs.user.rng_state import GENERATORS
 
 MOST_VALUES = 2000  # that are read of one variable
-_UNREAD = (*GENERATORS, gymnasium.Space, logging.Logger, type, types.ModuleType)
+_SCALARS = (type(None), int, float, str, bytes, np.generic)
+_SEQUENCES = (list, tuple, set, collections.deque)
+UNREAD = (*GENERATORS, gymnasium.Space, logging.Logger, type, types.ModuleType)
 _STREAMS = (io.IOBase, socket.socket, Iterator)  # reading or writing moves them, unseen
 
 
-class Variable(NamedTuple):
-    """A value, and the function that rebinds it, if it has a name."""
-
-    value: Any
-    rebind: Callable[[Any], None] | None
-
-    def update(self, new: Any) -> None:
-        """Take the value `new`; in place if possible, since environments may hold the old one."""
-        old = self.value
-        if type(old) is type(new) and isinstance(old, dict | set):
-            old.clear()
-            old.update(new)
-        elif type(old) is type(new) and isinstance(old, list):
-            old[:] = new
-        elif isinstance(old, np.ndarray) and old.shape == np.shape(new) and old.flags.writeable:
-            old[...] = new
-        elif type(old) is type(new) and _has_fields(old):
-            vars(old).update(vars(new))
-        elif self.rebind:
-            self.rebind(new)
+Rebind = Callable[[Any], None]
 
 
-def _has_fields(value: Any) -> bool:
-    is_a_name = isinstance(value, enum.Enum | types.FunctionType | torch.Tensor)
-    return not is_a_name and bool(getattr(value, "__dict__", None))
+def fields(value: Any) -> dict[str, Any]:
+    """An object's attributes, slots included. Code and constants have none."""
+    if isinstance(value, (enum.Enum, types.FunctionType, torch.Tensor, *UNREAD)):
+        return {}
+    slots = {
+        name: getattr(value, name)
+        for cls in type(value).__mro__
+        if "__slots__" in vars(cls)
+        for name, member in vars(cls).items()
+        if isinstance(member, types.MemberDescriptorType) and hasattr(value, name)
+    }
+    return {**getattr(value, "__dict__", {}), **slots}
 
 
-def _contents(value: Any) -> Iterator[Any]:
-    """What is in a value, breadth first, in a form that `==` can compare."""
-    queue, seen = collections.deque([value]), set()
-    while queue:
-        value = queue.popleft()
-        if isinstance(value, torch.Tensor) and value.layout == torch.strided:
-            value = np.array(value.detach().flatten()[:: 1 + value.numel() // 256].tolist())
-        if isinstance(value, np.ndarray):
-            yield zlib.crc32(value.flat[:: 1 + value.size // 2**16].tobytes())
-        elif value is None or isinstance(value, int | float | str | bytes | np.generic):
-            yield repr(value)
-        elif isinstance(value, types.FunctionType):
-            yield id(value)
-        elif not isinstance(value, _UNREAD) and id(value) not in seen:
-            seen.add(id(value))
-            if isinstance(value, dict | list | tuple | set | collections.deque):
-                parts = value.values() if isinstance(value, dict) else value
-                yield len(value)
-                queue.extend(itertools.islice(parts, MOST_VALUES))
+def parts(value: Any) -> list[Any]:
+    """A value and what is in it, breadth first, up to `MOST_VALUES`."""
+    found, seen = [value], set()
+    for part in found:
+        if not isinstance(part, _SCALARS) and id(part) not in seen:
+            seen.add(id(part))
+            if isinstance(part, dict):
+                inside: Iterable[Any] = itertools.chain(part.values(), part)
             else:
-                yield _STREAMS if isinstance(value, _STREAMS) else type(value)
-                queue.extend(getattr(value, "__dict__", {}).values())
+                inside = part if isinstance(part, _SEQUENCES) else fields(part).values()
+            found.extend(itertools.islice(inside, MOST_VALUES - len(found)))
+    return found
+
+
+def _summary(part: Any) -> Any:
+    """One of `parts`, in a form that `==` can compare."""
+    if isinstance(part, torch.Tensor) and part.layout == torch.strided:
+        part = np.array(part.detach().flatten()[:: 1 + part.numel() // 256].tolist())
+    if isinstance(part, np.ndarray):
+        return zlib.crc32(part.flat[:: 1 + part.size // 2**16].tobytes())
+    if isinstance(part, _SCALARS):
+        return repr(part)
+    if isinstance(part, types.FunctionType | enum.Enum):
+        return id(part)
+    if isinstance(part, UNREAD):
+        return None
+    if isinstance(part, (dict, *_SEQUENCES)):
+        return len(part)
+    return _STREAMS if isinstance(part, _STREAMS) else type(part)
 
 
 class SharedState:
@@ -91,14 +90,15 @@ class SharedState:
         self._roots = list(roots)
         modules = [one.__module__ for one in self._roots if isinstance(one, type)]
         self._packages = {name.partition(".")[0] for name in modules} - {"gymnasium", "fastdqn"}
-        self.variables: dict[str, Variable] = {}
+        self.variables: dict[str, Any] = {}
+        self._rebinds: dict[str, Rebind | None] = {}
+        self._namespaces: dict[str, Callable[[str, Any], None]] = {}
         self.functions: list[types.FunctionType] = []
         self._seen: set[int] = set()
         for root in self._roots:
             self._visit("the environment's maker", root, None)
         self._contents = {
-            name: list(itertools.islice(_contents(variable.value), MOST_VALUES))
-            for name, variable in self.variables.items()
+            name: list(map(_summary, parts(value))) for name, value in self.variables.items()
         }
 
     def again(self) -> "SharedState":
@@ -109,12 +109,20 @@ class SharedState:
         """The names of the variables whose values differ."""
         return [name for name, now in self._contents.items() if earlier._contents.get(name) != now]
 
+    def assign(self, name: str, value: Any) -> None:
+        """Bind a variable to `value`. It may be a new one, in a class or a module that is known."""
+        namespace, _, key = name.rpartition(".")
+        if rebind := self._rebinds.get(name):
+            rebind(value)
+        elif namespace in self._namespaces:
+            self._namespaces[namespace](key, value)
+
     def _is_read(self, module: str) -> bool:
         return module.partition(".")[0] in self._packages or is_users_module(
             sys.modules.get(module)
         )
 
-    def _visit(self, name: str, value: Any, rebind: Callable[[Any], None] | None) -> None:
+    def _visit(self, name: str, value: Any, rebind: Rebind | None) -> None:
         if isinstance(value, staticmethod | classmethod | types.MethodType):
             self._visit(name, value.__func__, None)
             self._visit(name, getattr(value, "__self__", type), None)
@@ -124,11 +132,11 @@ class SharedState:
             for key, part in (*enumerate((value.func, *value.args)), *value.keywords.items()):
                 self._visit(f"argument {key} of {name}", part, None)
         elif not isinstance(value, type | types.FunctionType | types.ModuleType):
-            self.variables[name] = Variable(value, rebind)
+            self.variables[name], self._rebinds[name] = value, rebind
             self._visit(name, type(value), None)
         elif id(value) not in self._seen:
             if rebind and isinstance(value, types.FunctionType):
-                self.variables[name] = Variable(value, rebind)
+                self.variables[name], self._rebinds[name] = value, rebind
             self._seen.add(id(value))
             if isinstance(value, type):
                 self._visit_class(value)
@@ -137,6 +145,7 @@ class SharedState:
 
     def _visit_class(self, cls: type) -> None:
         if is_users_class(cls) or self._is_read(cls.__module__):
+            self._namespaces[cls.__qualname__] = functools.partial(setattr, cls)
             for key, value in list(vars(cls).items()):
                 if callable(value) or not key.startswith(("__", "_abc_")):
                     rebind = functools.partial(setattr, cls, key)
@@ -154,6 +163,7 @@ class SharedState:
             names.update(code.co_names)
         spaces = [function.__globals__]
         for space in spaces:
+            self._namespaces[str(space.get("__name__"))] = space.__setitem__
             for key in sorted(names & space.keys()):
                 if not isinstance(value := space[key], types.ModuleType):
                     rebind = functools.partial(space.__setitem__, key)
@@ -165,6 +175,11 @@ class SharedState:
             self._visit(f"{key} in {where}", cell.cell_contents, rebind)
         for number, value in enumerate(function.__defaults__ or ()):
             self._visit(f"default {number} of {where}", value, None)
+
+    def holds_envs(self) -> bool:
+        """Whether the user's program can reach environments through a variable."""
+        kinds = (kind for contents in self._contents.values() for kind in contents)
+        return any(isinstance(kind, type) and issubclass(kind, gymnasium.Env) for kind in kinds)
 
     def streams(self) -> list[str]:
         """The variables that hold a file, a socket or an iterator."""

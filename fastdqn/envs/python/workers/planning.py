@@ -12,6 +12,7 @@ import joblib
 from fastdqn.envs.python import generators
 from fastdqn.envs.python.factory import EnvFactory
 from fastdqn.envs.python.masks import Walker
+from fastdqn.envs.python.workers.host import GENERATOR
 from fastdqn.envs.python.workers.process import Worker, WorkerLost
 from fastdqn.envs.user.rng_state import RngHandle
 
@@ -40,13 +41,12 @@ def split(count: int, workers: int, own: float) -> list[range]:
     return [range(*pair) for pair in itertools.pairwise([*edges, count])]
 
 
-def _try_out(factory: EnvFactory) -> float | None:
-    """Play a little. Returns a step's seconds, or None if the copy touched what others share."""
+def _try_out(factory: EnvFactory) -> float | list[str] | None:
+    """Play a little. Returns a step's seconds, the shared things that it changed, or None."""
     state = factory.shared_state.again()
     touched: list[RngHandle] = []
-    unseen = [rng for rng in factory.shared_rngs if rng not in factory.used_rngs]
     try:
-        with factory.make(training=True) as env, generators.watching(unseen, touched):
+        with factory.make(training=True) as env, generators.watching(factory.unseen_rngs, touched):
             walker = Walker(env, factory.masks, factory.seeded_reset(env, 0))
             deadline = time.perf_counter() + TRIAL_SECONDS
             rng = random.Random(0)
@@ -57,8 +57,8 @@ def _try_out(factory: EnvFactory) -> float | None:
                     break
     except Exception:
         return None
-    shares = touched or state.again().changed_since(state)
-    return None if shares else statistics.median(walker.step_seconds)
+    shares = state.again().changed_since(state) + [GENERATOR] * bool(touched)
+    return shares or statistics.median(walker.step_seconds)
 
 
 def passes_trial(factory: EnvFactory) -> bool:
@@ -72,5 +72,8 @@ def passes_trial(factory: EnvFactory) -> bool:
         return False
     finally:
         worker.stop()
+    if isinstance(seconds, list):
+        factory.shared_writes += seconds
+        return False
     factory.step_seconds = seconds or factory.step_seconds
     return bool(seconds)

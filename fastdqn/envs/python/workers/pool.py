@@ -12,6 +12,7 @@ from fastdqn.envs.python.env_group import StepBuffers
 from fastdqn.envs.python.factory import EnvFactory
 from fastdqn.envs.python.hosted_task import HostedTask
 from fastdqn.envs.python.workers import host, planning, process
+from fastdqn.envs.python.workers.mirror import Mirror
 from fastdqn.envs.python.workers.process import Worker, WorkerLost
 from fastdqn.errors import ConfigError, TrainingError
 
@@ -134,6 +135,8 @@ class Pool:
             due = process.AVAILABLE and planning.worth_having(self.factory, count, math.inf)
         else:
             due = self.asked > 1
+            if due and not self.factory.shared_writes:
+                _ = self._passes_trial  # it may find some that the probe was too short for
         if due and self.factory.shared_writes:
             shared = self.factory.shared_writes[0]
             return (f"one process steps all environments, since they share and change {shared}",)
@@ -150,7 +153,8 @@ class Pool:
         if factory.render_options is not None:
             return 0
         if self.asked and factory.shared_writes:  # one process must see all of a run's steps
-            return int(training or self._planned_steps > 0)
+            reachable = factory.shared_state.again().holds_envs()
+            return int(not reachable and (training or self._planned_steps > 0))
         if self.asked:
             return min(self.asked, count)
         steps = self.training_steps if training else self._planned_steps or count * SCALING_STEPS
@@ -167,7 +171,10 @@ class Pool:
                 size = StepBuffers(self.task, self._capacity).size
                 self.memories = [mmap.mmap(-1, size) for _ in range(SLOTS)]
                 self._free, self._state = list(range(SLOTS)), factory.shared_state.again()
-                begin = functools.partial(host.Host, self.task, factory, self.memories)
+                self._mirror = Mirror(self._state)
+                begin = functools.partial(
+                    host.Host, self.task, factory, self.memories, self._mirror
+                )
                 for _ in range(wanted):
                     self.workers.append(Worker(begin, patience))
         except OSError as error:  # no more processes, or no semaphores
@@ -208,17 +215,17 @@ class Pool:
         if not self._may_have_changed or not self.workers:
             return
         self._may_have_changed, before, self._state = False, self._state, self._state.again()
-        values = {}
+        values, environ = {}, self._mirror.environ_changes()
         for name in self._state.changed_since(before):
             try:
-                values[name] = host.packed(self._state, name)
+                values[name] = self._mirror.pack(self._state.variables[name])
             except Exception as error:
                 problem = f"{name} has changed, and cannot be sent to the workers: {error}"
                 raise TrainingError(f"{problem} ({IN_PROCESS})") from error
-        if values and self.waiting:
+        if (values or environ) and self.waiting:
             self.waiting._collect()
-        for worker in self.workers if values else ():
-            worker.post(("update", values))
+        for worker in self.workers if values or environ else ():
+            worker.post(("update", values, environ))
             self.reply_of(worker)
 
     @contextlib.contextmanager
