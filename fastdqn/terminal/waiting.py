@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 FIRST_SECONDS, NEXT_SECONDS = 2.0, 30.0
-PREPARING = "still compiling and trying the environment; a long table is slow the first time"
+PREPARING = "still compiling and trying the environment"
 
 
 @contextlib.contextmanager

@@ -26,7 +26,7 @@ from fastdqn.policy.actions import MaskError
 
 PROBE_STEPS, TIMED_STEPS = 20, 6
 LOOP_SECONDS = 1e-6  # what fastdqn adds to each step
-COSTLY_SECONDS = 5e-3  # an environment that takes longer to make is kept for the next evaluation
+COSTLY_SECONDS = 1e-3  # an environment that takes longer to make is kept for the next evaluation
 
 
 def close_all(envs: Iterable[Any], quietly: bool = False) -> None:
