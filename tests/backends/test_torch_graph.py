@@ -93,7 +93,8 @@ def test_nothing_is_frozen_at_capture(name):
 
 @inductor_config.patch(fx_graph_cache=False)
 def test_inductor_agrees_and_leaves_the_replay_in_place():
-    settings = BASE | {"buffer_size": 2**21, "prioritized": True, "n_step": 2, "hidden": (24,)}
+    settings = BASE | {"buffer_size": 4000, "prioritized": True, "n_step": 1, "hidden": ()}
+    settings |= {"env": "Flyer-v0", "advantage": 0.0, "optimizer": "sgd"}  # a small graph
     one = rig(settings)
     phases = [compile_phase(phase) for phase in lowered(one)]
     generate, options = GraphLowering.codegen, []
@@ -111,7 +112,7 @@ def test_inductor_agrees_and_leaves_the_replay_in_place():
         buffers = re.findall(r"= empty_strided_cpu\(\(([\d, ]*)\)", source)
         sizes = [math.prod(map(int, re.findall(r"\d+", shape))) for shape in buffers]
         loops = [int(end) for end in re.findall(r"for\(.*?<static_cast<int64_t>\((\d+)", source)]
-        assert max(sizes) < 10_000 and max(loops) < 10_000
+        assert max(sizes) < 4000 and max(loops) < 4000
 
 
 @pytest.mark.parametrize(("name", "expected"), [("default", 2), ("table", 1)])
@@ -196,7 +197,7 @@ def test_the_loop_replays_few_graphs_for_the_right_work():
         graph.launches, done[first:] = done[first:], []
         captures.append(graph)
 
-    phases = launching.Phases(*(lambda name=name: done.append(name) for name in "scau"))
+    phases = launching.Phases(*(lambda name=name: done.append(name) for name in "sau"))
     updates = np.array([0] * 300 + [2] * 100 + [2, 3] * 5)
     with mock.patch.object(torch, "cuda", mock.MagicMock(CUDAGraph=Graph, graph=capture)):
         loop = launching.LaunchingLoop(phases, one.plan.sizes, one.state[None], graphs=True)

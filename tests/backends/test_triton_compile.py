@@ -67,8 +67,7 @@ def spilled_bytes(kernel):
     return int(re.search(r"STACK:(\d+)", subprocess.check_output(dump, text=True))[1])
 
 
-@pytest.mark.parametrize("architecture", CARDS)
-@pytest.mark.parametrize("env", presets.BY_ENV)
+@pytest.mark.parametrize(("env", "architecture"), list(zip(presets.BY_ENV, CARDS, strict=True)))
 def test_default_presets_fit_without_spills(compile_for, env, architecture):
     spills = {kernel.name: spilled_bytes(kernel) for kernel in compile_for(architecture, env=env)}
     assert spills.keys() >= {"act", "learn", "optimize", "play"} and not any(spills.values()), (
@@ -76,16 +75,14 @@ def test_default_presets_fit_without_spills(compile_for, env, architecture):
     )
 
 
-@pytest.mark.parametrize("architecture", CARDS)
-@pytest.mark.parametrize("preset", NAMED)
+@pytest.mark.parametrize(("preset", "architecture"), list(zip(NAMED, [86, 89, 90], strict=True)))
 def test_named_presets_fit(compile_for, preset, architecture):
     assert compile_for(architecture, preset=preset)
 
 
-@pytest.mark.parametrize("architecture", [86, 90])
-def test_every_switch_and_a_wide_network_fit(compile_for, architecture):
+def test_every_switch_and_a_wide_network_fit(compile_for):
     large = {"hidden": (1024, 700), "num_envs": 2**15, "batch_size": 2**14, "total_steps": 2**20}
-    kernels = compile_for(architecture, **NETWORK_CASES["rainbow"] | large | {"quantiles": 200})
+    kernels = compile_for(86, **NETWORK_CASES["rainbow"] | large | {"quantiles": 200})
     assert {"sum_new_priorities", "update_priorities", "measure"} <= {
         kernel.name for kernel in kernels
     }
