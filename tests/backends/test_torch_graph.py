@@ -91,7 +91,7 @@ def test_nothing_is_frozen_at_capture(name):
     assert_same_state(one, rig(CASES[name]).run(40))
 
 
-@inductor_config.patch(fx_graph_cache=False)
+@inductor_config.patch({"fx_graph_cache": False, "cpp.vec_isa_ok": False})  # scalar code, sooner
 def test_inductor_agrees_and_leaves_the_replay_in_place():
     settings = BASE | {"buffer_size": 4000, "prioritized": True, "n_step": 1, "hidden": ()}
     settings |= {"env": "Flyer-v0", "advantage": 0.0, "optimizer": "sgd"}  # a small graph

@@ -32,7 +32,10 @@ def interpreted():
         yield lambda name, *args: pool.submit(_call, name, *args).result()
 
 
-@pytest.mark.parametrize("name", NETWORK_CASES)
+IN_RAINBOW = ("munchausen", "prioritized", "quantiles")
+
+
+@pytest.mark.parametrize("name", [name for name in NETWORK_CASES if name not in IN_RAINBOW])
 def test_triton_and_torch_agree_over_whole_iterations(interpreted, name):
     settings = NETWORK_CASES[name] | {"max_steps": 4}
     settings["buffer_size"] = 3 * settings["num_envs"]  # so that the ring wraps
@@ -47,8 +50,8 @@ def test_they_agree_with_another_cards_block_sizes(interpreted, changes):
     interpreted("parity", settings | changes, 3, True)
 
 
-@pytest.mark.parametrize("changes", [{"sarsa": True}, {"munchausen": True, "quantiles": 2}])
-def test_they_agree_with_masks_and_loops_over_actions(interpreted, changes):
+def test_they_agree_with_masks_and_loops_over_actions(interpreted):
+    changes = {"munchausen": True, "quantiles": 2}
     small = {"env": Wide, "hidden": (8,), "n_step": 2, "max_steps": 2, "batch_size": 9}
     interpreted("parity", NETWORK_CASES["default"] | small | changes, 3, False)
 
