@@ -106,9 +106,10 @@ class HostedLoop:
         while going:
             episodes += self._take_in(self._simulator.receive())
             due, done = updates[done], done + 1
-            going = done < len(updates) and episodes < until_episodes
+            in_time = time.perf_counter() < deadline
+            going = in_time and done < len(updates) and episodes < until_episodes
             try:
-                if going := going and time.perf_counter() < deadline:
+                if going:
                     self._send()
             finally:  # so that a failure leaves a whole iteration
                 if due:
