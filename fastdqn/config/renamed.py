@@ -6,7 +6,19 @@ from typing import Any
 RENAMED = {"init": {"lecun": "torch"}}
 """For each setting, its old values and their new names."""
 
-ADDED = {"action_masks": False, "eval_share": 0.0}
+ADDED = {
+    "action_masks": False,
+    "eval_share": 0.0,
+    "simulator": "python",
+    "activation": "relu",
+    "layer_norm": False,
+    "history": 1,
+    "algorithm": "dqn",
+    "q_lambda": 0.65,
+    "rollout_steps": 32,
+    "epochs": 2,
+    "weight_decay": 0.0,
+}
 """The settings that release 0.1.0 lacked, with the values that say what it did."""
 
 

@@ -52,6 +52,8 @@ class Config(Generic[Unset]):
     """The environment's other parameters, as a run records them. It is not a flag."""
     max_steps: Count | None = None
     """The time limit of an episode, in place of the environment's own."""
+    simulator: Literal["auto", "compiled", "python"] | Unset = _LEFT_OUT
+    """How a Gymnasium class is stepped (auto: compiled if that is faithful, or else in Python)."""
     action_masks: bool | Unset = _LEFT_OUT
     """Take only the actions that the environment's mask allows, if it has one (on)."""
     shaping: Code | None = None
@@ -78,6 +80,12 @@ class Config(Generic[Unset]):
 
     hidden: tuple[Count, ...] | Unset = _LEFT_OUT
     """The widths of the hidden layers."""
+    activation: Literal["relu", "tanh", "elu", "gelu", "silu"] | Unset = _LEFT_OUT
+    """The hidden layers' activation (relu)."""
+    layer_norm: bool | Unset = _LEFT_OUT
+    """LayerNorm before each hidden layer's activation."""
+    history: Steps | Unset = _LEFT_OUT
+    """The network sees this many of the last observations, and the actions between them (1)."""
     init: Literal["torch", "glorot"] | Unset = _LEFT_OUT
     """Initial weights: torch's (uniform in 1/sqrt(inputs)), or Glorot-uniform with zero biases."""
     tabular: bool | Unset = _LEFT_OUT
@@ -91,6 +99,14 @@ class Config(Generic[Unset]):
     start_from: str | None = None
     """Fine-tune the policy of this run or checkpoint. Its scales replace the two above."""
 
+    algorithm: Literal["dqn", "pqn"] | Unset = _LEFT_OUT
+    """DQN, or PQN, which has no replay and no target network (dqn)."""
+    q_lambda: Share | Unset = _LEFT_OUT
+    """PQN: the lambda of its Q(lambda) returns."""
+    rollout_steps: Count | Unset = _LEFT_OUT
+    """PQN: the steps of each environment between two rounds of updates."""
+    epochs: Count | Unset = _LEFT_OUT
+    """PQN: the passes over each rollout."""
     gamma: Share | Unset = _LEFT_OUT
     """The discount."""
     n_step: Steps | Unset = _LEFT_OUT
@@ -131,7 +147,7 @@ class Config(Generic[Unset]):
     importance_start: Share | Unset = _LEFT_OUT
     """The first exponent of the importance weights (beta); it rises to 1."""
 
-    optimizer: Literal["adam", "rmsprop", "sgd"] | Unset = _LEFT_OUT
+    optimizer: Literal["adam", "radam", "rmsprop", "sgd"] | Unset = _LEFT_OUT
     """The optimizer."""
     learning_rate: Positive | Unset = _LEFT_OUT
     """The first learning rate."""
@@ -143,6 +159,8 @@ class Config(Generic[Unset]):
     """The decay of the mean squared gradient: Adam's beta2, or RMSprop's alpha."""
     optimizer_epsilon: Positive | Unset = _LEFT_OUT
     """Added to the root of the mean squared gradient."""
+    weight_decay: Size | Unset = _LEFT_OUT
+    """Decoupled weight decay, as in AdamW; 0 is off."""
     max_grad_norm: Size | Unset = _LEFT_OUT
     """Clip the gradient to this norm; 0 is off."""
     polyak: Rate | Unset = _LEFT_OUT
