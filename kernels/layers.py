@@ -1,18 +1,21 @@
 """A network as a list of layers, and where each lies in the flat vector of parameters.
 
 Nothing here needs torch: a saved policy and the exporters read the same list as the backends.
+Values between layers are flat. Those of a picture are in the order (height, width, channel).
 """
 
 import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from . import VECTOR, round_up
 from .activations import ACTIVATIONS
+from .pictures import Picture, Shape, Window
 
 Parameters = tuple[np.ndarray, np.ndarray]
 """One layer's weights `[inputs, outputs]` and biases `[outputs]`."""
@@ -23,12 +26,19 @@ class Layer:
     """Its parameters are a `[inputs + 1, pitch]` matrix at `offset`: the weights, then the biases.
 
     Columns past `outputs` are zero and stay zero. `activation` is a key of `ACTIVATIONS`.
+    Without `bias`, the biases get no gradient, and so stay zero too.
     """
 
     inputs: int
     outputs: int
     activation: str | None = None
     offset: int = 0
+    bias: bool = True
+
+    @property
+    def units(self) -> int:
+        """How many numbers it gives: `outputs` for each position in a picture."""
+        return self.outputs
 
     @property
     def pitch(self) -> int:
@@ -46,7 +56,7 @@ class Layer:
         return matrix[:-1, : self.outputs], matrix[-1, : self.outputs]
 
     def apply(self, x: np.ndarray, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
-        """The outputs `[..., outputs]`, before the activation."""
+        """The outputs `[..., units]`, before the activation."""
         raise NotImplementedError
 
 
@@ -79,11 +89,146 @@ class Table(Layer):
         return weights.take(x[..., 0].astype(int), 0)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Sliding(Layer):
+    """A layer that gives `outputs` channels for each position of its `window`."""
+
+    window: Window
+
+    @property
+    def units(self) -> int:
+        return math.prod(self.window.positions) * self.outputs
+
+
+class Convolution(Sliding):
+    """Its weights have a row for each (kernel's row, kernel's column, channel), in that order."""
+
+    @property
+    def pitch(self) -> int:
+        return round_up(self.outputs, VECTOR)
+
+    def apply(self, x: np.ndarray, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
+        patches = self.window.patches(x).reshape(-1, self.inputs)
+        return (patches.dot(weights) + biases).reshape(*x.shape[:-1], self.units)
+
+
+class Pool(Sliding):
+    """It has no parameters: its weights and biases are empty."""
+
+    @property
+    def pitch(self) -> int:
+        return 0
+
+
+class MaxPool(Pool):
+    """Each channel's largest value in the window. The first of equals takes the gradient."""
+
+    def apply(self, x: np.ndarray, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
+        return self.window.patches(x, -np.inf).max(-2).reshape(*x.shape[:-1], self.units)
+
+
+class AvgPool(Pool):
+    """Each channel's mean in the window, where padding counts as zeros."""
+
+    def apply(self, x: np.ndarray, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
+        return self.window.patches(x).mean(-2).reshape(*x.shape[:-1], self.units)
+
+
+@dataclasses.dataclass(frozen=True)
+class LayerNorm(Layer):
+    """Normalizes each of `groups` runs of `outputs` values. Its one row of weights is the gains.
+
+    Unless it is `affine`, its weights and biases are empty.
+    """
+
+    groups: int = 1
+    eps: float = 1e-5
+    affine: bool = True
+
+    @property
+    def pitch(self) -> int:
+        return round_up(self.outputs, VECTOR) * self.affine
+
+    @property
+    def units(self) -> int:
+        return self.groups * self.outputs
+
+    def apply(self, x: np.ndarray, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
+        runs = x.reshape(-1, self.outputs)
+        runs = runs - runs.mean(1, keepdims=True)
+        runs /= np.sqrt(np.square(runs).mean(1, keepdims=True) + self.eps)
+        return (runs * weights + biases if self.affine else runs).reshape(x.shape)
+
+
+Description = Mapping[str, Any]
+"""A layer in plain values. Besides `kind`, each may have an `activation`, and these:
+
+    dense                outputs, bias=True
+    conv                 outputs (channels), kernel, stride=1, padding=0, bias=True
+    max_pool, avg_pool   kernel, stride=kernel, padding=0
+    layer_norm           eps=1e-5, affine=True, bias=True, whole=False
+
+Kernels, strides and padding are as `Window.of` takes them. In a picture, `layer_norm` is over each
+position's channels; or, if `whole`, over all the values, with a gain for each.
+"""
+
+_POOLS = {"max_pool": MaxPool, "avg_pool": AvgPool}
+
+
+def _layer(kind: str, given: dict[str, Any], shape: Shape | None, units: int) -> Layer:
+    """A layer that takes `units` values, which are a picture if they have a `shape`."""
+    if kind == "dense":
+        return Dense(units, **given)
+    if kind == "layer_norm":
+        width = units if given.pop("whole", False) or not shape else shape[2]
+        return LayerNorm(1, width, groups=units // width, **given)
+    if not shape:
+        raise ValueError("convolutions and pooling need a picture, and come before dense layers")
+    kernel = given.pop("kernel")
+    stride = given.pop("stride", 1 if kind == "conv" else kernel)
+    window = Window.of(shape, kernel, stride, given.pop("padding", 0))
+    if kind == "conv":
+        return Convolution(math.prod(window.kernel) * shape[2], window=window, **given)
+    if any(
+        2 * margin > size for margin, size in zip(window.padding, window.kernel * 2, strict=True)
+    ):
+        raise ValueError("pooling may pad by at most half its kernel")
+    return _POOLS[kind](0, shape[2], window=window, **given)
+
+
 @dataclasses.dataclass(frozen=True)
 class Network:
-    """Layers, first to last. The last has no activation."""
+    """Layers, first to last. The last is dense or a table, and has no activation.
+
+    With a `picture`, the layers before the first dense one see only that. The first dense layer
+    takes their values, and then the `bypass` other inputs in their order.
+    """
 
     layers: tuple[Layer, ...]
+    picture: Picture | None = None
+    bypass: int = 0
+
+    @classmethod
+    def build(
+        cls, inputs: int, descriptions: Sequence[Description], picture: Picture | None = None
+    ) -> "Network":
+        """The network for `inputs` values. Raises a `ValueError` if a layer does not fit."""
+        if descriptions[-1]["kind"] != "dense" or descriptions[-1].get("activation"):
+            raise ValueError("the last layer must be dense, with no activation")
+        if all(each["kind"] in ("dense", "layer_norm") for each in descriptions):
+            picture = None
+        layers, shape = list[Layer](), picture.shape if picture else None
+        units = math.prod(shape) if shape else inputs
+        bypass = inputs - units
+        for description in descriptions:
+            given = {**description, "offset": layers[-1].end if layers else 0}
+            if (kind := given.pop("kind")) == "dense" and shape:
+                shape, units = None, units + bypass
+            layers.append(layer := _layer(kind, given, shape, units))
+            units = layer.units
+            if isinstance(layer, Sliding):
+                shape = (*layer.window.positions, layer.outputs)
+        return cls(tuple(layers), picture, bypass)
 
     @classmethod
     def of(cls, widths: Sequence[int], activation: str = "relu", table: bool = False) -> "Network":
@@ -108,7 +253,21 @@ class Network:
     def inputs(self) -> int:
         """How many numbers it takes."""
         first = self.layers[0]
+        if self.picture:
+            return math.prod(self.picture.shape) + self.bypass
+        if isinstance(first, LayerNorm):
+            return first.units
         return first.picks if isinstance(first, Lookup) else 1 if self.is_table else first.inputs
+
+    @functools.cached_property
+    def picture_layers(self) -> int:
+        """How many layers see only the picture. The next is the first dense one."""
+        return [type(layer) for layer in self.layers].index(Dense) if self.picture else 0
+
+    @functools.cached_property
+    def bypass_places(self) -> np.ndarray:
+        """Where the inputs that are not in the picture lie among all."""
+        return self.picture.others(self.inputs) if self.picture else np.zeros(0, int)
 
     @property
     def outputs(self) -> int:
@@ -118,7 +277,7 @@ class Network:
     @property
     def hidden_rows(self) -> int:
         """The units of all hidden layers together."""
-        return sum(layer.outputs for layer in self.layers[:-1])
+        return sum(layer.units for layer in self.layers[:-1])
 
     @functools.cached_property
     def size(self) -> int:
@@ -139,7 +298,13 @@ class Network:
 
     def apply(self, x: np.ndarray, parameters: Sequence[Parameters]) -> np.ndarray:
         """The outputs `[..., outputs]` for `x` `[..., inputs]`, in numpy."""
-        for layer, (weights, biases) in zip(self.layers, parameters, strict=True):
+        if self.picture:
+            x, others = x[..., self.picture.places.ravel()], x[..., self.bypass_places]
+        for number, (layer, (weights, biases)) in enumerate(
+            zip(self.layers, parameters, strict=True)
+        ):
+            if self.bypass and number == self.picture_layers:
+                x = np.concatenate([x, others], -1)
             x = layer.apply(x, weights, biases)
             if layer.activation:
                 x = ACTIVATIONS[layer.activation].forward(x)

@@ -15,6 +15,6 @@ def forward(name: str) -> Formula:
 
 @functools.cache
 def backward(name: str) -> Formula:
-    """From an output and its gradient to the input's gradient."""
+    """From the output (or the input, if it `needs_input`) and its gradient to the input's."""
     function = ACTIVATIONS[name].backward
     return trace("gradient", lambda y, g: [[function(*y, *g)]], [Argument()] * 2, [Argument()])

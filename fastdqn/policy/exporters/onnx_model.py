@@ -69,8 +69,7 @@ def _network(graph: _Graph, x: str, policy: Policy) -> str:
     for layer, parameters in zip(policy.network.layers, policy.layers, strict=True):
         x = graph("Gemm", x, *parameters)
         if layer.activation:
-            operator, attributes = ACTIVATIONS[layer.activation].onnx
-            x = graph(operator, x, **attributes)
+            x = ACTIVATIONS[layer.activation].onnx(graph, x)
     return x
 
 
