@@ -1,8 +1,13 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
-import torch
+
+# Each full collection walks all of torch's objects. The commands set the same threshold.
+gc.set_threshold(50_000)
+
+import torch  # noqa: E402
 
 # Compiled code stays out of the user's own caches. Workers and subprocesses inherit these, and
 # `pytest --cache-clear` empties them.
@@ -19,6 +24,7 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 
 def pytest_collection_modifyitems(items):
+    gc.freeze()
     if not torch.cuda.is_available():
         for item in items:
             if "gpu" in item.keywords:

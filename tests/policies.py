@@ -7,9 +7,9 @@ from gymnasium import spaces
 
 import fastdqn
 from fastdqn.policy.policy import Policy, PolicyInfo
-from tests.support import train
+from tests.support import IN_PYTHON, train
 
-TINY = {
+TINY = IN_PYTHON | {
     "num_envs": 4,
     "total_steps": 400,
     "learning_starts": 40,

@@ -20,6 +20,8 @@ from fastdqn.training.seed_batch import SeedBatch
 
 ROOT = Path(__file__).parents[1]
 SMALL = {"num_envs": 64, "total_steps": 64 * 300, "learning_starts": 640, "eval_episodes": 16}
+IN_PYTHON = {"simulator": "python"}
+"""For tests of how Python steps a Gymnasium class, and those that need not wait to compile one."""
 
 
 def train(**settings):

@@ -12,7 +12,7 @@ from fastdqn.kernels.program import Apply, walk
 from fastdqn.kernels.tracing import vectors
 from tests.cases import BASE, NETWORK_CASES
 from tests.probes import Wide
-from tests.support import Rig, assert_same_state, train
+from tests.support import IN_PYTHON, Rig, assert_same_state, train
 
 GAMMA = 0.8
 REWARDS = np.array([[-1.0, -2.0, 9.0], [9.0, -1.5, -0.5], [-2.0, 9.0, -1.0]])
@@ -24,6 +24,7 @@ QUICK = {"num_envs": 16, "total_steps": 16 * 500, "learning_starts": 160, "updat
 QUICK |= {"hidden": (16,), "batch_size": 64, "gamma": GAMMA, "polyak": 0.5, "learning_rate": 0.03}
 QUICK |= {"advantage": 0.0, "eval_every": 0, "eval_episodes": 4, "device": "cpu", "n_step": 2}
 QUICK |= {"epsilon_end": 0.3, "max_steps": 6, "max_hold": 4, "dueling": False, "threads": 1}
+QUICK |= IN_PYTHON
 
 
 def value_iteration():
@@ -148,7 +149,9 @@ class Sized(gymnasium.Env):
 
 def test_the_code_does_not_grow_with_the_actions_or_the_observations():
     def operations(size):
-        config = fastdqn.Config(env=Sized, env_params={"size": size}, **BASE, munchausen=True)
+        config = fastdqn.Config(
+            env=Sized, env_params={"size": size}, **BASE | IN_PYTHON, munchausen=True
+        )
         passes = walk(fastdqn.Trainer(config).plan.program.stages)
         return sum(len(each.formula.nodes) for each in passes if isinstance(each, Apply))
 

@@ -17,7 +17,7 @@ from fastdqn.kernels.state import allocate
 from fastdqn.policy import encoding
 from fastdqn.runs.run_folder import STATE
 from fastdqn.training import memory, snapshot
-from tests.support import ROOT, Rig, assert_same_state, train, transitions_in
+from tests.support import IN_PYTHON, ROOT, Rig, assert_same_state, train, transitions_in
 
 SPACES = {
     "bits": spaces.Box(0, 1, (10, 10, 4), bool),
@@ -32,7 +32,7 @@ SPACES = {
 }
 QUICK = {"num_envs": 3, "buffer_size": 30, "n_step": 1, "learning_starts": 0, "batch_size": 20}
 QUICK |= {"total_steps": 3000, "hidden": (20,), "device": "cpu", "updates_per_step": 1}
-QUICK |= {"optimizer_epsilon": 1e-3, "learning_rate": 1e-3, "workers": 0}
+QUICK |= {"optimizer_epsilon": 1e-3, "learning_rate": 1e-3, "workers": 0} | IN_PYTHON
 
 
 class Listed(gymnasium.Env):
@@ -113,7 +113,8 @@ def test_a_value_that_a_frame_cannot_hold_stops_the_run():
 
 
 def test_taxi_needs_little_memory():
-    assert memory.needed(fastdqn.Trainer(fastdqn.Config(env="Taxi-v4", device="cpu")).plan) < 20e6
+    config = fastdqn.Config(env="Taxi-v4", device="cpu", **IN_PYTHON)
+    assert memory.needed(fastdqn.Trainer(config).plan) < 20e6
 
 
 def loaded(run):

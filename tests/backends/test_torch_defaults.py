@@ -13,10 +13,10 @@ from fastdqn.backends import verification
 from fastdqn.backends.torch import compile_phase, phases
 from fastdqn.kernels.torch_defaults import pinned
 from tests.cases import CASES
-from tests.support import Rig, assert_same_state
+from tests.support import IN_PYTHON, Rig, assert_same_state
 
 BRIEF = {"num_envs": 16, "total_steps": 16 * 24, "learning_starts": 64, "eval_episodes": 4}
-BRIEF |= {
+BRIEF |= IN_PYTHON | {
     "max_steps": 6,
     "eval_every": 16 * 12,
     "n_step": 2,

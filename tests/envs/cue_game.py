@@ -8,11 +8,11 @@ from gymnasium import spaces
 
 import fastdqn
 from fastdqn.envs.registry import make_task
-from tests.support import train
+from tests.support import IN_PYTHON, train
 
 QUICK = {"num_envs": 4, "total_steps": 2400, "learning_starts": 200, "updates_per_step": 1}
 QUICK |= {"hidden": (32,), "learning_rate": 5e-3, "batch_size": 64, "gamma": 0.5}
-QUICK |= {"eval_episodes": 4, "threads": 1}
+QUICK |= {"eval_episodes": 4, "threads": 1} | IN_PYTHON
 
 
 class Echo(gymnasium.Env):

@@ -158,7 +158,7 @@ def test_an_observed_mask_survives_wrappers_that_reshape_it(env, start):
 
 
 def test_a_policy_finds_the_mask_in_a_flattened_observation(tmp_path):
-    fastdqn.Trainer(fastdqn.Config(env=flattened, total_steps=500, run_dir=str(tmp_path))).run()
+    train(env=flattened, run_dir=str(tmp_path), **QUICK | {"total_steps": 500})
     policy = fastdqn.load(tmp_path)
     assert [policy.act([300, *legal]) for legal in np.eye(3)] == [0, 1, 2]
 

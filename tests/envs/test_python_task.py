@@ -16,10 +16,10 @@ from fastdqn.policy.spaces import describe, each, is_batch
 from fastdqn.terminal.console import Console
 from fastdqn.training import snapshot
 from fastdqn.training.seed_batch import SeedBatch
-from tests.support import Rig, command, train, transitions_in
+from tests.support import IN_PYTHON, Rig, command, train, transitions_in
 
 QUICK = {"num_envs": 4, "total_steps": 3000, "learning_starts": 200, "updates_per_step": 1}
-QUICK |= {
+QUICK |= IN_PYTHON | {
     "hidden": (32,),
     "learning_rate": 5e-3,
     "batch_size": 64,
@@ -235,6 +235,7 @@ def test_an_id_that_a_module_registers(source):
         "                   max_episode_steps=9, kwargs={'desc': ['SF', 'HG']})\n"
     )
     flags = ["--env-params", "is_slippery=False", "--total-steps", 4000, "--threads", 1]
+    flags += ["--simulator", "python"]
     done = command("train", "--env", f"{source}:ice/Pond-v0", "--run-dir", "run", *flags)
     assert done.returncode == 0, done.stderr
     assert fastdqn.load("run").act([0, 1]).tolist() == [2, 1]

@@ -19,7 +19,7 @@ import fastdqn
 from fastdqn.backends import numba
 from fastdqn.experiments.seeds import pool
 from fastdqn.training import initial_state, memory, seed_batch
-from tests.support import SMALL, train
+from tests.support import IN_PYTHON, SMALL, train
 
 QUICK = SMALL | {"env": "CartPole-v1", "updates_per_step": 1.0, "buffer_size": 4096, "threads": 2}
 QUICK |= {"eval_every": 64 * 100, "backend": "numba", "device": "cpu", "n_step": 8}
@@ -85,7 +85,10 @@ def batch_sizes(monkeypatch):
     ("settings", "sizes"),
     [
         (QUICK, [1, 1, 1]),
-        (QUICK | {"env": "FrozenLake-v1", "num_envs": 4, "total_steps": 1600}, [1, 1, 1]),
+        (
+            QUICK | IN_PYTHON | {"env": "FrozenLake-v1", "num_envs": 4, "total_steps": 1600},
+            [1, 1, 1],
+        ),
         (TORCH, [3]),
         (TORCH | {"total_episodes": 70}, [1, 1, 1]),
         (TORCH | {"episode_table": True, "total_steps": 64 * 14}, [1, 1, 1]),

@@ -14,7 +14,7 @@ from fastdqn import train as train_command
 from fastdqn.config import config_file
 from tests.experiments.test_ranks import be_rank
 from tests.experiments.test_seeds import files_in, table
-from tests.support import ROOT, train
+from tests.support import IN_PYTHON, ROOT, train
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*CartPole-v0 is out of date")
 
@@ -108,9 +108,9 @@ def test_a_stored_sweep_is_still_not_mixed_with_another():
 
 
 def test_a_new_sweep_does_not_take_over_a_flag_that_was_dropped():
-    repeat_sweep("new", trials=1, loss="huber")
+    repeat_sweep("new", trials=1, loss="huber", **IN_PYTHON)
     with pytest.raises(fastdqn.ConfigError, match="another --loss"):
-        repeat_sweep("new")
+        repeat_sweep("new", **IN_PYTHON)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import fastdqn
 from tests.runs.test_resume import files_in
-from tests.support import ROOT, SMALL, command, python_command, train
+from tests.support import IN_PYTHON, ROOT, SMALL, command, python_command, train
 
 SIMULATOR = """
 import fastdqn
@@ -31,7 +31,7 @@ class Mine(gymnasium.Env):
     def reset(self, *, seed=None, options=None): return np.zeros(1, np.float32), {}
     def step(self, action): return np.zeros(1, np.float32), pay(action), True, False, {}
 """
-TINY = SMALL | {"total_steps": 64 * 30}
+TINY = SMALL | IN_PYTHON | {"total_steps": 64 * 30}
 
 
 def edit(path, old, new):

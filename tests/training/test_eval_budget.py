@@ -13,9 +13,9 @@ from fastdqn.evaluation.episodes import Episodes
 from fastdqn.training.eval_budget import EvalBudget, Lengths
 from fastdqn.training.resolve import resolve
 from tests.envs.vector_games import Walk
-from tests.support import train
+from tests.support import IN_PYTHON, train
 
-QUICK = {"hidden": (8,), "batch_size": 16, "updates_per_step": 0.25, "workers": 0}
+QUICK = {"hidden": (8,), "batch_size": 16, "updates_per_step": 0.25, "workers": 0} | IN_PYTHON
 
 
 def lasting(*lengths):
@@ -52,7 +52,7 @@ def test_evaluation_takes_at_most_a_fifth(vector, length, steps, tmp_path):
 
 @pytest.mark.parametrize("env", ["Taxi-v4", "FrozenLake-v1"])
 def test_a_cheap_simulator_gets_ten_evaluations_and_a_full_score(env):
-    config, task = resolve(fastdqn.Config(env=env))
+    config, task = resolve(fastdqn.Config(env=env, **IN_PYTHON))
     budget = EvalBudget(config, task, evaluations := [])
     length = {"Taxi-v4": 14, "FrozenLake-v1": 45}[env]
     for steps in range(config.eval_every, config.total_steps + 1, config.eval_every):
@@ -72,7 +72,7 @@ def test_given_values_are_followed(tmp_path):
     run = train(env=lasting(100), total_steps=1600, eval_every=800, run_dir=tmp_path / "a", **QUICK)
     assert len(run.summary["evaluations"]) == 2 and run.summary["eval_episodes"] == 64
     for given, share in [({}, 0.2), ({"eval_every": 0}, 0.2), ({"stop_at_return": 0}, 0)]:
-        assert resolve(fastdqn.Config(env="Taxi-v4", **given))[0].eval_share == share
+        assert resolve(fastdqn.Config(env="Taxi-v4", **IN_PYTHON | given))[0].eval_share == share
     assert resolve(fastdqn.Config())[0].eval_share == 0
 
 
@@ -107,4 +107,4 @@ def test_settings_that_0_1_0_lacked_follow_its_environment_only(tmp_path):
     del stored["action_masks"], stored["eval_share"]
     path.write_text(tomli_w.dumps(stored))
     assert settings(config=path) == settings(resume=run.run_dir) == (False, False, 0)
-    assert settings(config=path, env="FrozenLake-v1") == (True, False, 0.2)
+    assert settings(config=path, env="FrozenLake-v1", **IN_PYTHON) == (True, False, 0.2)

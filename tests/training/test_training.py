@@ -18,7 +18,17 @@ import fastdqn
 from fastdqn.config import config_file
 from fastdqn.training.resolve import resolve
 from tests import probes
-from tests.support import ROOT, SMALL, Rig, command, curves, python, python_command, train
+from tests.support import (
+    IN_PYTHON,
+    ROOT,
+    SMALL,
+    Rig,
+    command,
+    curves,
+    python,
+    python_command,
+    train,
+)
 
 
 def gymnasium_return(policy, name, episodes=30):
@@ -194,7 +204,7 @@ def test_bad_settings_are_refused_before_anything_is_written(settings, message):
 
 @pytest.mark.parametrize("env", ["MountainCar-v0", "gymnasium:MountainCar-v0"])
 def test_a_shorter_time_limit_does_not_solve_a_task(env):
-    result = train(env=env, max_steps=50, **SMALL | {"total_steps": 2000})
+    result = train(env=env, max_steps=50, **SMALL | IN_PYTHON | {"total_steps": 2000})
     assert (result.eval_return, result.threshold, result.solved) == (-50, None, None)
     for limit, threshold in ((199, None), (200, -110), (300, -110), (None, -110)):
         score = fastdqn.evaluate_policy(random=True, env=env, max_steps=limit, episodes=2)

@@ -16,7 +16,7 @@ from fastdqn.training import initial_state
 from fastdqn.training.resolve import resolve
 from tests import probes
 from tests.policies import linear_policy
-from tests.support import SMALL, curves, train
+from tests.support import IN_PYTHON, SMALL, curves, train
 
 SHORT = {"total_steps": 4096 * 300, "save_state": False}
 
@@ -206,7 +206,7 @@ def test_an_edited_default_does_not_change_what_a_run_is_scored_on(kind):
         "def Mine(rent={}): return Toll(50 - rent)",
     }[kind]
     Path("mine.py").write_text(source.format(1.0))
-    train(env="mine.py:Mine", run_dir="run", **SMALL | {"total_steps": 2000})
+    train(env="mine.py:Mine", run_dir="run", **SMALL | IN_PYTHON | {"total_steps": 2000})
     Path("mine.py").write_text(source.format(9.0))
     score = fastdqn.evaluate_policy("run", episodes=2)
     assert (score.mean_return, score.env_params) == (49, ("rent=1.0",))

@@ -9,7 +9,7 @@ import pytest
 
 import fastdqn
 from tests import probes
-from tests.support import Rig, curves, train
+from tests.support import IN_PYTHON, Rig, curves, train
 
 
 def episodes_of(result):
@@ -76,7 +76,8 @@ def test_cliff_walking_as_in_sutton_and_barto():
     """Example 6.6: Q-learning finds the edge; SARSA keeps away and earns more on the way."""
     greedy, training = {}, {}
     for preset in ("q-learning", "sarsa"):
-        runs = [train(preset=preset, env="CliffWalking-v1", seed=seed) for seed in range(3)]
+        settings = IN_PYTHON | {"preset": preset, "env": "CliffWalking-v1"}
+        runs = [train(**settings, seed=seed) for seed in range(3)]
         greedy[preset] = [run.eval_return for run in runs]
         training[preset] = np.mean([[row["return"] for row in episodes_of(r)[100:]] for r in runs])
     assert greedy["q-learning"] == [-13] * 3
@@ -85,7 +86,9 @@ def test_cliff_walking_as_in_sutton_and_barto():
 
 
 def test_a_table_breaks_ties_at_random():
-    result = train(preset="q-learning", env="FrozenLake-v1", total_steps=20_000, eval_episodes=25)
+    result = train(
+        preset="q-learning", env="FrozenLake-v1", total_steps=20_000, eval_episodes=25, **IN_PYTHON
+    )
     assert result.successes > 20  # always taking the first action would give none
 
 
