@@ -117,7 +117,7 @@ class Executable:
             for key in keys
             if isinstance(key, Buffer) and key.scope == "local"
         }
-        rows |= {"hidden": net.hidden_rows, "scratch": network.scratch_rows(net)}
+        rows |= {"hidden": network.hidden_rows(net), "scratch": network.scratch_rows(net)}
         first = self._new(TILE * sum(rows.values()))
         starts = itertools.accumulate(rows.values(), initial=0)
         return {key: first + 4 * TILE * start for key, start in zip(rows, starts, strict=False)}

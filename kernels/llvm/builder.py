@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from .. import VECTOR
+from ..pictures import Picture
 
 Register = Any
 """An LLVM value."""
@@ -36,6 +37,20 @@ class Builder(ir.IRBuilder):
             return self.gep(pointer, [I64(offset * stride)]) if offset else pointer
         return self.gep(pointer, [self.mul(offset, I64(stride)) if stride != 1 else offset])
 
+    def linear(self, constant: int, *terms: tuple[Register, int]) -> Register:
+        """`constant + sum(value * factor)`, in int64s."""
+        products = (self.mul(value, I64(factor)) for value, factor in terms)
+        return self.add(functools.reduce(self.add, products), I64(constant))
+
+    def clamp(self, value: Register, most: int) -> Register:
+        """The nearest int64 from 0 to `most`."""
+        return self.intrinsic("smin", self.intrinsic("smax", value, I64(0)), I64(most))
+
+    def in_use(self, lanes: Register, first: Register) -> Register:
+        """For the vector of lanes from `first` on, whether each is below `lanes`."""
+        left = self.splat(self.trunc(self.sub(lanes, first), I32))
+        return self.icmp_signed("<", left.type(list(range(VECTOR))), left)
+
     def read(self, pointer: Register, count: int = VECTOR) -> Register:
         """`count` consecutive elements, as a vector."""
         vector = ir.VectorType(pointer.type.pointee, count)
@@ -44,6 +59,15 @@ class Builder(ir.IRBuilder):
     def write(self, pointer: Register, vector: Register) -> None:
         """Store a vector at any element."""
         self.store(vector, self.bitcast(pointer, vector.type.as_pointer()), align=4)
+
+    def add_to(self, pointer: Register, vector: Register) -> None:
+        """Add a vector to the one in memory."""
+        self.write(pointer, self.fadd(self.read(pointer), vector))
+
+    def total(self, vectors: Sequence[Register]) -> Register:
+        """Their sum, taken in pairs."""
+        half = len(vectors) // 2
+        return self.fadd(*map(self.total, (vectors[:half], vectors[half:]))) if half else vectors[0]
 
     def read_row(self, pointer: Register, width: int) -> list[Register]:
         """`width` consecutive elements, as whole vectors."""
@@ -94,6 +118,24 @@ class Builder(ir.IRBuilder):
         return self.while_loop(
             lambda i, *_: self.icmp_signed("<", i, stop), turn, [start, *carried]
         )
+
+    def repeat(
+        self,
+        count: int,
+        unroll: int,
+        body: Callable[..., Sequence[Register]],
+        carried: Sequence[Register],
+    ) -> Sequence[Register]:
+        """`for i in range(count): carried = body(i, *carried)`, written out `unroll` times."""
+
+        def turns(first: Register, *values: Register, number: int = unroll) -> Sequence[Register]:
+            for i in range(number):
+                values = tuple(body(self.add(first, I64(i)), *values))
+            return values
+
+        whole = count - count % unroll if count > unroll else 0
+        carried = self.loop(0, whole, unroll, turns, carried)[1:] if whole else carried
+        return turns(I64(whole), *carried, number=count - whole)
 
     def each_bit(
         self,
@@ -199,3 +241,4 @@ class Tile(NamedTuple):
     weights: Matrix
     inputs: Matrix
     scratch: Register
+    picture: Picture | None = None  # where one lies among the inputs, if they are the network's

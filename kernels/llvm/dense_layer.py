@@ -5,15 +5,11 @@ read its rows. Every sum runs in one fixed order, whatever the block shape and w
 zero terms are skipped, so CPUs with fused multiply-add agree to the bit.
 """
 
-import functools
-
 from .. import TILE, VECTOR, round_up
-from ..activations import ACTIVATIONS
 from ..layers import Layer
-from ..tracing import activations
 from . import dense, sparse
+from .activation import often_zero, store_gradient, store_output
 from .builder import ZEROS, Builder, Matrix, Register, Tile
-from .elementwise import inline
 
 GRADIENT_COLUMNS = sparse.PANEL // TILE
 """Outputs whose gradients are turned over together."""
@@ -24,32 +20,20 @@ def scratch_rows(layer: Layer) -> int:
     return layer.pitch + sparse.MASK_ROWS
 
 
-def _often_zero(before: Layer | None) -> bool:
-    return bool(before and before.activation and ACTIVATIONS[before.activation].often_zero)
-
-
-def _finish(
-    b: Builder, layer: Layer, y: Matrix, row: Register, i: int, column: Register, total: Register
-) -> None:
-    if layer.activation:
-        total = inline(b, activations.forward(layer.activation), total)
-    b.write(y.at(row, column, i), total)
-
-
 def turn_back(b: Builder, layer: Layer, lanes: Register, turned: Matrix, y: Matrix) -> None:
     """`y[output, lane] = activation(turned[lane, output])`."""
 
     def square(lane: Register, row: Register, height: int) -> None:
         totals = b.transpose([b.read(turned.at(lane, row, i)) for i in range(VECTOR)])
         for i in range(height):
-            _finish(b, layer, y, row, i, lane, totals[i])
+            store_output(b, layer, y.at(row, lane, i), totals[i])
 
     b.in_squares(lanes, layer.outputs, square)
 
 
 def forward(b: Builder, layer: Layer, before: Layer | None, tile: Tile, y: Matrix) -> None:
     """Fill `y` with the layer's outputs, after its activation."""
-    lanes, w, x, scratch = tile
+    lanes, w, x, scratch, _ = tile
 
     def weight(row: Register, i: int, k: Register | int) -> Register:
         return b.at(w.at(k, row), i)
@@ -62,9 +46,9 @@ def forward(b: Builder, layer: Layer, before: Layer | None, tile: Tile, y: Matri
         left=weight,
         right=x.at,
         begin=lambda row, i, _: b.splat(b.load(weight(row, i, layer.inputs))),
-        finish=functools.partial(_finish, b, layer, y),
+        finish=lambda row, i, lane, total: store_output(b, layer, y.at(row, lane, i), total),
     )
-    if not (_often_zero(before) and sparse.gains(layer.inputs, layer.pitch)):
+    if not (often_zero(before) and sparse.gains(layer.inputs, layer.pitch)):
         dense.multiply(b, product)
         return
     with b.if_else(sparse.is_sparse(b, lanes, layer.inputs, x, layer.pitch)) as (skipping, whole):
@@ -77,23 +61,16 @@ def forward(b: Builder, layer: Layer, before: Layer | None, tile: Tile, y: Matri
 
 def _input_gradients(b: Builder, layer: Layer, before: Layer, tile: Tile, dy: Matrix) -> None:
     """Replace the inputs by the loss's gradient before the activation that gave them."""
-    lanes, w, x, scratch = tile
+    lanes, w, x, scratch, _ = tile
     depth, unit = sparse.live_rows(b, lanes, layer.outputs, dy, scratch)
-
-    def finish(row: Register, i: int, column: Register, total: Register) -> None:
-        place = x.at(row, column, i)
-        if before.activation:
-            total = inline(b, activations.backward(before.activation), b.read(place), total)
-        b.write(place, total)
-
     product = dense.Product(
-        layer.inputs,
+        before.units,
         lanes,
         depth,
         left=lambda row, i, k: w.at(row, unit(k), i),
         right=lambda k, column: dy.at(unit(k), column),
         begin=lambda *_: ZEROS,
-        finish=finish,
+        finish=lambda row, i, lane, total: store_gradient(b, before, x.at(row, lane, i), total),
     )
     dense.multiply(b, product)
 
@@ -126,13 +103,13 @@ def backward(
     b: Builder, layer: Layer, before: Layer | None, tile: Tile, dy: Matrix, sums: Matrix
 ) -> None:
     """Add this tile's gradient to `sums`, and leave that of the layer `before` in the inputs."""
-    lanes, _, x, scratch = tile
+    lanes, _, x, scratch, _ = tile
 
     def outputs(first: Register, count: int) -> None:
         turned = Matrix(b, scratch, round_up(count, VECTOR))
         transpose(b, lanes, count, dy.part(first, 0), turned)
         part = sums.part(0, first)
-        if _often_zero(before) and sparse.gains(layer.inputs, turned.pitch):
+        if often_zero(before) and sparse.gains(layer.inputs, turned.pitch):
             sparse.by_row(b, lanes, layer.inputs, x, turned, part)
         else:
             product = dense.Product(
@@ -145,8 +122,9 @@ def backward(
                 finish=lambda row, i, column, total: b.write(part.at(row, column, i), total),
             )
             dense.multiply(b, product)
-        bias_gradients(b, lanes, turned, part.part(layer.inputs, 0))
+        if layer.bias:
+            bias_gradients(b, lanes, turned, part.part(layer.inputs, 0))
 
     b.in_pieces(layer.outputs, GRADIENT_COLUMNS, outputs)
-    if before:
+    if before and before.end:
         _input_gradients(b, layer, before, tile, dy)

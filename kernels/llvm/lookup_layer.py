@@ -53,4 +53,5 @@ def backward(
         b.loop(0, tile.lanes, 1, one)
 
     b.in_pieces(layer.pitch, COLUMNS, columns)
-    dense_layer.bias_gradients(b, tile.lanes, turned, sums.part(layer.inputs, 0))
+    if layer.bias:
+        dense_layer.bias_gradients(b, tile.lanes, turned, sums.part(layer.inputs, 0))

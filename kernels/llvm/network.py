@@ -3,17 +3,53 @@
 import itertools
 from typing import Any
 
-from .. import TILE
-from ..layers import Dense, Layer, Lookup, Network, Table
-from . import dense_layer, lookup_layer, table_layer
+import numpy as np
+
+from .. import TILE, VECTOR
+from ..layers import AvgPool, Convolution, Dense, Layer, LayerNorm, Lookup, MaxPool, Network, Table
+from ..pictures import Window
+from . import convolution_layer, dense_layer, lookup_layer, norm_layer, pool_layer, table_layer
+from .activation import kept_rows
 from .builder import Builder, Matrix, Register, Tile
 
-_MODULES: dict[type[Layer], Any] = {Dense: dense_layer, Lookup: lookup_layer, Table: table_layer}
+_MODULES: dict[type[Layer], Any] = {
+    Dense: dense_layer,
+    Lookup: lookup_layer,
+    Table: table_layer,
+    Convolution: convolution_layer,
+    MaxPool: pool_layer,
+    AvgPool: pool_layer,
+    LayerNorm: norm_layer,
+}
+
+
+def _layers(network: Network) -> tuple[Layer, ...]:
+    """Only a sliding layer can read a picture as it lies, so one that copies it may come first."""
+    if network.picture and isinstance(network.layers[0], LayerNorm):
+        shape = network.picture.shape
+        return AvgPool(0, shape[2], window=Window.of(shape, 1)), *network.layers
+    return network.layers
+
+
+def _hidden_starts(network: Network) -> list[int]:
+    """The row of each hidden layer's outputs, and then the count of all hidden rows."""
+    starts, row, joined = [], 0, not network.bypass
+    for layer, following in itertools.pairwise(_layers(network)):
+        starts.append(row := row + kept_rows(layer))
+        row += layer.units
+        if not joined and isinstance(following, Dense):
+            row, joined = row + network.bypass, True
+    return [*starts, row]
+
+
+def hidden_rows(network: Network) -> int:
+    """The rows that the forward pass keeps for the backward pass."""
+    return _hidden_starts(network)[-1]
 
 
 def scratch_rows(network: Network) -> int:
     """The rows of scratch memory that either pass needs."""
-    return max(_MODULES[type(layer)].scratch_rows(layer) for layer in network.layers)
+    return max(_MODULES[type(layer)].scratch_rows(layer) for layer in _layers(network))
 
 
 def _matrix(b: Builder, layer: Layer, flat: Register) -> Matrix:
@@ -23,21 +59,34 @@ def _matrix(b: Builder, layer: Layer, flat: Register) -> Matrix:
 def _steps(b: Builder, network: Network) -> list[tuple[Layer, Layer | None, Tile, Matrix]]:
     """Each layer, the one before it, what it reads, and the rows of its outputs."""
     weights, inputs, hidden, outputs, scratch = map(b.pointer, b.parameters[1:6])
-    starts = itertools.accumulate((layer.outputs for layer in network.layers[:-1]), initial=0)
-    places = [inputs, *(b.at(hidden, start, TILE) for start in list(starts)[:-1]), outputs]
+    places = [inputs, *(b.at(hidden, row, TILE) for row in _hidden_starts(network)[:-1]), outputs]
     rows = itertools.pairwise(Matrix(b, place, TILE) for place in places)
-    return [
-        (layer, before, Tile(b.parameters[0], _matrix(b, layer, weights), x, scratch), y)
-        for layer, before, (x, y) in zip(
-            network.layers, (None, *network.layers), rows, strict=False
-        )
-    ]
+    steps, layers = [], _layers(network)
+    for layer, before, (x, y) in zip(layers, (None, *layers), rows, strict=False):
+        picture = None if before else network.picture
+        tile = Tile(b.parameters[0], _matrix(b, layer, weights), x, scratch, picture)
+        steps.append((layer, before, tile, y))
+    return steps
+
+
+def _copy_rows(b: Builder, lanes: Register, rows: np.ndarray, source: Matrix, to: Matrix) -> None:
+    """`to[i] = source[rows[i]]`, with a loop for each run of neighbours."""
+    for run in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(rows) != 1) + 1):
+
+        def copy(i: Register, shift: int = int(rows[run[0]] - run[0])) -> None:
+            b.loop(0, lanes, VECTOR, lambda j: b.write(to.at(i, j), b.read(source.at(i, j, shift))))
+
+        b.loop(int(run[0]), int(run[-1]) + 1, 1, copy)
 
 
 def forward_module(network: Network) -> str:
     """`entry(lanes, weights, inputs, hidden, outputs, scratch)`."""
     b = Builder(6)
-    for layer, before, tile, y in _steps(b, network):
+    steps = _steps(b, network)
+    for layer, before, tile, y in steps:
+        if network.bypass and layer is network.layers[network.picture_layers]:
+            joined = tile.inputs.part(layer.inputs - network.bypass, 0)
+            _copy_rows(b, tile.lanes, network.bypass_places, steps[0][2].inputs, joined)
         _MODULES[type(layer)].forward(b, layer, before, tile, y)
     return b.finish()
 
@@ -50,5 +99,6 @@ def backward_module(network: Network) -> str:
     b = Builder(7)
     gradient = b.pointer(b.parameters[6])
     for layer, before, tile, dy in reversed(_steps(b, network)):
-        _MODULES[type(layer)].backward(b, layer, before, tile, dy, _matrix(b, layer, gradient))
+        if layer.end:  # it has parameters, or an earlier layer has
+            _MODULES[type(layer)].backward(b, layer, before, tile, dy, _matrix(b, layer, gradient))
     return b.finish()
