@@ -69,6 +69,22 @@ class Builder(ir.IRBuilder):
         half = len(vectors) // 2
         return self.fadd(*map(self.total, (vectors[:half], vectors[half:]))) if half else vectors[0]
 
+    def weighted_sums(
+        self, vectors: Sequence[Register], count: int, factor: Callable[[int, int], Register]
+    ) -> list[Register]:
+        """`sum(factor(j, i) * vectors[i])` for each `j` below `count`.
+
+        Even and odd terms are summed apart, so that fewer wait for each other.
+        """
+        halves: list[dict[int, Register]] = [{} for _ in range(count)]
+        for i, vector in enumerate(vectors):
+            for j, sums in enumerate(halves):
+                pair = factor(j, i), vector
+                sums[i % 2] = (
+                    self.intrinsic("fmuladd", *pair, sums[i % 2]) if i > 1 else self.fmul(*pair)
+                )
+        return [self.total(list(sums.values())) for sums in halves]
+
     def read_row(self, pointer: Register, width: int) -> list[Register]:
         """`width` consecutive elements, as whole vectors."""
         return [self.read(self.at(pointer, start)) for start in range(0, width, VECTOR)]

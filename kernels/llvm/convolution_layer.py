@@ -116,29 +116,18 @@ def _add_products(
     factors: Callable[[Register], Register],
     place: Callable[[Register], Register],
 ) -> None:
-    """`place(n)[:] += sum(factors(n)[i] * vectors[i])` for each term from the first to the stop.
-
-    Four sums are kept going: parts of one if `vectors` fit in registers, or else those of four
-    terms, which then share each load.
-    """
+    """`place(n)[:] += sum(factors(n)[i] * vectors[i])` for each term from the first to the stop."""
 
     def some(first: Register, count: int) -> None:
         numbers = [b.add(first, I64(j)) for j in range(count)]
-        rows, parts = list(map(factors, numbers)), 4 // count
-        totals = [list[Register]() for _ in numbers]
-        for i, vector in enumerate(vectors):
-            for row, sums in zip(rows, totals, strict=True):
-                factor = b.splat(b.load(b.at(row, i)))
-                if i < parts:
-                    sums.append(b.fmul(factor, vector))
-                else:
-                    sums[i % parts] = b.intrinsic("fmuladd", factor, vector, sums[i % parts])
-        for n, sums in zip(numbers, totals, strict=True):
-            b.add_to(place(n), b.total(sums))
+        rows = list(map(factors, numbers))
+        totals = b.weighted_sums(vectors, count, lambda j, i: b.splat(b.load(b.at(rows[j], i))))
+        for n, total in zip(numbers, totals, strict=True):
+            b.add_to(place(n), total)
 
     first, stop = terms
-    if not jit.has_wide_registers():
-        first = b.loop(first, b.sub(stop, I64(3)), 4, lambda n: some(n, 4))[0]
+    if not jit.has_wide_registers():  # `vectors` do not fit in them, so two terms share each load
+        first = b.loop(first, b.sub(stop, I64(1)), 2, lambda n: some(n, 2))[0]
     b.loop(first, stop, 1, lambda n: some(n, 1))
 
 

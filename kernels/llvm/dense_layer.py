@@ -1,12 +1,12 @@
 """The passes of a dense layer over one tile, specialized to its sizes.
 
 Activations are stored feature-major, `[width, TILE]`, so a layer stays in L1 and formulas can
-read its rows. Every sum runs in one fixed order, whatever the block shape and whether or not its
-zero terms are skipped, so CPUs with fused multiply-add agree to the bit.
+read its rows. The layers fix the order of every sum, whatever the block shape and whether or not
+its zero terms are skipped, so CPUs with fused multiply-add agree to the bit.
 """
 
 from .. import TILE, VECTOR, round_up
-from ..layers import Layer
+from ..layers import Dense, Layer
 from . import dense, sparse
 from .activation import often_zero, store_gradient, store_output
 from .builder import ZEROS, Builder, Matrix, Register, Tile
@@ -48,7 +48,10 @@ def forward(b: Builder, layer: Layer, before: Layer | None, tile: Tile, y: Matri
         begin=lambda row, i, _: b.splat(b.load(weight(row, i, layer.inputs))),
         finish=lambda row, i, lane, total: store_output(b, layer, y.at(row, lane, i), total),
     )
-    if not (often_zero(before) and sparse.gains(layer.inputs, layer.pitch)):
+    if not (
+        often_zero(before)
+        and sparse.gains(layer.inputs, layer.pitch, not isinstance(before, Dense))
+    ):
         dense.multiply(b, product)
         return
     with b.if_else(sparse.is_sparse(b, lanes, layer.inputs, x, layer.pitch)) as (skipping, whole):
@@ -99,17 +102,30 @@ def bias_gradients(b: Builder, lanes: Register, turned: Matrix, sums: Matrix) ->
     b.in_pieces(turned.pitch, 4 * VECTOR, columns)
 
 
+def _has_sparse_gradients(layer: Layer, before: Layer | None) -> bool:
+    """Whether to find only the gradients of inputs that are not zero.
+
+    After a dense layer, `_input_gradients` gains as much from the units that are zero in all lanes.
+    """
+    fits = sparse.NARROWEST <= layer.pitch <= GRADIENT_COLUMNS
+    large = layer.inputs >= sparse.FEWEST_NARROW_TERMS
+    return fits and large and often_zero(before) and not isinstance(before, Dense)
+
+
 def backward(
     b: Builder, layer: Layer, before: Layer | None, tile: Tile, dy: Matrix, sums: Matrix
 ) -> None:
     """Add this tile's gradient to `sums`, and leave that of the layer `before` in the inputs."""
-    lanes, _, x, scratch, _ = tile
+    lanes, w, x, scratch, _ = tile
+    both = _has_sparse_gradients(layer, before)
 
     def outputs(first: Register, count: int) -> None:
         turned = Matrix(b, scratch, round_up(count, VECTOR))
         transpose(b, lanes, count, dy.part(first, 0), turned)
         part = sums.part(0, first)
-        if often_zero(before) and sparse.gains(layer.inputs, turned.pitch):
+        if both:
+            sparse.both_gradients(b, lanes, layer.inputs, x, turned, w, part)
+        elif often_zero(before) and sparse.gains(layer.inputs, turned.pitch):
             sparse.by_row(b, lanes, layer.inputs, x, turned, part)
         else:
             product = dense.Product(
@@ -126,5 +142,5 @@ def backward(
             bias_gradients(b, lanes, turned, part.part(layer.inputs, 0))
 
     b.in_pieces(layer.outputs, GRADIENT_COLUMNS, outputs)
-    if before and before.end:
+    if before and before.end and not both:
         _input_gradients(b, layer, before, tile, dy)

@@ -21,22 +21,27 @@ NARROWEST, WIDEST = 4 * VECTOR, 64 * VECTOR
 """Shorter rows leave the adders waiting for each other. Of longer ones, too few fit a panel."""
 
 FEWEST_TERMS = 32
-MOST_SUMS = 16 * VECTOR
-"""Floats that are held in registers."""
+FEWEST_NARROW_TERMS = 256
+"""Without AVX-512, only large layers gain."""
 
 MASK_ROWS = 2  # an int64 for each lane
 
 _MASKS = ir.VectorType(I64, TILE)
 
 
+def _most_sums() -> int:
+    """Floats that are held in registers."""
+    return (16 if jit.has_wide_registers() else 4) * VECTOR
+
+
 def _pays(terms: int) -> bool:
-    """It needs AVX-512's 32 wide registers: with AVX2's, the sums spill."""
     return terms >= FEWEST_TERMS and jit.has_wide_registers()
 
 
-def gains(terms: int, columns: int) -> bool:
+def gains(terms: int, columns: int, narrow_too: bool = False) -> bool:
     """Whether skipping beats a dense product, for a matrix with a row for each of `terms`."""
-    return _pays(terms) and NARROWEST <= columns <= WIDEST
+    pays = _pays(terms) or (narrow_too and terms >= FEWEST_NARROW_TERMS)
+    return pays and NARROWEST <= columns <= WIDEST
 
 
 def _nonzero(b: Builder, row: Register, count: int = TILE) -> Register:
@@ -105,7 +110,7 @@ def _add_all(
     b: Builder, rows: Matrix, width: int, count: int | Register, make: Callable[[Register], _Sum]
 ) -> None:
     """Work out `make(i)` for each `i` below `count`, which must be even unless it is a constant."""
-    together = 2 if width <= MOST_SUMS // 2 else 1
+    together = 2 if width <= _most_sums() // 2 else 1
 
     def some(first: Register, number: int = together) -> None:
         _add_rows(b, rows, width, [make(b.add(first, I64(i))) for i in range(number)])
@@ -139,7 +144,7 @@ def by_lane(b: Builder, lanes: Register, count: int, x: Matrix, w: Matrix, out: 
             _add_all(b, w.part(first, column), width, whole_vectors, of)
 
         b.write(masks, b.loop(0, depth, 1, note, [_MASKS(None)])[1])
-        b.in_pieces(w.pitch, MOST_SUMS, columns)
+        b.in_pieces(w.pitch, _most_sums(), columns)
 
     b.in_pieces(count, min(I64.width, PANEL // w.pitch), panel)
 
@@ -147,11 +152,48 @@ def by_lane(b: Builder, lanes: Register, count: int, x: Matrix, w: Matrix, out: 
 def by_row(b: Builder, lanes: Register, count: int, x: Matrix, rows: Matrix, sums: Matrix) -> None:
     """`sums[i] += sum(x[i, lane] * rows[lane] for lane in range(lanes))`."""
 
-    def of(i: Register) -> _Sum:
-        factors, place = x.at(i, 0), sums.at(i, 0)
-        return _Sum(_lane_mask(b, lanes, factors), Matrix(b, factors, 1), place, place)
+    def columns(first: Register, width: int) -> None:
+        def of(i: Register) -> _Sum:
+            factors, place = x.at(i, 0), sums.at(i, first)
+            return _Sum(_lane_mask(b, lanes, factors), Matrix(b, factors, 1), place, place)
 
-    _add_all(b, rows, rows.pitch, count, of)
+        _add_all(b, rows.part(0, first), width, count, of)
+
+    b.in_pieces(rows.pitch, _most_sums(), columns)
+
+
+def _dot(b: Builder, left: Sequence[Register], right: Sequence[Register]) -> Register:
+    """The scalar product of two lists of vectors."""
+    (total,) = b.weighted_sums(right, 1, lambda _, i: left[i])
+    while (half := total.type.count // 2) > 0:
+        total = b.fadd(*(b.pick(total, total, range(first, first + half)) for first in (0, half)))
+    return b.extract_element(total, I64(0))
+
+
+def both_gradients(
+    b: Builder, lanes: Register, count: int, x: Matrix, rows: Matrix, w: Matrix, sums: Matrix
+) -> None:
+    """`by_row`, and then `x[i, lane] = dot(w[i], rows[lane])` wherever that `x` is not zero.
+
+    With wide registers, one load of `rows[lane]` serves both.
+    """
+    fused = rows.pitch if jit.has_wide_registers() else 0
+    if not fused:
+        by_row(b, lanes, count, x, rows, sums)
+
+    def one(i: Register) -> None:
+        weights = b.read_row(w.at(i, 0), rows.pitch)
+
+        def add(bits: Sequence[Register], *totals: Register) -> list[Register]:
+            place, terms = x.at(i, bits[0]), b.read_row(rows.at(bits[0], 0), rows.pitch)
+            factor = b.splat(b.load(place))
+            b.store(_dot(b, weights, terms), place)
+            return [b.intrinsic("fmuladd", factor, terms[j], t) for j, t in enumerate(totals)]
+
+        mask, totals = _lane_mask(b, lanes, x.at(i, 0)), b.read_row(sums.at(i, 0), fused)
+        b.write_row(sums.at(i, 0), b.each_bit([mask], add, totals)[1])
+
+    b.loop(0, count, 1, one)
 
 
 def live_rows(
