@@ -24,17 +24,28 @@ class Sizes(NamedTuple):
     num_envs: int
     batch_size: int = 0
     replay_rows: int = 0  # iterations that the replay holds
-    window: int = 0  # recent steps that are folded into one transition
+    window: int = 0  # recent steps that are folded into one transition, or into a rollout
+    history_rows: int = 0  # further iterations in the replay, which only the others' histories read
 
     @property
     def capacity(self) -> int:
-        """Transitions in the replay."""
+        """Transitions in the replay that may be sampled."""
         return self.replay_rows * self.num_envs
+
+    @property
+    def records(self) -> int:
+        """All that it holds."""
+        return (self.replay_rows + self.history_rows) * self.num_envs
+
+    @property
+    def remembered(self) -> int:
+        """The most iterations for which an observation is referred to, after the one that made it."""
+        return self.replay_rows + self.history_rows + self.window
 
     @property
     def frames(self) -> int:
         """The most observations that the replay and the window can refer to, and some to spare."""
-        return (2 * (self.replay_rows + self.window) + SPARE_FRAMES) * self.num_envs
+        return (2 * self.remembered + SPARE_FRAMES) * self.num_envs
 
     @property
     def levels(self) -> int:
@@ -59,7 +70,7 @@ class Buffer:
         num_envs, batch_size: `[tiles, rows, TILE]`. Lane `i` is entry `i % TILE` of tile
             `i // TILE`, and entries past the last lane hold anything.
         parameters: `[rows, network.size]`.
-        replay: `[capacity, rows]`, for `Gather` and `Scatter`.
+        replay: `[records, rows]`, for `Gather` and `Scatter`.
         frames: `[frames, rows]`, likewise.
         tree: the priority tree of `kernels.tree`, likewise.
         lanes: those of whichever stage uses it; only for a local buffer.
@@ -85,7 +96,7 @@ class Buffer:
         if self.over == "parameters":
             return self.rows, parameters
         if self.over in ("replay", "frames"):
-            return sizes.capacity if self.over == "replay" else sizes.frames, self.rows
+            return sizes.records if self.over == "replay" else sizes.frames, self.rows
         return (tree.level_starts(sizes.capacity)[-1] if self.over == "tree" else self.rows,)
 
 

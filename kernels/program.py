@@ -123,6 +123,17 @@ class While:
 
 
 @dataclasses.dataclass(frozen=True)
+class When:
+    """Run `body`. A backend may skip lanes in which `row` is 0, so there it must change nothing.
+
+    Nothing after it may read the local buffers that it writes.
+    """
+
+    row: View
+    body: tuple["Pass", ...]
+
+
+@dataclasses.dataclass(frozen=True)
 class Each:
     """In a stage with no lanes: run `body` on those of `over`. It may stop at lane `limit`."""
 
@@ -133,7 +144,7 @@ class Each:
 
 Pass = (
     Apply | Forward | Backward | TakeGradient | Gather | Scatter | Reduce
-    | Repeat | Map | While | Each
+    | Repeat | Map | While | When | Each
 )  # fmt: skip
 
 
@@ -166,21 +177,22 @@ def buffers_of(passes: Iterable[Pass | Stage]) -> list[Buffer]:
     return list(found.values())
 
 
-PHASES = ("start", "step", "update")
+PHASES = ("start", "step", "update", "before_updates")
 
 
 @dataclasses.dataclass(frozen=True)
 class Program:
     """One seed's work. Programs that compare equal share their compiled code.
 
-    An iteration is `step`, and `update` any number of times. A program that only plays episodes
-    has `start` alone.
+    An iteration is `step` and then, if any updates are due, `before_updates` and that many of
+    `update`. A program that only plays episodes has `start` alone.
     """
 
     network: Network
     start: tuple[Stage, ...]
     step: tuple[Stage, ...] = ()
     update: tuple[Stage, ...] = ()
+    before_updates: tuple[Stage, ...] = ()
 
     @property
     def phases(self) -> dict[str, tuple[Stage, ...]]:

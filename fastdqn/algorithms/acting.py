@@ -102,11 +102,12 @@ class Acting:
         before: Fields,
         totals: Fields,
         *raw: Sequence[Value],
-    ) -> tuple[Fields, Fields, Fields, Value, Value]:
+    ) -> tuple[Fields, Fields, Fields, Value, Value, Fields]:
         """Take the `chosen` action, and begin a new episode if this one ends.
 
-        Returns the `env_state`, the `totals`, the one-step transition, and whether the episode
-        ended and whether it succeeded. `raw` is a hosted task's two observations, for the shaping.
+        Returns the `env_state`, the `totals`, the one-step transition, whether the episode ended,
+        whether it succeeded, and the episode before any reset, with whether it was `cut_off`.
+        `raw` is a hosted task's two observations, for the shaping.
         """
         rng = Random(counters.seed, Stream.NOISE, counters.iteration, lane)
         after, result, failed_check = self.stepper.advance(
@@ -130,4 +131,5 @@ class Acting:
         new = self._begin(counters, settings, lane, counters.iteration + 1, host_step)
         layout = self.env_state
         env_state = layout.unpack(select(restarts, layout.pack(new), layout.pack(after)))
-        return env_state, totals, transition, result.ended, result.ended & result.success
+        after.cut_off = result.ended & ~result.terminated
+        return env_state, totals, transition, result.ended, result.ended & result.success, after

@@ -12,6 +12,8 @@ from fastdqn.envs.packing import Packing
 from fastdqn.kernels.tracing import vectors
 from fastdqn.kernels.tracing.symbol import Value
 
+NO_ACTION = -1.0
+
 
 class Actions:
     """`count` actions. `mask` is the packed words that say which are legal; with none, all are."""

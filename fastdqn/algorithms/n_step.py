@@ -6,18 +6,17 @@ position. The price is that a transition can be sampled n - 1 steps late.
 
 import torch
 
+from fastdqn.algorithms.action_values import NO_ACTION
 from fastdqn.algorithms.tracing import Tracer
 from fastdqn.envs.task import StepResult
 from fastdqn.kernels.buffers import View, local, scalars
 from fastdqn.kernels.program import Pass, Repeat
-from fastdqn.kernels.tracing.layout import Fields, Layout, changed, select
+from fastdqn.kernels.tracing.layout import Fields, changed, select
 from fastdqn.kernels.tracing.symbol import Value
 from fastdqn.kernels.tracing.vectors import each
 
 NEW_EPISODE, EXPLORED, GREEDY = 0.0, 1.0, 2.0
 """A step's `link` to the one before. An n-step return runs on only through GREEDY steps."""
-
-NO_ACTION = -1.0
 
 
 def transition_fields(encoded: int, sarsa: bool) -> dict[str, int | None]:
@@ -27,11 +26,6 @@ def transition_fields(encoded: int, sarsa: bool) -> dict[str, int | None]:
     """
     singles = ("action", "reward", "discount", *(["next_action"] * sarsa))
     return {"obs": encoded, "next_obs": encoded, **dict.fromkeys(singles)}
-
-
-def window_layout(encoded: int, sarsa: bool) -> Layout:
-    """A transition while it may still be extended."""
-    return Layout(**transition_fields(encoded, sarsa), link=None)
 
 
 def one_step(
@@ -53,6 +47,8 @@ def one_step(
         discount=torch.where(result.terminated, 0.0, settings.gamma),
         next_action=NO_ACTION,
         link=torch.where(before.elapsed_steps > 0, followed, NEW_EPISODE),
+        elapsed_steps=before.elapsed_steps,
+        steps=1.0,
     )
 
 
@@ -70,6 +66,8 @@ def extend(
         discount=torch.where(joins, folded.discount * step.discount, folded.discount),
         link=joins,
     )
+    if hasattr(folded, "steps"):
+        extended.steps = folded.steps + joins
     if hasattr(folded, "next_action"):
         follows = is_open & ~joins & (step.link != NEW_EPISODE)
         extended.next_action = torch.where(follows, step.action, folded.next_action)

@@ -71,7 +71,9 @@ class Observations:
 
     def load(self, encoded: View, name: str) -> Loaded:
         """The inputs and the mask for one observation in each lane."""
-        count = self._network.inputs
+        count = (
+            self._stepper.task.observations if self._stepper.history > 1 else self._network.inputs
+        )
         if not self._format:
             return Loaded([], encoded.rows(0, count), encoded.rows(count, encoded.size - count))
         passes, frame = self._fetch(encoded, f"{name}_frame")

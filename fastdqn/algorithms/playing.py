@@ -7,6 +7,7 @@ import torch
 
 from fastdqn.algorithms import exploration
 from fastdqn.algorithms.action_values import Actions
+from fastdqn.algorithms.history import Windows
 from fastdqn.algorithms.observations import Observations
 from fastdqn.algorithms.stepping import Stepper, first_fault, non_finite
 from fastdqn.algorithms.tracing import Tracer
@@ -47,8 +48,10 @@ class EvalProgram:
         env_state = declare("env_state", self.layout, "num_envs", "state")
         weights = declare("parameters", None, "parameters", "state")
         q, step = local("q", network.outputs), scalars("step")
-        obs = Observations(trace, network, stepper).load(env_state.field("encoded"), "obs")
+        windows = Windows(trace, Observations(trace, network, stepper), stepper)
+        obs = windows.of_episode(env_state, "obs")
         each_step = (
+            *obs.passes,
             Forward(weights, obs.inputs, q),
             trace.apply(self.play, [LANE, step, q, obs.mask, env_state], [env_state]),
         )

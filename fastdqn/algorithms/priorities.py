@@ -57,9 +57,9 @@ def _vector_at(_counters: Fields, _settings: Fields, start: Value) -> Value:
 
 
 def _new_leaves(
-    counters: Fields, settings: Fields, leaves: Value, peak: Value
+    counters: Fields, _settings: Fields, leaves: Value, peak: Value
 ) -> tuple[Value, Value]:
-    return leaves + replay.write_position(counters, settings), peak
+    return leaves + replay.row_start(counters, counters.iteration), peak
 
 
 def _level(

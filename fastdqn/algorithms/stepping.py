@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
+from fastdqn.algorithms.action_values import NO_ACTION
 from fastdqn.envs import episode
 from fastdqn.envs.faults import NO_LEGAL_ACTION, NON_FINITE
 from fastdqn.envs.packing import Packing
@@ -45,18 +46,25 @@ class Stepper:
 
     Their fields are those of `envs.episode`, with the task's `statistics` and the observation as it
     is `encoded` for the replay: the network's inputs and the packed mask, or a hosted task's number
-    of a frame. A fault is a number from `envs.faults`, or 0.
+    of a frame. With a `history`, `earlier` holds the observations before it, encoded likewise, and
+    then the actions that followed them. A fault is a number from `envs.faults`, or 0.
     """
 
     task: Task
     grid: tuple[int, ...] = ()
+    history: int = 1
+
+    @property
+    def encoded(self) -> int:
+        """The length of that field."""
+        inputs = 1 if self.grid else self.task.observations
+        return 1 if self.task.hosted else inputs + self._mask.words
 
     @property
     def fields(self) -> dict[str, int | None]:
         """Those to keep between steps."""
-        inputs = 1 if self.grid else self.task.observations
-        encoded = 1 if self.task.hosted else inputs + self._mask.words
-        return {"encoded": encoded, **episode.layout(self.task)}
+        earlier = {"earlier": (self.history - 1) * (self.encoded + 1)} if self.history > 1 else {}
+        return {"encoded": self.encoded, **episode.layout(self.task), **earlier}
 
     @property
     def _mask(self) -> Packing:
@@ -95,6 +103,7 @@ class Stepper:
             )
             fault = self._complete(settings, new, None, with_statistics=True)
         new.elapsed_steps = 0.0 - self.task.faults.first(made, fault)
+        new.earlier = [*new.encoded] * (self.history - 1) + [NO_ACTION] * (self.history - 1)
         return new
 
     def advance(
@@ -110,6 +119,9 @@ class Stepper:
         with checks.recording() as made:
             after, result = episode.advance(self.task, before, action, rng, host_step)
             fault = self._complete(settings, after, result, with_statistics)
+        if self.history > 1:
+            seen, taken = before.earlier[: 1 - self.history], before.earlier[1 - self.history :]
+            after.earlier = [*seen[self.encoded :], *before.encoded, *taken[1:], action]
         if not self.task.faults and not self._mask.count:
             return after, result, None
         began_with, fault = -before.elapsed_steps, self.task.faults.first(made, fault)

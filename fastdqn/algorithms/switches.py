@@ -10,6 +10,7 @@ from fastdqn.config.settings import ResolvedConfig
 class Switches:
     """Each has its name in the config. Of a number that is a `bool` here, only 0 or not counts."""
 
+    algorithm: str
     double: bool
     dueling: bool
     advantage: bool
@@ -18,6 +19,7 @@ class Switches:
     quantiles: int
     prioritized: bool
     optimizer: str
+    weight_decay: bool
     max_grad_norm: bool
 
     @classmethod

@@ -124,6 +124,22 @@ class TD:
             q_taken=Actions(self.actions).take(self._values(outputs), transition.action),
         )
 
+    def stored_targets(
+        self,
+        _counters: Fields,
+        _settings: Fields,
+        transition: Fields,
+        used: Value,
+        outputs: Sequence[Value],
+    ) -> Fields:
+        """The `TARGETS` of a transition that has its `td_target`; 0 if it is idle or not `used`."""
+        counts = (used > 0) & (transition.action >= 0)
+        q_taken = Actions(self.actions).take(self._values(outputs), transition.action)
+        return Fields(
+            td_target=torch.where(counts, transition.td_target, 0.0),
+            q_taken=torch.where(counts, q_taken, 0.0),
+        )
+
     def loss(
         self,
         _counters: Fields,

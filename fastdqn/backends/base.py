@@ -39,7 +39,7 @@ class BackendLoop(Loop, Protocol):
         """Run the phase `step`."""
 
     def update(self, count: int) -> None:
-        """Run the phase `update` one or more times."""
+        """Run the phase `before_updates`, and then `update` one or more times."""
 
 
 class Footprint(NamedTuple):

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from fastdqn.algorithms.counters import COUNTERS
-from fastdqn.algorithms.dqn import DQN
+from fastdqn.algorithms.learner import Learner
 from fastdqn.algorithms.observations import FIRST_FRAME
 from fastdqn.envs.frames import FrameFormat
 from fastdqn.kernels.buffers import SPARE_FRAMES, Sizes
@@ -22,14 +22,20 @@ SPARE_SHARE = 1 / 8
 """The frames that a scan frees or adds at least, as a share of the replay's transitions."""
 
 
-def referred_to(algorithm: DQN, state: TrainState) -> np.ndarray:
+def referred_to(algorithm: Learner, state: TrainState) -> np.ndarray:
     """For each frame of one seed, whether a transition or an environment has its number."""
     used = np.zeros(len(state.frames), bool)
-    # The replay and the window begin with `obs` and `next_obs`.
-    encoded = algorithm.env_state.field("encoded").start
     counters = COUNTERS.unpack(state.counters.tolist())
     filled = state.replay[: counters.iteration * counters.num_envs]
-    for numbers in (*filled.T[:2], state.window[:, :, :2], state.env_state[:, encoded]):
+    episode = algorithm.env_state.unpack(state.env_state.transpose(0, 1))
+    earlier = getattr(episode, "earlier", episode.encoded[:0])
+    held = [episode.encoded, earlier[: len(earlier) // 2]]  # the rest are actions
+    for view, rows in (
+        (algorithm.replay, filled.T),
+        (algorithm.window, state.window.movedim(2, 0)),
+    ):
+        held += [row for name, row in vars(view.unpack(rows)).items() if name.endswith("obs")]
+    for numbers in held:
         bits = numbers.view(torch.int32).cpu().numpy()
         used[np.maximum(bits, FIRST_FRAME, dtype=np.int64) - FIRST_FRAME] = True
     return used
@@ -37,13 +43,15 @@ def referred_to(algorithm: DQN, state: TrainState) -> np.ndarray:
 
 def usual_frames(sizes: Sizes) -> int:
     """How many frames are ever touched, if few episodes are truncated."""
-    return int((1 + SPARE_SHARE) * sizes.capacity) + (sizes.window + SPARE_FRAMES) * sizes.num_envs
+    return int((1 + SPARE_SHARE) * sizes.records) + (sizes.window + SPARE_FRAMES) * sizes.num_envs
 
 
 class FramePool:
     """Fills the buffer `frames` of one seed's `state`."""
 
-    def __init__(self, algorithm: DQN, frames: FrameFormat, state: TrainState, count: int) -> None:
+    def __init__(
+        self, algorithm: Learner, frames: FrameFormat, state: TrainState, count: int
+    ) -> None:
         self._algorithm, self._state, self._count = algorithm, state, count
         self._free, self._as_floats = np.zeros(0, np.int64), np.zeros(0, np.float32)
         device = state.frames.device

@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 
-from fastdqn.algorithms.dqn import DQN
+from fastdqn.algorithms.learner import Learner
 from fastdqn.backends.base import NEVER, BackendLoop
 from fastdqn.backends.frame_pool import FramePool
 from fastdqn.envs.task import BatchStep, Simulator, Task
@@ -27,7 +27,7 @@ class HostedLoop:
     def __init__(
         self,
         loop: BackendLoop,
-        algorithm: DQN,
+        algorithm: Learner,
         task: Task,
         simulator: Simulator,
         state: TrainState,

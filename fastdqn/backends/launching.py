@@ -27,6 +27,7 @@ class Phases(NamedTuple):
     start: Callable[[], None]
     step: Callable[[], None]
     update: Callable[[], None]
+    before_updates: Callable[[], None] = lambda: None
 
 
 def selected(device: torch.device) -> AbstractContextManager[object]:
@@ -80,7 +81,7 @@ class LaunchingLoop:
         def rehearse() -> None:
             phases.start()
             self._launch(0, sizes.window)
-            phases.update()
+            self._launch(1, 0)
 
         with selected(self._device):
             self._graphs = Graphs(self._device) if graphs else None
@@ -108,6 +109,8 @@ class LaunchingLoop:
         for _ in range(iterations or 1):
             if iterations:
                 self._phases.step()
+            if updates:
+                self._phases.before_updates()
             for _ in range(updates):
                 self._phases.update()
 

@@ -58,6 +58,8 @@ def phases(
     hot = {"step"} if _looks_up(program) else {"step", "update"}
 
     def for_all(name: str) -> Callable[[], None]:
+        if not program.phases[name]:
+            return lambda: None
         phase = lower(program, program.phases[name], sizes, state.counters.device)
         phase = compile_phase(phase) if compiled and name in hot else phase
 

@@ -18,7 +18,7 @@ from fastdqn.kernels.state import TrainState, allocate, allocated_bytes, by_lane
 from fastdqn.kernels.torch.memory import temporary_bytes
 from fastdqn.kernels.torch_defaults import pinned
 
-SIZES = Sizes(num_envs=150, batch_size=150, replay_rows=3, window=2)
+SIZES = Sizes(num_envs=150, batch_size=150, replay_rows=3, window=2, history_rows=1)
 SETTINGS = {
     "epsilon_start": 0.5,
     "epsilon_end": 0.5,
@@ -87,7 +87,7 @@ def _attempt(program: Program, start: TrainState, build: Build) -> str:
     state = allocate(program, SIZES, 1, start.counters.device)
     phases, eager = build(SIZES, state), torch_backend.phases(program, SIZES, start, 1, False)
     reference = start[0]
-    for phase in ("start", *["step"] * SIZES.window, "update"):
+    for phase in ("start", *["step"] * SIZES.window, "before_updates", "update"):
         for name, tensor in start.tensors().items():
             getattr(state, name).copy_(tensor)
         before = reference.parameters.clone()

@@ -13,7 +13,7 @@ from fastdqn.config.settings import Config
 from fastdqn.errors import ConfigError
 
 NOT_SAVED = ("config", "run_dir", "resume", "quiet")
-ALWAYS_SAVED = {"env", *presets.GENERAL} - {*NOT_SAVED, *ADDED}
+ALWAYS_SAVED = {"env", *presets.GENERAL} - {*NOT_SAVED, *ADDED, *presets.ONLY_FOR["dqn"]}
 
 PER_MACHINE = ("backend", "device", "threads", "workers")
 """Settings on which processes that work together may differ."""

@@ -3,7 +3,8 @@
 from typing import Any, Protocol
 
 from fastdqn.config import presets
-from fastdqn.errors import unknown
+from fastdqn.config.validators import flag
+from fastdqn.errors import ConfigError, unknown
 
 Settings = dict[str, Any]
 
@@ -37,11 +38,39 @@ class TaskInfo(Protocol):
     max_steps: int | None
 
 
-def env_of(given: Settings) -> Any:
-    """The environment: the given one, or else the preset's."""
+def _named(given: Settings) -> Settings:
+    """The preset that `given` names, if any."""
     if (preset := given.get("preset")) is not None and preset not in presets.NAMED:
         raise unknown("preset", preset, presets.NAMED)
-    return given.get("env", presets.NAMED.get(preset or "", {}).get("env", presets.DEFAULT_ENV))
+    return presets.NAMED.get(preset or "", {})
+
+
+def env_of(given: Settings) -> Any:
+    """The environment: the given one, or else the preset's."""
+    return (_named(given) | given).get("env", presets.DEFAULT_ENV)
+
+
+def _algorithm_of(given: Settings) -> str:
+    return (presets.GENERAL | _named(given) | given)["algorithm"]
+
+
+def _unused(algorithm: str) -> list[str]:
+    return [name for owner, own in presets.ONLY_FOR.items() if owner != algorithm for name in own]
+
+
+def check_algorithm(given: Settings) -> None:
+    """Refuse the `given` settings that the algorithm has no use for."""
+    algorithm = _algorithm_of(given)
+    if "preset" in given and (own := _algorithm_of({"preset": given["preset"]})) != algorithm:
+        raise ConfigError(f"--preset {given['preset']} is a recipe for --algorithm {own}")
+    wrong = [name for name in _unused(algorithm) if name in given]
+    if algorithm == "dqn" and wrong:
+        raise ConfigError(f"{flag(wrong[0])} needs --algorithm pqn")
+    if algorithm == "pqn" and (wrong := wrong + [n for n in presets.OFF_IN_PQN if given.get(n)]):
+        raise ConfigError(
+            f"{flag(wrong[0])} is only for --algorithm dqn. PQN has no replay and no target "
+            "network: --rollout-steps, --epochs, --batch-size and --q-lambda say how it learns"
+        )
 
 
 def steps_for(episodes: int, num_envs: int, max_steps: int | None) -> int:
@@ -57,12 +86,14 @@ def prescribes_evaluation(given: Settings) -> bool:
 def _preset_for(given: Settings, task: TaskInfo) -> Settings:
     """The preset for this task, with its budgets fitted to the number of environments."""
     preset = presets.GENERAL | presets.BY_KIND.get(task.kind, {})
+    if pqn := _algorithm_of(given) == "pqn":
+        preset |= presets.PQN | (presets.PQN_HOSTED if task.kind in presets.BY_KIND else {})
     if name := given.get("preset", "q-learning" if given.get("tabular") else None):
         preset |= presets.NAMED[name]
         if preset["tabular"]:
             preset |= presets.TABLES_BY_ENV.get(task.name, {})
     else:
-        preset |= presets.BY_ENV.get(task.name, {})
+        preset |= (presets.PQN_BY_ENV if pqn else presets.BY_ENV).get(task.name, {})
     for switch, settings in presets.BY_SWITCH.items():
         preset |= settings if given.get(switch, preset[switch] is True) else {}
     if "start_from" in given:
@@ -101,6 +132,11 @@ def complete(given: Settings, task: TaskInfo) -> Settings:
     span = (settings | given).get("schedule_steps") or (settings | given)["total_steps"]
     settings["episode_table"] = num_envs <= SMALL_RUN[0] and span <= SMALL_RUN[1]
     settings["learning_starts"] = min(settings["learning_starts"], span // 4)
+    settings |= dict.fromkeys(_unused(algorithm := _algorithm_of(given)))
+    if algorithm == "pqn":  # a short run still gets some rollouts, and they fill a minibatch
+        settings["rollout_steps"] = min(settings["rollout_steps"], span // (4 * num_envs) or 1)
+        rollout = (settings | given)["rollout_steps"] * num_envs
+        settings["batch_size"] = min(settings["batch_size"], rollout)
     for name, points in POINTS.items():
         every = max(num_envs, min(span, max(usual, span // 25)) // points)
         settings[name] = min(every, settings.get(name, every))

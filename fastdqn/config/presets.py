@@ -29,9 +29,6 @@ GENERAL: Preset = {
     "scale_observations": True,
     "reward_scale": 0.0,
     "algorithm": "dqn",
-    "q_lambda": 0.65,
-    "rollout_steps": 32,
-    "epochs": 2,
     "gamma": 0.99,
     "n_step": 8,
     "cut_returns": True,
@@ -156,6 +153,41 @@ BY_ENV: dict[str, Preset] = {
     },
 }
 
+ONLY_FOR = {
+    "dqn": (
+        *("n_step", "temperature", "buffer_size", "updates_per_step"),
+        *("priority_exponent", "importance_start", "polyak", "target_unit"),
+    ),
+    "pqn": ("q_lambda", "rollout_steps", "epochs"),
+}
+"""The settings that only one algorithm has. With the other they have no value."""
+
+OFF_IN_PQN: Preset = {
+    **dict.fromkeys(("tabular", "double", "munchausen", "sarsa", "prioritized"), False),
+    **dict.fromkeys(("advantage", "quantiles", "learning_starts", "target_every"), 0),
+}
+"""DQN's features that PQN lacks."""
+
+PQN: Preset = {
+    **OFF_IN_PQN,
+    "num_envs": 1024,
+    "rollout_steps": 16,
+    "epochs": 2,
+    "q_lambda": 0.8,
+    "cut_returns": False,
+    "layer_norm": True,
+    "dueling": True,
+    "learning_rate": 2e-3,
+    "exploration_fraction": 0.3,
+}
+"""Overrides `GENERAL` and `BY_KIND` with `--algorithm pqn`."""
+
+PQN_HOSTED: Preset = {"num_envs": 16, "rollout_steps": 32, "epochs": 4, "batch_size": 64}
+"""Overrides `PQN` for the kinds of task in `BY_KIND`."""
+
+PQN_BY_ENV: dict[str, Preset] = {}
+"""What `BY_ENV` is for DQN."""
+
 _TEXTBOOK: Preset = {
     "num_envs": 1,
     "updates_per_step": 1.0,
@@ -229,6 +261,28 @@ NAMED: dict[str, Preset] = {
         "batch_size": 64,
         "exploration_fraction": 0.2,
         "target_every": 250,
+    },
+    "pqn-minatar": {
+        "env": "minatar.gym:BaseEnv",
+        "algorithm": "pqn",
+        "total_steps": 10_000_000,
+        "num_envs": 128,
+        "rollout_steps": 32,
+        "epochs": 2,
+        "batch_size": 128,
+        "q_lambda": 0.65,
+        "cut_returns": False,
+        "hidden": (128,),
+        "dueling": False,
+        "scale_observations": False,
+        "reward_scale": 1.0,
+        "optimizer": "radam",
+        "learning_rate": 5e-4,
+        "final_learning_rate": 0.0,
+        "max_grad_norm": 10.0,
+        "epsilon_end": 0.05,
+        "exploration_fraction": 0.1,
+        "max_hold": 1,
     },
     "q-learning": _TABLE,
     "sarsa": {**_TABLE, "sarsa": True},

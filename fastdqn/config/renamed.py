@@ -14,9 +14,6 @@ ADDED = {
     "layer_norm": False,
     "history": 1,
     "algorithm": "dqn",
-    "q_lambda": 0.65,
-    "rollout_steps": 32,
-    "epochs": 2,
     "weight_decay": 0.0,
 }
 """The settings that release 0.1.0 lacked, with the values that say what it did."""

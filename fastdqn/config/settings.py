@@ -43,7 +43,8 @@ class Config(Generic[Unset]):
     """MountainCar-v0 (the default), Flyer-v0, CartPole-v1, Acrobot-v1, your own as file.py:Name,
     or any Gymnasium id or module:Id."""
     preset: str | None = None
-    """A recipe: mountaincar-tutorial, flyer-tutorial, cartpole-tutorial, q-learning, sarsa."""
+    """A recipe: mountaincar-tutorial, flyer-tutorial, cartpole-tutorial, q-learning, sarsa,
+    pqn-minatar."""
     config: str | None = None
     """A TOML file of settings, such as a run's config.toml. Flags override it."""
     env_params: Parameters | Unset = _LEFT_OUT

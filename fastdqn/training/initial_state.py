@@ -1,5 +1,6 @@
 """Fills one seed's `TrainState` from a plan."""
 
+import numpy as np
 import torch
 
 from fastdqn.algorithms import counters
@@ -19,7 +20,7 @@ def configure(plan: Plan, state: TrainState, seed: int, scales: Scales) -> None:
     counters.set_sizes(state, plan.sizes)
     counters.set_counters(
         state,
-        **{name: getattr(config, name) for name in counters.AS_IN_THE_CONFIG},
+        **{name: getattr(config, name) or 0 for name in counters.AS_IN_THE_CONFIG},
         seed=seed,
         first_update=timetable.first_update,
         schedule_end=timetable.schedule_end,
@@ -28,10 +29,15 @@ def configure(plan: Plan, state: TrainState, seed: int, scales: Scales) -> None:
     state.settings.copy_(torch.from_numpy(counters.settings_of(config, *scales)))
 
 
+def _set_weights(plan: Plan, state: TrainState, flat: np.ndarray) -> None:
+    networks = plan.algorithm.parameters.field("mean").start  # the online and any target one
+    state.parameters[:networks] = torch.from_numpy(flat)
+
+
 def make_valid(plan: Plan, state: TrainState, seed: int) -> None:
     """Make a zeroed state one to compile and test with, without stepping the environment."""
     configure(plan, state, seed, unit_scales(plan.task))
-    state.parameters[:2] = torch.from_numpy(initial_weights(plan.network, plan.config.init, seed))
+    _set_weights(plan, state, initial_weights(plan.network, plan.config.init, seed))
     if plan.config.prioritized:
         state.priority_tree[0] = 1
 
@@ -41,4 +47,4 @@ def initialize(plan: Plan, state: TrainState, seed: int) -> None:
     make_valid(plan, state, seed)
     configure(plan, state, seed, plan.start.scales)
     if plan.start.policy:
-        state.parameters[:2] = torch.from_numpy(plan.network.flatten(plan.start.policy.trained))
+        _set_weights(plan, state, plan.network.flatten(plan.start.policy.trained))

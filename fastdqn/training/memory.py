@@ -71,13 +71,14 @@ def room_for(plan: Plan, device: torch.device) -> int:
 def check(plan: Plan, device: torch.device, free: int | None = None) -> None:
     """Raise unless one seed fits in `free` bytes, or else in all that `device` has free."""
     size, free = needed(plan, device), available(device) if free is None else free
+    length = "--rollout-steps" if plan.config.algorithm == "pqn" else "--buffer-size"
     if size > free:
-        replay = plan.sizes.capacity * plan.algorithm.replay.size * 4
+        replay = plan.sizes.records * plan.algorithm.replay.size * 4
         replay += _frame_bytes(plan, usual_frames(plan.sizes))
         raise ConfigError(
             f"this run needs {size_text(size)} on {device} ({size_text(replay)} for the replay), "
-            f"but {size_text(free)} is free; lower --buffer-size, --num-envs, --batch-size or "
+            f"but {size_text(free)} is free; lower {length}, --num-envs, --batch-size or "
             f"--hidden{'' if device.type == 'cpu' else ', or use --device cpu'}"
         )
-    if plan.sizes.capacity > MOST_TRANSITIONS:
-        raise ConfigError(f"--buffer-size may be at most {MOST_TRANSITIONS:,}")
+    if plan.sizes.records > MOST_TRANSITIONS:
+        raise ConfigError(f"{length} may give at most {MOST_TRANSITIONS:,} transitions")

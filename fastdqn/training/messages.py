@@ -35,11 +35,12 @@ def opening_lines(plan: Plan, choice: BackendChoice, at_once: int | None = None)
     budget = f"{counted(steps, 'step')} and {counted(updates, 'update')}"
     if c.total_episodes:
         budget = f"{counted(c.total_episodes, 'episode')}, with updates"
-    ratio = c.updates_per_step * c.batch_size / c.num_envs
+    ratio = plan.timetable.updates_per_step * plan.timetable.samples_per_update / c.num_envs
     yield f"budget: {budget} of batch {c.batch_size} (replay ratio {ratio:.3g})"
     size = memory.size_text(memory.needed(plan, choice.device, at_once or 1))
     replay = counted(plan.sizes.capacity, "transition")
-    yield f"memory: {size}, with a replay of {replay}{' a seed' if at_once else ''}"
+    kept = "rollout" if c.algorithm == "pqn" else "replay"
+    yield f"memory: {size}, with a {kept} of {replay}{' a seed' if at_once else ''}"
 
 
 def progress_line(

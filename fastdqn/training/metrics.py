@@ -118,7 +118,7 @@ class Metrics:
         if updates := plan.timetable.updates_by(iteration) - plan.timetable.updates_by(
             history.logged_iteration
         ):
-            samples = updates * plan.sizes.batch_size
+            samples = updates * plan.timetable.samples_per_update
             values["losses/td_loss"] = totals.loss / samples
             values["losses/q_values"] = totals.q_taken / samples / self._reward_scale
         history.logged_iteration, history.logged_seconds = iteration, seconds

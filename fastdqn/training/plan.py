@@ -5,15 +5,14 @@ import functools
 
 import numpy as np
 
-from fastdqn.algorithms import dqn
+from fastdqn.algorithms import choice
 from fastdqn.algorithms.acting import Acting
+from fastdqn.algorithms.learner import Learner
 from fastdqn.algorithms.stepping import Stepper
 from fastdqn.algorithms.switches import Switches
 from fastdqn.config.settings import ResolvedConfig
 from fastdqn.envs.shaping import make_shaping
 from fastdqn.envs.task import Task
-from fastdqn.kernels import count_of
-from fastdqn.kernels.buffers import Sizes
 from fastdqn.kernels.layers import Dense
 from fastdqn.kernels.program import Program
 from fastdqn.networks import architecture
@@ -34,10 +33,10 @@ class Plan:
         self.config = c = dataclasses.replace(config, shaping=self.shaping and self.shaping.name)
         self.task, self.grid = task, architecture.grid_of(c, task)
         self.network = architecture.network_of(c, task)
-        rows = count_of(c.buffer_size, c.num_envs)
-        self.sizes = Sizes(c.num_envs, c.batch_size, rows, window=c.n_step + c.sarsa)
+        self.sizes = choice.sizes_of(c, task.actions)
         self.timetable = Timetable(c, self.sizes.window)
-        task.expect_training(c.total_steps, c.updates_per_step * self._update_seconds())
+        seconds = self.timetable.updates_per_step * self._update_seconds()
+        task.expect_training(c.total_steps, seconds)
 
     def _update_seconds(self) -> float:
         """A rough guess for one CPU core. It only decides how work is shared among processes."""
@@ -53,10 +52,10 @@ class Plan:
         return self.task.device if follows and self.task.device != "cpu" else self.config.device
 
     @functools.cached_property
-    def algorithm(self) -> dqn.DQN:
+    def algorithm(self) -> Learner:
         """Its buffers and its program. The first use traces the rules."""
-        acting = Acting(Stepper(self.task, self.grid), self.shaping)
-        return dqn.describe(self.network, acting, Switches.of(self.config))
+        acting = Acting(Stepper(self.task, self.grid, self.config.history), self.shaping)
+        return choice.describe(self.network, acting, Switches.of(self.config))
 
     @property
     def program(self) -> Program:

@@ -127,6 +127,7 @@ def _check(c: ResolvedConfig) -> None:
     contradictions = {
         "--sarsa and --munchausen are different targets": c.sarsa and c.munchausen,
         "--quantiles needs --loss huber": c.quantiles and c.loss == "squared",
+        "--history needs a network, and not a Q-table": c.history > 1 and c.tabular,
         "--shaping-params needs --shaping": c.shaping_params and not c.shaping,
         "--stop-at-return and --patience need evaluations, and --eval-every is 0": (
             stops_early and not c.eval_every
@@ -143,6 +144,7 @@ def _check(c: ResolvedConfig) -> None:
 def resolve(config: Config) -> tuple[ResolvedConfig, Task]:
     """`config` with every default filled in and `env` as text, and that environment's task."""
     given = gather(config)
+    defaults.check_algorithm(given)
     env, task = defaults.env_of(given), _task(given)
     given["env_defaults"] = recorded.defaults_of(task, env, given.get("env_params", ()))
     resolved = cast(ResolvedConfig, Config(**defaults.complete(given, task), env=name_of(env)))

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -70,12 +69,12 @@ class SeedBatch:
     ) -> tuple[BackendChoice, TrainState, BackendLoop]:
         if choice.device != checked:  # the run was only known to fit on the GPU
             memory.check(self.plan, choice.device)
-        plan, rate = self.plan, self.plan.config.updates_per_step
+        plan = self.plan
         state = allocate(plan.program, plan.sizes, size, choice.device)
         for number in range(size):
             initial_state.make_valid(plan, state[number], plan.config.seed)
         loop = choice.module.build(plan.program, plan.sizes, state, choice.threads)
-        loop.prepare({0, math.floor(rate), math.ceil(rate)})
+        loop.prepare(plan.timetable.update_counts)
         with contextlib.suppress(TrainingError):  # training will say where
             episodes.play_fused(plan.blank_policy(), plan.task, 1, 0, choice)  # compiles evaluation
         return choice, state, loop

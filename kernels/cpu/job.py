@@ -39,6 +39,7 @@ the count of tasks that they must be split into, or 0 for any."""
 JOB = np.dtype(
     _int64s("stages episodes board")  # addresses: of all the stages, of a counter, of the board
     + _int64s("first stop update_first update_stop")  # the stages of the phase, and of an update
+    + _int64s("before_first before_stop")  # those before an iteration's updates
     + _int64s("threads iterations updates until_episodes")  # `updates` has a count an iteration
 )
 """One request to the loop. A record is passed by reference, which keeps compilation short."""

@@ -109,6 +109,8 @@ def run(job: Record, thread: int, bindings: Address) -> int:
     done = 0
     while done < job.iterations:
         lead(job, bindings, job.first, job.stop)
+        if longs(job.updates)[done]:
+            lead(job, bindings, job.before_first, job.before_stop)
         for _ in range(longs(job.updates)[done]):
             lead(job, bindings, job.update_first, job.update_stop)
         done += 1

@@ -75,6 +75,7 @@ class Team:
         self._job = job = np.zeros(1, JOB)[0]
         job["stages"], job["board"] = stages.ctypes.data, self._board.ctypes.data
         job["episodes"], (job["update_first"], job["update_stop"]) = episodes, phases["update"]
+        job["before_first"], job["before_stop"] = phases["before_updates"]
         self._run = compiled_loop()
         self._updates = np.zeros(1, np.int64)
         self._step_job, self._update_job = (self._lone_job(*s) for s in (phases["step"], (0, 0)))

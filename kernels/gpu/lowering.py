@@ -235,6 +235,13 @@ class Kernel(Source):
                 self.write(view, [self.let(f"{total} + {added}") for total, added in pairs])
             self.shape, self._mask = outer
 
+    def _largest(self, row: View) -> str:
+        return f"tl.max(tl.where(real, {self.read(row)[0]}, 0.0), 0)"
+
+    def When(self, p: passes.When) -> None:
+        with self._loop(f"if {self._largest(p.row)} > 0:", p.body, ()):
+            self.run(p.body)
+
     def While(self, p: passes.While) -> None:
         counter, going = (
             self.let("tl.full((), 0, tl.int64)"),
@@ -243,7 +250,7 @@ class Kernel(Source):
         with self._loop(f"while {going} > 0:", p.body, ()):
             self.write(p.counter, [counter])
             self.run(p.body)
-            self.line(f"{going} = tl.max(tl.where(real, {self.read(p.row)[0]}, 0.0), 0)")
+            self.line(f"{going} = {self._largest(p.row)}")
             self.line(f"{counter} += 1")
 
 

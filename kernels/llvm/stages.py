@@ -181,16 +181,20 @@ class _Lowering:
     def Map(self, p: passes.Map) -> None:
         self._counted(p, 0, p.count)
 
-    def While(self, p: passes.While) -> None:
-        def going(_counter: Register) -> Register:
-            return self.b.fcmp_ordered(">", self.reduce_row("max", p.row), F32(0))
+    def _any(self, row: View) -> Register:
+        return self.b.fcmp_ordered(">", self.reduce_row("max", row), F32(0))
 
+    def When(self, p: passes.When) -> None:
+        with self.b.if_then(self._any(p.row)):
+            self.run(p.body)
+
+    def While(self, p: passes.While) -> None:
         def turn(counter: Register) -> list[Register]:
             self.set_scalar(p.counter, counter)
             self.run(p.body)
             return [self.b.add(counter, I64(1))]
 
-        self.b.while_loop(going, turn, [I64(0)])
+        self.b.while_loop(lambda _: self._any(p.row), turn, [I64(0)])
 
     def item_count(self, count: Register, span: Register) -> Register:
         return self.b.udiv(self.b.add(count, self.b.sub(span, I64(1))), span)

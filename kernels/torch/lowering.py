@@ -187,5 +187,8 @@ class _Run:
                 self.run(p.body)
                 counter = counter + 1
 
+    def When(self, p: passes.When) -> None:
+        self.run(p.body)  # to skip it, the host would have to read the row
+
     def Each(self, p: passes.Each) -> None:
         self.over(p.over, p.body)

@@ -125,11 +125,14 @@ def default(config: ResolvedConfig, fixed: Mapping[str, Any]) -> Space:
     c, rate = config, config.learning_rate
     low, high = (float(f"{end:.3g}") for end in (rate / 8, rate * 4))
     space: Space = {"learning_rate": Range(low, min(high, 1.0) if c.tabular else high, log=True)}
-    space["n_step"] = Range(1, max(24, c.n_step), log=True)
+    if c.algorithm == "pqn":
+        space["q_lambda"] = Range(0.0, 1.0)
+    else:
+        space["n_step"] = Range(1, max(24, c.n_step), log=True)
     space["max_hold"] = Range(1, max(40, c.max_hold), log=True)
     if c.epsilon_decay == 1 and c.epsilon_start != c.epsilon_end:
         space["exploration_fraction"] = Range(0.05, 0.9)
-    if not c.target_every and c.polyak < 1:
+    if c.algorithm == "dqn" and not c.target_every and c.polyak < 1:
         space["polyak"] = Range(0.005, 0.5, log=True)
     if c.advantage:  # 0 would be another program
         space["advantage"] = Range(0.05, 0.95)
