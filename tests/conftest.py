@@ -1,3 +1,4 @@
+import atexit
 import gc
 import os
 from pathlib import Path
@@ -25,6 +26,7 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 def pytest_collection_modifyitems(items):
     gc.freeze()
+    atexit.register(gc.unfreeze)  # or Triton reports its objects as leaked
     if not torch.cuda.is_available():
         for item in items:
             if "gpu" in item.keywords:

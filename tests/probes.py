@@ -80,13 +80,19 @@ class Wide(fastdqn.Env):
         return (rng.uniform(),)
 
     def step(self, state, action, rng):
-        return (rng.uniform(),), state[0] * action / 53, rng.uniform() < 0.1
+        return (rng.uniform(),), state[0] * action / self.actions, rng.uniform() < 0.1
 
     def observe(self, state):
         return [state[0] * (1 + number) for number in range(35)]
 
     def legal(self, state):
-        return [(state[0] * (7 + action)) % 1 < 0.5 if action else True for action in range(53)]
+        return [(state[0] * (7 + a)) % 1 < 0.5 if a else True for a in range(self.actions)]
+
+
+class JustWide(Wide):
+    """The fewest actions that are still looped over, for tests that pay for each."""
+
+    actions = 33
 
 
 PRICES = torch.rand(365, 24, generator=torch.Generator().manual_seed(0))

@@ -17,6 +17,7 @@ from fastdqn.kernels.tracing.source import to_torch
 from fastdqn.terminal.console import Console
 from fastdqn.training import initial_state
 from fastdqn.training.seed_batch import SeedBatch
+from tests.forking import forked
 
 ROOT = Path(__file__).parents[1]
 SMALL = {"num_envs": 64, "total_steps": 64 * 300, "learning_starts": 640, "eval_episodes": 16}
@@ -25,8 +26,8 @@ IN_PYTHON = {"simulator": "python"}
 
 
 def train(**settings):
-    """A whole quiet run."""
-    return fastdqn.Trainer(fastdqn.Config(quiet=True, **settings)).run()
+    """A whole quiet run. It has one thread unless told, since other tests share the cores."""
+    return fastdqn.Trainer(fastdqn.Config(quiet=True, **{"threads": 1} | settings)).run()
 
 
 def python_command(*args, **env):
@@ -36,11 +37,12 @@ def python_command(*args, **env):
 
 
 def python(*args, **env):
+    """The result of a whole new interpreter. `forked` is quicker, if it is to import torch."""
     return subprocess.run(**python_command(*args, **env), capture_output=True, timeout=300)
 
 
 def command(name, *args, **env):
-    return python("-m", f"fastdqn.{name}", *args, **env)
+    return forked("-m", f"fastdqn.{name}", *args, **env)
 
 
 def curves(run):

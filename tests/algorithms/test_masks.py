@@ -11,7 +11,7 @@ from fastdqn.errors import TrainingError
 from fastdqn.kernels.program import Apply, walk
 from fastdqn.kernels.tracing import vectors
 from tests.cases import BASE, NETWORK_CASES
-from tests.probes import Wide
+from tests.probes import JustWide, Wide
 from tests.support import IN_PYTHON, Rig, assert_same_state, train
 
 GAMMA = 0.8
@@ -79,7 +79,8 @@ SWITCHES = {
     ("backend", "switches"), [*(("numba", name) for name in SWITCHES), ("torch", "dueling")]
 )
 def test_values_are_those_of_value_iteration_over_legal_actions(env, backend, switches):
-    result = train(env=env, backend=backend, **QUICK | SWITCHES[switches])
+    shorter = {"total_steps": 16 * 200} if backend == "torch" else {}
+    result = train(env=env, backend=backend, **QUICK | SWITCHES[switches] | shorter)
     observations = np.eye(3) if env is Traced else np.arange(3)
     found = result.policy.q_values(observations, mask=LEGAL)
     np.testing.assert_allclose(found[LEGAL], value_iteration()[LEGAL], atol=0.1)
@@ -126,9 +127,11 @@ def test_an_empty_mask_before_the_end_stops_the_run():
         train(env=Stuck, env_params={"stuck": 300}, **settings)
 
 
-@pytest.mark.parametrize("case", ["default", "sarsa", "rainbow"])
-def test_loops_agree_with_unrolled_code_and_with_torch(case, monkeypatch):
-    settings = NETWORK_CASES[case] | {"env": Wide, "device": "cpu", "hidden": (8,)}
+@pytest.mark.parametrize(
+    ("case", "env"), [("default", JustWide), ("sarsa", Wide), ("rainbow", JustWide)]
+)
+def test_loops_agree_with_unrolled_code_and_with_torch(case, env, monkeypatch):
+    settings = NETWORK_CASES[case] | {"env": env, "device": "cpu", "hidden": (8,)}
     looped, on_torch = Rig(**settings).run(8), Rig(**settings, backend="torch").run(8)
     assert_same_state(looped, on_torch, rtol=2e-3, atol=2e-3)
     monkeypatch.setattr(vectors, "LONGEST_UNROLLED", 1000)

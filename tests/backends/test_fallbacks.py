@@ -14,7 +14,8 @@ from fastdqn.backends.choice import candidates, first_that_works
 from fastdqn.experiments.ranks import Rank
 from fastdqn.kernels.state import allocate
 from fastdqn.training import memory, seed_batch
-from tests.support import SMALL, python, train
+from tests.forking import forked
+from tests.support import SMALL, train
 
 BRIEF = SMALL | {"total_steps": 64 * 30}
 CHAIN = [
@@ -166,7 +167,7 @@ def test_blocks_that_torch_has_cached_are_free(current, monkeypatch):
 
 @pytest.mark.parametrize("backend", ["torch", "auto"])
 def test_torch_trains_resumes_and_evaluates_without_llvm(backend):
-    ran = python(
+    ran = forked(
         "-c",
         f"""
 import sys

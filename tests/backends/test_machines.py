@@ -18,10 +18,12 @@ from fastdqn.kernels.cpu import assemble, team
 from fastdqn.kernels.llvm import elementwise, jit, network, records, stages
 from fastdqn.kernels.program import Apply, walk
 from tests.cases import CASES
+from tests.forking import forked
 from tests.support import ROOT, SMALL, Rig, assert_same_state, python, train
 
 x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
 JOB = ["-m", "fastdqn.train", "--num-envs", 64, "--total-steps", 6400, "--backend", "numba"]
+JOB += ["--hidden", 8, "--threads", 1]
 
 
 @x86
@@ -29,7 +31,7 @@ JOB = ["-m", "fastdqn.train", "--num-envs", 64, "--total-steps", 6400, "--backen
 def test_narrower_vectors_give_the_same_training(cpu):
     code = "import numpy as np; from tests.support import Rig\n"
     code += f"rig = Rig(**{CASES['deep']}).run(20)\n"
-    ran = python(
+    ran = forked(
         "-c",
         code + "np.save('found', rig.state.parameters)",
         NUMBA_CPU_NAME=cpu,
@@ -137,7 +139,8 @@ def test_auto_moves_on_when_a_compiler_fails_and_a_named_backend_does_not(monkey
         raise RuntimeError("no LLVM today")
 
     monkeypatch.setattr(assemble, "Executable", broken)
-    settings = SMALL | {"device": "cpu", "total_steps": 64 * 30}
+    settings = SMALL | {"device": "cpu", "total_steps": 64 * 30, "updates_per_step": 0.1}
+    settings |= {"n_step": 1, "max_steps": 5}
     assert fastdqn.Trainer(fastdqn.Config(**settings)).run().backend == "torch"
     assert "no LLVM today" in capsys.readouterr().out
     with pytest.raises(fastdqn.ConfigError, match="no LLVM today"):
@@ -151,11 +154,11 @@ def test_four_cold_starts_at_once_with_no_c_compiler(tmp_path):
         "PATH": "",
     }
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        runs = list(pool.map(lambda _: python(*JOB, **env), range(4)))
+        runs = list(pool.map(lambda _: forked(*JOB, **env), range(4)))
     assert [run.stderr for run in runs] == [""] * 4 and len(os.listdir("runs")) == 4
     cached = {path: path.stat().st_mtime_ns for path in tmp_path.glob("[no]*/**/*.*")}
     next(Path("ours").iterdir()).write_bytes(b"damaged")
-    assert python(*JOB, **env).returncode == 0
+    assert forked(*JOB, **env).returncode == 0
     assert cached and cached == {path: path.stat().st_mtime_ns for path in cached}
 
 
@@ -168,7 +171,7 @@ def test_nothing_needs_to_be_writable_but_the_run(tmp_path):
     env = dict.fromkeys(
         ["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR", "FASTDQN_CACHE_DIR"], f"{tmp_path}/home/x"
     )
-    ran = python(*JOB, PYTHONPATH="install", **env)
+    ran = forked(*JOB, PYTHONPATH="install", **env)
     assert (ran.returncode, ran.stderr) == (0, "")
 
 
@@ -188,5 +191,5 @@ print(train(1), train(2) <= 2, threading.active_count(), torch.get_num_threads()
 with multiprocessing.get_context("fork").Pool(2) as pool:
     print(pool.map(train, [1, 1]))
 """)
-    ran = python("job.py")
+    ran = (forked if first == "torch" else python)("job.py")
     assert ran.stdout == "1 True 1 True\n[1, 1]\n", ran.stderr

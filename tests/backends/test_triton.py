@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 from tests.cases import NETWORK_CASES
-from tests.probes import Market, Wide
-from tests.support import command, python
+from tests.forking import forked
+from tests.probes import JustWide, Market
+from tests.support import command
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 
@@ -52,7 +53,7 @@ def test_they_agree_with_another_cards_block_sizes(interpreted, changes):
 
 def test_they_agree_with_masks_and_loops_over_actions(interpreted):
     changes = {"munchausen": True, "quantiles": 2}
-    small = {"env": Wide, "hidden": (8,), "n_step": 2, "max_steps": 2, "batch_size": 9}
+    small = {"env": JustWide, "hidden": (8,), "n_step": 2, "max_steps": 2, "batch_size": 9}
     interpreted("parity", NETWORK_CASES["default"] | small | changes, 3, False)
 
 
@@ -81,7 +82,7 @@ def test_the_watch_sees_a_missing_barrier_and_shared_scratch(interpreted):
     interpreted("the_watch_sees_races")
 
 
-@pytest.mark.parametrize(("env", "episodes"), [("CartPole-v1", 70), (Wide, 9)])
+@pytest.mark.parametrize(("env", "episodes"), [("CartPole-v1", 70), (JustWide, 9)])
 def test_evaluation_agrees_with_torch(interpreted, env, episodes):
     fused, eager = interpreted("play", env, episodes)
     assert len(set(eager.lengths)) > 1
@@ -117,6 +118,6 @@ def test_a_missing_triton_is_named():
         "import sys, runpy; sys.modules['triton'] = None; sys.argv[1:] = ['--backend', 'triton']; "
         "runpy.run_module('fastdqn.train', run_name='__main__')"
     )
-    done = python("-c", script, TRITON_INTERPRET="1")
+    done = forked("-c", script, TRITON_INTERPRET="1")
     assert done.returncode == 2 and "ModuleNotFoundError: import of triton" in done.stderr
     assert not os.listdir()

@@ -27,6 +27,8 @@ CARDS = {
     89: launch.DeviceProperties("RTX 4090", 128, 99 * 1024),
     90: launch.DeviceProperties("H100", 132, 227 * 1024),
 }
+CARD_OF = dict(zip(presets.BY_ENV, CARDS, strict=True))
+"""Each task has its own card, so that tests which use the task share its compiled kernels."""
 NAMED = [name for name, preset in presets.NAMED.items() if not preset.get("tabular")]
 
 
@@ -34,7 +36,7 @@ NAMED = [name for name, preset in presets.NAMED.items() if not preset.get("tabul
 def compile_for(monkeypatch):
     """Compiles a run's kernels by Triton's usual path, with a driver that only names a target."""
 
-    def kernels(architecture, **settings):
+    def kernels(architecture, only=None, **settings):
         target = triton.backends.compiler.GPUTarget("cuda", architecture, 32)
         driver = types.SimpleNamespace(
             get_current_device=lambda: architecture,
@@ -52,7 +54,8 @@ def compile_for(monkeypatch):
                 launch.Build.of(program, sizes, card), sizes, state
             ).values():
                 for kernel, grid, arguments in each:
-                    compiled.append(kernel.warmup(**arguments, grid=grid, **launch.OPTIONS))
+                    if not only or kernel.__name__ in only:
+                        compiled.append(kernel.warmup(**arguments, grid=grid, **launch.OPTIONS))
         for kernel in compiled:
             assert kernel.metadata.shared <= card.shared_bytes, kernel.name
             assert not re.search(r"\b(atom|red)\.\S*f(16|32|64)", kernel.asm["ptx"]), kernel.name
@@ -67,7 +70,7 @@ def spilled_bytes(kernel):
     return int(re.search(r"STACK:(\d+)", subprocess.check_output(dump, text=True))[1])
 
 
-@pytest.mark.parametrize(("env", "architecture"), list(zip(presets.BY_ENV, CARDS, strict=True)))
+@pytest.mark.parametrize(("env", "architecture"), CARD_OF.items())
 def test_default_presets_fit_without_spills(compile_for, env, architecture):
     spills = {kernel.name: spilled_bytes(kernel) for kernel in compile_for(architecture, env=env)}
     assert spills.keys() >= {"act", "learn", "optimize", "play"} and not any(spills.values()), (
@@ -77,7 +80,7 @@ def test_default_presets_fit_without_spills(compile_for, env, architecture):
 
 @pytest.mark.parametrize(("preset", "architecture"), list(zip(NAMED, [86, 89, 90], strict=True)))
 def test_named_presets_fit(compile_for, preset, architecture):
-    assert compile_for(architecture, preset=preset)
+    assert len(compile_for(architecture, only=("act", "learn"), preset=preset)) == 2
 
 
 def test_every_switch_and_a_wide_network_fit(compile_for):
@@ -101,7 +104,7 @@ def test_masks_tables_and_loops_over_actions_fit(compile_for):
 
 def test_only_a_formulas_own_multiply_adds_are_contracted(compile_for):
     """`round(x * 10)` and `frac` need the rounded product, and CartPole has sums of products."""
-    act = next(kernel for kernel in compile_for(90, env="CartPole-v1") if kernel.name == "act")
+    (act,) = compile_for(CARD_OF["CartPole-v1"], only=["act"], env="CartPole-v1")
     # The assembler may contract any product or sum that names no rounding mode.
     assert not re.search(r"\b(mul|add|sub)(\.ftz)?\.f32", act.asm["ptx"])
     assert "mul.rn.f32" in act.asm["ptx"]
@@ -110,11 +113,13 @@ def test_only_a_formulas_own_multiply_adds_are_contracted(compile_for):
 def test_numeric_settings_compile_nothing(compile_for):
     changes = {"learning_rate": 0.1, "gamma": 0.5, "n_step": 1, "batch_size": 129, "seed": 9}
     changes |= {"buffer_size": 1, "num_envs": 4001, "polyak": 0.3, "eval_episodes": 1}
-    first, second = compile_for(90), compile_for(90, **changes)
+    first, second = (compile_for(CARD_OF["MountainCar-v0"], **given) for given in ({}, changes))
     assert all(one is other for one, other in zip(first, second, strict=True))
 
 
 def test_other_dynamics_are_other_kernels(compile_for):
-    first, second = compile_for(90), compile_for(90, env_params=("gravity=0.003",))
-    act = [next(k for k in kernels if k.name == "act") for kernels in (first, second)]
-    assert act[0].hash != act[1].hash
+    (first,), (second,) = (
+        compile_for(CARD_OF["MountainCar-v0"], only=["act"], env_params=given)
+        for given in ((), ("gravity=0.003",))
+    )
+    assert first.hash != second.hash

@@ -20,7 +20,8 @@ from fastdqn.envs.traced.simulator import TensorSimulator
 from fastdqn.evaluation import episodes
 from fastdqn.gym.single import SingleEnv
 from fastdqn.gym.vector import VectorEnv
-from tests.support import SMALL, Rig, python, train
+from tests.forking import forked
+from tests.support import SMALL, Rig, train
 
 TEMPLATE = """\
 import collections, functools, itertools, math, os, random, types
@@ -156,7 +157,7 @@ def test_an_index_stops_the_triton_backend(monkeypatch):
         "from fastdqn.envs.registry import make_task; "
         f"episodes.play(None, make_task({env!r}), 3, 0, candidates('triton', 'cpu', 1)[0])"
     )
-    assert re.search(f"TrainingError: .*{at(line)}", python("-c", code).stderr)
+    assert re.search(f"TrainingError: .*{at(line)}", forked("-c", code).stderr)
 
 
 def test_a_check_has_one_number_whoever_asks_for_the_formula():
@@ -370,9 +371,10 @@ def test_simulators_need_no_llvm(monkeypatch):
 
 def test_the_torch_backend_trains_without_llvm():
     settings = SMALL | {"backend": "torch", "device": "cpu", "total_steps": 2000, "quiet": True}
+    settings |= {"updates_per_step": 0.2, "n_step": 1}
     code = (
         "import sys; sys.modules['numba'] = sys.modules['llvmlite'] = None; import fastdqn; "
         f"fastdqn.Trainer(fastdqn.Config(env={written()!r}, **{settings})).run()"
     )
-    done = python("-c", code)
+    done = forked("-c", code)
     assert done.returncode == 0, done.stderr

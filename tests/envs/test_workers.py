@@ -7,7 +7,6 @@ import os
 import random
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -22,7 +21,7 @@ from fastdqn.envs.python.workers import planning, pool, process
 from fastdqn.envs.registry import make_task
 from tests.envs.cue_game import QUICK, Echo, echo, last_weights
 from tests.envs.test_python_simulator import Global, Reseeding
-from tests.support import train
+from tests.support import python_command, train
 
 pytestmark = pytest.mark.skipif(not process.AVAILABLE, reason="workers need Linux")
 PARENT = os.getpid()
@@ -251,9 +250,7 @@ fastdqn.Trainer(fastdqn.Config(env=Marking, workers=2, run_dir="run", **settings
 
 @pytest.mark.parametrize(("number", "stuck"), [(signal.SIGINT, 0), (signal.SIGKILL, 1e4)])
 def test_a_script_without_a_guard_ends_with_its_workers(number, stuck):
-    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
-    command = [sys.executable, "-c", SCRIPT, str(stuck)]
-    with subprocess.Popen(command, env=env, start_new_session=True) as run:
+    with subprocess.Popen(**python_command("-c", SCRIPT, stuck), start_new_session=True) as run:
         while len(marks := list(Path().glob("*.pid"))) < 2:
             assert run.poll() is None
             time.sleep(0.05)

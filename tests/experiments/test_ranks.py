@@ -2,9 +2,7 @@
 
 import json
 import socket
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -15,7 +13,8 @@ from fastdqn.backends.choice import BackendChoice
 from fastdqn.config import config_file
 from fastdqn.experiments.ranks import Rank
 from tests.experiments.test_seeds import QUICK, assert_same_run, files_in
-from tests.support import python_command, train
+from tests.forking import Forked
+from tests.support import ROOT, train
 
 GROUP = QUICK | {"threads": 1, "num_seeds": 4}
 
@@ -41,29 +40,29 @@ def two_launchers(*args):
         port = unused.getsockname()[1]
     torchrun = ["-m", "torch.distributed.run", "--nnodes=2", f"--master-port={port}"]
     torchrun += ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    launchers = [
-        subprocess.Popen(**python_command(*torchrun, f"--node-rank={node}", "-m", *args), **pipes)
+    launchers = (
+        Forked(*torchrun, f"--node-rank={node}", "-m", *args, PYTHONPATH=str(ROOT))
         for node in range(2)
-    ]
-    try:
-        printed = [launcher.communicate(timeout=240)[0] for launcher in launchers]
-    finally:
-        for launcher in launchers:
-            launcher.terminate()
-    assert [launcher.returncode for launcher in launchers] == [0, 0], printed
-    return printed
+    )
+    return printed_by(*launchers)
+
+
+def two_ranks(*args):
+    """As `two_launchers`, with only the variables that torchrun sets."""
+    return printed_by(*(Forked("-m", *args, RANK=rank, WORLD_SIZE="2") for rank in "01"))
+
+
+def printed_by(one, other):
+    with one, other:
+        results = one.result(), other.result()
+    assert [result.returncode for result in results] == [0, 0], results
+    return [result.stdout + result.stderr for result in results]
 
 
 def kill_when(ready, *args, **env):
     """Start Python with `args`, and kill it without warning once `ready()`."""
-    with subprocess.Popen(**python_command(*args, **env), stdout=subprocess.DEVNULL) as worker:
-        try:
-            while not ready():
-                assert worker.poll() is None
-                time.sleep(0.005)
-        finally:
-            worker.kill()
+    with Forked(*args, **env) as worker:
+        worker.wait_until(ready)
 
 
 def test_two_launchers_give_the_results_of_one_process():
@@ -136,6 +135,6 @@ def test_a_senseless_rank_is_refused(number, monkeypatch):
 
 
 def test_ranks_that_share_one_seed_train_it_once():
-    printed = two_launchers("fastdqn.train", *flags(QUICK), "--run-dir", "shared")
+    printed = two_ranks("fastdqn.train", *flags(QUICK), "--run-dir", "shared")
     assert sorted("finished" in text for text in printed) == [False, True]
     assert_same_run("shared", train(**QUICK).run_dir)

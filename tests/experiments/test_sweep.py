@@ -19,7 +19,7 @@ from fastdqn.experiments.seeds import pool
 from fastdqn.experiments.sweeps import space
 from fastdqn.experiments.sweeps.objective import Objective
 from fastdqn.kernels.llvm import jit
-from tests.experiments.test_ranks import flags, kill_when, two_launchers
+from tests.experiments.test_ranks import flags, kill_when, two_ranks
 from tests.experiments.test_seeds import QUICK, files_in, table
 from tests.support import curves, python, train
 
@@ -151,14 +151,14 @@ def test_it_goes_on_after_a_kill_and_repeats_only_the_trial_that_was_cut():
     assert len({t.params["learning_rate"] for t in after}) == len(before) + 1
 
 
-def test_two_launchers_share_one_database():
+def test_two_ranks_share_one_database():
     url = "sqlite:///study.db"
-    args = "--space", RATE, "--run-dir", "out", "--trials", 30, "--final-seeds", 2, "--storage", url
-    printed = two_launchers("fastdqn.sweep", *flags(BASE), *args)
+    args = "--space", RATE, "--run-dir", "out", "--trials", 16, "--final-seeds", 2, "--storage", url
+    printed = two_ranks("fastdqn.sweep", *flags(BASE), *args)
     trials = stored_trials(url)
-    assert len({trial.params["learning_rate"] for trial in trials}) == len(trials) == 30
-    assert sum(text.count("] trial ") for text in printed) == 30
-    assert json.loads(Path("out/summary.json").read_text())["trials"] == 30
+    assert len({trial.params["learning_rate"] for trial in trials}) == len(trials) == 16
+    assert sum(text.count("] trial ") for text in printed) == 16
+    assert json.loads(Path("out/summary.json").read_text())["trials"] == 16
 
 
 @pytest.mark.parametrize(

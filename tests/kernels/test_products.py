@@ -33,29 +33,33 @@ def inputs(model, lanes, bias):
     return torch.from_numpy(model.flatten(layers)), x, gradients
 
 
-def passes(model, lanes, flat, x, gradients):
-    """The outputs, and the gradient added to ones."""
-    hidden, outputs, scratch = (
-        torch.full((rows + 1, TILE), torch.nan)
-        for rows in (model.hidden_rows, model.outputs, network.scratch_rows(model))
-    )
-    gradient = torch.ones(model.size)
-    call(network.forward_module(model), lanes, flat, x, hidden, outputs, scratch)
-    call(network.backward_module(model), lanes, flat, x, hidden, gradients, scratch, gradient)
-    assert all(rows[-1].isnan().all() for rows in (hidden, outputs, scratch))  # past their ends
-    return outputs[:-1, :lanes], gradient
+def passes(model):
+    """A function that gives the outputs, and the gradient added to ones."""
+    forward, backward = network.forward_module(model), network.backward_module(model)
+    sizes = model.hidden_rows, model.outputs, network.scratch_rows(model)
+
+    def run(lanes, flat, x, gradients):
+        hidden, outputs, scratch = (torch.full((rows + 1, TILE), torch.nan) for rows in sizes)
+        gradient = torch.ones(model.size)
+        call(forward, lanes, flat, x, hidden, outputs, scratch)
+        call(backward, lanes, flat, x, hidden, gradients, scratch, gradient)
+        assert all(rows[-1].isnan().all() for rows in (hidden, outputs, scratch))  # past their ends
+        return outputs[:-1, :lanes], gradient
+
+    return run
 
 
 @pytest.mark.parametrize("widths", SHAPES, ids=str)
 def test_skipping_zeros_changes_no_bit_and_matches_autograd(widths, monkeypatch):
     model = Network.of(widths)
     monkeypatch.setattr(jit, "has_wide_registers", lambda: True)  # so that any CPU tests it
+    skipping = passes(model)
+    monkeypatch.setattr(sparse, "FEWEST_TERMS", 10**6)
+    not_skipping = passes(model)
     for lanes, bias in ((64, 0), (1, 0), (37, -1), (16, -99), (63, 9)):  # to all dead, or all alive
         flat, x, gradients = inputs(model, lanes, bias)
-        outputs, gradient = passes(model, lanes, flat, x, gradients)
-        with monkeypatch.context() as patch:
-            patch.setattr(sparse, "FEWEST_TERMS", 10**6)
-            dense = passes(model, lanes, flat, x, gradients)
+        outputs, gradient = skipping(lanes, flat, x, gradients)
+        dense = not_skipping(lanes, flat, x, gradients)
         assert torch.equal(outputs, dense[0]) and torch.equal(gradient, dense[1])
 
         weights, y = flat.double().requires_grad_(), x[:, :lanes].T.double()
@@ -71,5 +75,5 @@ def test_a_nan_is_not_skipped():
     model = Network.of(SHAPES[0])
     flat, x, gradients = inputs(model, 9, 0)
     x[0, 4] = torch.nan
-    outputs, _ = passes(model, 9, flat, x, gradients)
+    outputs, _ = passes(model)(9, flat, x, gradients)
     assert outputs.isnan().all(0).tolist() == [lane == 4 for lane in range(9)]

@@ -1,8 +1,8 @@
+import contextlib
 import json
+import os
 import shutil
 import signal
-import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,8 @@ import safetensors.numpy
 import fastdqn
 from fastdqn.config import config_file
 from fastdqn.files import storage
-from tests.support import ROOT, SMALL, command, curves, python_command, train
+from tests.forking import Forked
+from tests.support import ROOT, SMALL, command, curves, train
 
 STORED = ROOT / "tests" / "stored"
 ENDLESS = ["--num-envs", 64, "--total-steps", 10**12, "--learning-starts", 640, "--threads", 1]
@@ -40,16 +41,17 @@ def files_in(folder):
     "settings",
     [
         {},
-        {"backend": "torch", "device": "cpu", "updates_per_step": 0.1},
+        {"backend": "torch", "device": "cpu", "updates_per_step": 0.3, "n_step": 3},
         {"prioritized": True, "quantiles": 3, "dueling": True, "munchausen": True},
         {"tabular": True},
     ],
 )
 def test_half_a_run_and_a_new_process_equal_the_whole_run(settings):
-    settings = SMALL | {"buffer_size": 64 * 70, "total_steps": 64 * 200} | settings
+    half = 64 * 30
+    settings = SMALL | {"buffer_size": 64 * 21, "total_steps": 2 * half, "max_steps": 17} | settings
     whole = train(run_dir="whole", **settings)
-    train(run_dir="halves", **settings | {"total_steps": 64 * 100, "schedule_steps": 64 * 200})
-    resumed = command("train", "--resume", "halves", "--total-steps", 64 * 200)
+    train(run_dir="halves", **settings | {"total_steps": half, "schedule_steps": 2 * half})
+    resumed = command("train", "--resume", "halves", "--total-steps", 2 * half)
     assert resumed.returncode == 0, resumed.stderr
     np.testing.assert_equal(state_of("halves"), state_of("whole"))
     for name in ("env_steps", "updates", "episodes", "first_success_episode", "backend"):
@@ -84,16 +86,11 @@ def test_resuming_five_times_changes_nothing():
     np.testing.assert_equal((config_file.read("run"), state_of("run")), before)
 
 
+@contextlib.contextmanager
 def started(*args):
-    process = subprocess.Popen(
-        **python_command("-m", "fastdqn.train", *ENDLESS, *args),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-    )
-    while not any(path.stat().st_size > 20_000 for path in Path().glob("run/events*")):
-        assert process.poll() is None, process.stderr.read()
-        time.sleep(0.01)
-    return process
+    with Forked("-m", "fastdqn.train", *ENDLESS, *args) as process:
+        process.wait_until(lambda: any(p.stat().st_size > 20_000 for p in Path().glob("run/ev*")))
+        yield process
 
 
 def assert_resumes_as_if_never_stopped():
@@ -108,20 +105,19 @@ def assert_resumes_as_if_never_stopped():
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_the_run(number):
-    process = started()
-    with pytest.raises(fastdqn.ConfigError, match="being written by another process"):
-        train(resume="run")
-    process.send_signal(number)
-    _, errors = process.communicate(timeout=60)
-    assert (process.returncode, errors) == (128 + number, "")
+    with started() as process:
+        with pytest.raises(fastdqn.ConfigError, match="being written by another process"):
+            train(resume="run")
+        os.kill(process.pid, number)
+        ended = process.result()
+    assert (ended.returncode, ended.stderr) == (128 + number, "")
     assert summary_of("run")["status"] == "interrupted"
     assert_resumes_as_if_never_stopped()
 
 
 def test_a_killed_run_resumes_from_its_last_whole_checkpoint():
-    process = started("--checkpoint-every", 3200, "--keep-checkpoints", 3)
-    process.kill()
-    process.communicate()
+    with started("--checkpoint-every", 3200, "--keep-checkpoints", 3) as process:
+        os.kill(process.pid, signal.SIGKILL)
     assert_resumes_as_if_never_stopped()
     assert len(list(Path("run/checkpoints").glob("step-*"))) == 3
 

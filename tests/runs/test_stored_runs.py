@@ -140,7 +140,8 @@ def test_a_config_written_by_hand_still_names_its_code():
 def test_a_long_compilation_is_announced_and_a_signal_ends_it(number):
     pytest.importorskip("llvmlite")
     script = """
-import ctypes, llvmlite.binding, fastdqn.train
+import ctypes, signal, llvmlite.binding, fastdqn.train
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 # As LLVM does, this stays outside Python whatever signal comes.
 def stuck(*_):
     print("inside", flush=True)
@@ -172,7 +173,7 @@ def test_a_quiet_run_records_why_it_changed_backend(monkeypatch):
         raise RuntimeError("no LLVM today")
 
     monkeypatch.setattr("fastdqn.backends.numba.build", broken)
-    train(run_dir="run", device="cpu", **TINY)
+    train(run_dir="run", device="cpu", updates_per_step=0.1, n_step=1, max_steps=5, **TINY)
     summary = json.loads(Path("run/summary.json").read_text())
     (text,) = EventAccumulator("run").Reload().Tensors("backend")
     assert summary["backend"] == "torch" and "no LLVM today" in summary["backend_reason"]

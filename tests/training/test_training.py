@@ -18,6 +18,7 @@ import fastdqn
 from fastdqn.config import config_file
 from fastdqn.training.resolve import resolve
 from tests import probes
+from tests.forking import forked
 from tests.support import (
     IN_PYTHON,
     ROOT,
@@ -42,7 +43,7 @@ def gymnasium_return(policy, name, episodes=30):
 
 
 def test_the_default_command_solves_mountain_car():
-    ran = command("train", "--num-envs", 4096, "--run-dir", "run", "--device", "cpu")
+    ran = python("-m", "fastdqn.train", "--num-envs", 4096, "--run-dir", "run", "--device", "cpu")
     assert ran.returncode == 0 and not ran.stderr
     # 1,600 iterations, with 8 updates in each from the 100th on; 2^19 transitions of 28 bytes.
     lines = ran.stdout.splitlines()
@@ -86,7 +87,7 @@ def test_few_environments_solve_it_too(num_envs):
 
 def test_progress_is_redrawn_on_a_terminal():
     ours, theirs = pty.openpty()
-    flags = ["--num-envs", 64, "--eval-every", 0, "--total-steps", 3_000_000]
+    flags = ["--num-envs", 64, "--eval-every", 0, "--total-steps", 3_000_000, "--threads", 1]
     process = subprocess.Popen(**python_command("-m", "fastdqn.train", *flags), stdout=theirs)
     os.close(theirs)
     shown = b""
@@ -303,4 +304,4 @@ def test_a_checkout_without_links_runs():
     shutil.copytree(ROOT / "fastdqn", "checkout/fastdqn", ignore=shutil.ignore_patterns("kernels"))
     Path("checkout/fastdqn/kernels").write_text("../kernels")  # as git writes a link on Windows
     code = "import fastdqn.experiments.trainer, fastdqn.kernels as k; print(k.__file__)"
-    assert "checkout/kernels" in python("-c", code, PYTHONPATH="checkout").stdout
+    assert "checkout/kernels" in forked("-c", code, PYTHONPATH="checkout").stdout
