@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .. import TILE, count_of
-from ..layers import Network
+from .. import TILE, VECTOR, count_of
+from ..layers import Convolution, Network
 
 MOST_TASKS = 256
 """A stage is split into at most this many tasks."""
@@ -13,7 +13,10 @@ MOST_SHARDS = 16
 number of threads, so neither do the results."""
 
 SHARED_WORK = 2**18
-"""From this many parameters times samples, half a tile is worth handing to another thread."""
+"""From this many multiply-adds times samples, half a tile is worth handing to another thread."""
+
+HEAVY_REUSE = 4
+"""With this many multiply-adds for each parameter, a further shard costs little."""
 
 SPACING = 128
 """Bytes between values that different threads write, so that they share no cache line."""
@@ -21,9 +24,13 @@ SPACING = 128
 
 def split_batch(batch_size: int, network: Network) -> tuple[int, int]:
     """The samples in one item, and the shards that the gradient is summed in."""
+    convolutions = [layer for layer in network.layers if isinstance(layer, Convolution)]
+    work = network.size + sum(c.inputs * (c.units - c.outputs) for c in convolutions)
     span = TILE
-    if batch_size <= TILE and not network.is_table and network.size * batch_size >= SHARED_WORK:
-        span = TILE // 2 if batch_size > TILE // 2 else TILE // 4
+    if not network.is_table and work * batch_size >= SHARED_WORK:
+        items = MOST_SHARDS // 2 if work >= HEAVY_REUSE * network.size else 2
+        while span > VECTOR and batch_size <= span * items // 2:
+            span //= 2
     return span, min(count_of(batch_size, span), MOST_SHARDS)
 
 

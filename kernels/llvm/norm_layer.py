@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 
 from .. import TILE, VECTOR, count_of
 from ..layers import Layer, LayerNorm
-from . import jit
 from .activation import store_gradient, store_output
 from .builder import F32, ZEROS, Builder, Matrix, Register, Tile
+
+TOGETHER = 2 * VECTOR
+"""Lanes that are normalized side by side, so that one vector's sums need not wait."""
 
 
 def scratch_rows(layer: LayerNorm) -> int:
@@ -18,13 +20,13 @@ def scratch_rows(layer: LayerNorm) -> int:
 
 
 class _Group:
-    """The values that are normalized together, for several vectors of lanes from `lane` on."""
+    """The values that are normalized together, for `TOGETHER` lanes from `lane` on."""
 
     def __init__(
         self, b: Builder, layer: LayerNorm, x: Matrix, row: Register, lane: Register
     ) -> None:
         self._b, self._layer, self._x, self._first = b, layer, x, (row, lane)
-        self.vectors = range(_lanes_together() // VECTOR)
+        self.vectors = range(TOGETHER // VECTOR)
 
         def add(i: Register, *totals: Register) -> list[Register]:
             return [b.fadd(totals[v], b.read(self.at(x, i, v))) for v in self.vectors]
@@ -55,10 +57,6 @@ class _Group:
         return self._b.fmul(self._centered(i, vector), self.scales[vector])
 
 
-def _lanes_together() -> int:
-    return TILE if jit.has_wide_registers() else VECTOR
-
-
 def _each_group(
     b: Builder, layer: LayerNorm, tile: Tile, body: Callable[[_Group, Register], None]
 ) -> None:
@@ -68,7 +66,7 @@ def _each_group(
         def one(lane: Register) -> None:
             body(_Group(b, layer, tile.inputs, row, lane), lane)
 
-        b.loop(0, tile.lanes, _lanes_together(), one)
+        b.loop(0, tile.lanes, TOGETHER, one)
 
     b.loop(0, layer.units, layer.outputs, lanes)
 
