@@ -7,6 +7,7 @@ Gymnasium environment, which must see the defaults that their program set.
 import contextlib
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import overrides
@@ -65,3 +66,25 @@ def pinned() -> Iterator[None]:
             _holders -= 1
             if not _holders:
                 _restore.close()
+
+
+@contextlib.contextmanager
+def exact_convolutions() -> Iterator[None]:
+    """A block in which convolutions are float32, and cuDNN's give the same bits at every call."""
+    cudnn: Any = torch.backends.cudnn
+    kinds = cudnn.conv, cudnn.rnn, torch.backends.mkldnn.conv  # type: ignore[attr-defined]
+    with contextlib.ExitStack() as stack:
+
+        def change(owner: Any, name: str, value: Any) -> None:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+
+        for kind in kinds:
+            stack.callback(setattr, kind, "fp32_precision", kind.fp32_precision)
+        with contextlib.suppress(RuntimeError):  # the older switch, as in `_pin_process`
+            change(cudnn, "allow_tf32", False)
+        for kind in kinds:
+            kind.fp32_precision = "ieee"
+        change(cudnn, "benchmark", False)
+        change(cudnn, "deterministic", True)
+        yield

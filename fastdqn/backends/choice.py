@@ -77,15 +77,23 @@ def _found() -> tuple[torch.device, str]:
 
 
 def candidates(
-    backend: str, device: str, threads: int | None, *, table: bool = False, cpu_only: str = ""
+    backend: str,
+    device: str,
+    threads: int | None,
+    *,
+    table: bool = False,
+    cpu_only: str = "",
+    convolutions: bool = False,
 ) -> list[BackendChoice]:
     """The backends to try, best first. A Q-table or a `cpu_only` task is no work for a GPU.
 
-    Those on a GPU are followed by those on the CPU, unless `device` names the GPU.
+    `convolutions` are, whatever the task, and only `torch` runs them there. Those on a GPU are
+    followed by those on the CPU, unless `device` names the GPU.
     """
-    needs_cpu = "a Q-table" if table else cpu_only
-    if backend == "triton" and needs_cpu:
-        raise ConfigError(f"--backend triton cannot run {needs_cpu}; use numba or torch")
+    needs_cpu = "" if convolutions else "a Q-table" if table else cpu_only
+    not_for_triton = "convolutions" if convolutions else needs_cpu
+    if backend == "triton" and not_for_triton:
+        raise ConfigError(f"--backend triton cannot run {not_for_triton}; use numba or torch")
     trouble = ""
     if device != "auto":
         place, reason = _device(device), f"--device {device}"
@@ -101,9 +109,11 @@ def candidates(
     if backend == "triton" and not nvidia and os.environ.get("TRITON_INTERPRET") != "1":
         raise ConfigError("--backend triton needs an NVIDIA GPU (or TRITON_INTERPRET=1 on a CPU)")
     spare = [CPU] if device == "auto" and place != CPU and backend != "triton" else []
+    if convolutions and nvidia:
+        reason += ", and convolutions go through cuDNN"
     reason, choices = (reason if backend == "auto" else "as asked") + trouble, []
     for where in (place, *spare):
-        fused = ["numba"] if where == CPU else ["triton"] if nvidia and not needs_cpu else []
+        fused = ["numba"] if where == CPU else ["triton"] if nvidia and not not_for_triton else []
         for name in [*fused, "torch"] if backend == "auto" else [backend]:
             # torch's threads gain little on operations this small, and stall on a busy machine.
             usual = MOST_DEFAULT_THREADS if name == "numba" else 1

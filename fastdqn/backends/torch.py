@@ -9,12 +9,12 @@ import torch
 from fastdqn.backends.base import BackendLoop, Footprint
 from fastdqn.backends.launching import LAUNCHES_IN_A_GRAPH, LaunchingLoop, Phases
 from fastdqn.kernels.buffers import Sizes
-from fastdqn.kernels.layers import Lookup, Table
+from fastdqn.kernels.layers import Lookup, Pool, Table
 from fastdqn.kernels.program import Program
 from fastdqn.kernels.state import TrainState
 from fastdqn.kernels.torch.lowering import Phase, lower
 from fastdqn.kernels.torch.memory import temporary_bytes
-from fastdqn.kernels.torch_defaults import pinned
+from fastdqn.kernels.torch_defaults import exact_convolutions, pinned
 
 INDUCTOR_OPTIONS: dict[str, Any] = {
     "deterministic": True,  # no timing decides the order of a sum
@@ -44,8 +44,9 @@ def compile_phase(phase: Phase, backend: str | Callable[..., object] = "inductor
     return torch._dynamo.config.patch(recompile_limit=256)(compiled)
 
 
-def _looks_up(program: Program) -> bool:
-    return isinstance(program.network.layers[0], Table | Lookup)
+def _updates_eagerly(program: Program) -> bool:
+    """Inductor would sum the gradients of these layers by atomics, in no fixed order."""
+    return any(isinstance(layer, Table | Lookup | Pool) for layer in program.network.layers)
 
 
 @pinned()
@@ -54,8 +55,8 @@ def phases(
 ) -> Phases:
     """The phases for every seed of `state`, one seed after the other."""
     seeds = [state[i].tensors() for i in range(len(state.counters))]
-    # Inductor would sum the gradient of looked-up rows by atomics, in no fixed order.
-    hot = {"step"} if _looks_up(program) else {"step", "update"}
+    hot = {"step"} if _updates_eagerly(program) else {"step", "update"}
+    convolving = exact_convolutions if program.network.picture else contextlib.nullcontext
 
     def for_all(name: str) -> Callable[[], None]:
         if not program.phases[name]:
@@ -64,7 +65,7 @@ def phases(
         phase = compile_phase(phase) if compiled and name in hot else phase
 
         def run() -> None:
-            with pinned(), _threads(threads):
+            with pinned(), _threads(threads), convolving():
                 for tensors in seeds:
                     phase(tensors)
 
@@ -84,7 +85,7 @@ def build(
     """The loop for all seeds."""
     compiled = state.counters.is_cuda and not eager
     each = phases(program, sizes, state, threads, compiled)
-    launches = 1 if _looks_up(program) else LAUNCHES_IN_A_GRAPH  # eager updates are long
+    launches = 1 if _updates_eagerly(program) else LAUNCHES_IN_A_GRAPH  # eager updates are long
     return LaunchingLoop(each, sizes, state, graphs=compiled, launches=launches)
 
 

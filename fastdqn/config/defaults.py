@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from fastdqn.config import presets
+from fastdqn.config import pictures, presets
 from fastdqn.config.validators import flag
 from fastdqn.errors import ConfigError, unknown
 
@@ -19,10 +19,15 @@ BUDGETS = ("total_steps", "total_episodes", "learning_starts", "buffer_size")
 POINTS = {"log_every": 40, "eval_every": 10}
 """Logs and evaluations in a run of the preset's length. Longer runs get up to 25 times as many."""
 
+REPLACED_BY_NETWORK: Settings = {
+    "conv": (), "hidden": (), "activation": "relu", "layer_norm": False, "init": "torch"
+}  # fmt: skip
+
 OVERRULED: dict[str, Settings] = {
     "polyak": {"target_every": 0},
     "exploration_fraction": {"epsilon_decay": 1.0},
     "total_steps": {"total_episodes": None, "schedule_steps": None},
+    "network": REPLACED_BY_NETWORK,
 }
 """Giving a setting turns off these others, which would keep it from having its effect."""
 
@@ -88,6 +93,7 @@ def _preset_for(given: Settings, task: TaskInfo) -> Settings:
     preset = presets.GENERAL | presets.BY_KIND.get(task.kind, {})
     if pqn := _algorithm_of(given) == "pqn":
         preset |= presets.PQN | (presets.PQN_HOSTED if task.kind in presets.BY_KIND else {})
+    preset |= pictures.preset_for(given, task, preset, pqn)
     if name := given.get("preset", "q-learning" if given.get("tabular") else None):
         preset |= presets.NAMED[name]
         if preset["tabular"]:
@@ -96,6 +102,8 @@ def _preset_for(given: Settings, task: TaskInfo) -> Settings:
         preset |= (presets.PQN_BY_ENV if pqn else presets.BY_ENV).get(task.name, {})
     for switch, settings in presets.BY_SWITCH.items():
         preset |= settings if given.get(switch, preset[switch] is True) else {}
+    if "network" in given:  # so that a module has one output for each action
+        preset["dueling"] = False
     if "start_from" in given:
         least: Any = given.get("epsilon_end", preset["epsilon_end"])
         preset["epsilon_start"] = min(

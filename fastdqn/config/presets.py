@@ -19,6 +19,7 @@ GENERAL: Preset = {
     "buffer_size": 2**20,
     "batch_size": 256,
     "updates_per_step": 8.0,
+    "conv": (),
     "hidden": (64, 64),
     "activation": "relu",
     "layer_norm": False,

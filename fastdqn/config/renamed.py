@@ -10,6 +10,7 @@ ADDED = {
     "action_masks": False,
     "eval_share": 0.0,
     "simulator": "python",
+    "conv": [],  # as JSON holds it
     "activation": "relu",
     "layer_norm": False,
     "history": 1,

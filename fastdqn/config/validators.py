@@ -9,6 +9,7 @@ import typing
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
+from fastdqn.config import convolutions
 from fastdqn.config.renamed import new_value
 from fastdqn.errors import ConfigError
 
@@ -36,9 +37,11 @@ Quantiles = Annotated[int, Within(0, 1024, "a whole number from 0 to 1024")]
 if typing.TYPE_CHECKING:
     Code = Any
     Parameters = Any
+    Convolutions = Any
 else:
     Code = Annotated[str, "or the object itself, from Python"]
     Parameters = Annotated[tuple[str, ...], "or a mapping, from Python or TOML"]
+    Convolutions = Annotated[tuple[str, ...], "or one text, from Python or TOML"]
 
 
 def flag(name: str) -> str:
@@ -53,6 +56,8 @@ def checked_value(name: str, expected: Any, value: Any) -> Any:
         return os.fspath(value) if isinstance(value, os.PathLike) else value
     if expected == Parameters:
         return parameter_texts(value, name)
+    if expected == Convolutions:
+        return convolutions.checked_texts(value)
     if origin is tuple:
         values = value if isinstance(value, list | tuple) else [value]
         return tuple(checked_value(name, args[0], item) for item in values)

@@ -10,6 +10,7 @@ import numpy as np
 from fastdqn.envs.faults import Faults
 from fastdqn.envs.frames import FrameFormat
 from fastdqn.envs.random import Random, derive_seed
+from fastdqn.kernels.pictures import Picture
 from fastdqn.kernels.tracing.layout import Fields, Layout
 from fastdqn.kernels.tracing.symbol import Value
 
@@ -109,6 +110,8 @@ class Task(abc.ABC):
     has_success: bool
     bounds: np.ndarray  # [observations, 2], infinite where unknown
     space: dict[str, Any] | None = None  # see `spaces`; None for a flat vector
+    picture: Picture | None = None  # the part of the flat observation that can be convolved
+    looks_like_picture = False  # whether it is by default
     observation_names: Sequence[str] = ()  # empty if the environment gives none
     action_names: Sequence[str] = ()
     statistics: tuple[str, ...] = ()  # the names of what `measure` returns

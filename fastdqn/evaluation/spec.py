@@ -96,9 +96,11 @@ class EvalSpec:
         self.episodes = usual if episodes is None else checked_value("episodes", Count, episodes)
         self.seed = derive_seed(given.seed, Purpose.USER)
         table = bool(self.policy and self.policy.info.grid)
-        self.choices = candidates(
-            given.backend, given.device, given.threads, table=table, cpu_only=self.task.cpu_only
+        needs: Any = {"table": table, "cpu_only": self.task.cpu_only}
+        needs["convolutions"] = bool(
+            self.policy and self.policy.info.picture and not self.task.hosted
         )
+        self.choices = candidates(given.backend, given.device, given.threads, **needs)
 
     def _task(self, stored: Policy | None, given: Any, masks: bool) -> Task:
         """The stored policy's environment as it was in training, but for what is given."""

@@ -34,8 +34,8 @@ def plan_of(run: Path, env: Any) -> Plan:
     if not (run / "config.toml").is_file():
         raise ConfigError(f"--show training needs a run folder, and {run} is not one")
     config: Any = config_file.read_run(run)
-    if config.shaping:
-        trusted_code.from_a_file(config.shaping, "--shaping, in a run of your own")
+    for name in {"shaping", "network"} & config.given().keys():
+        trusted_code.from_a_file(getattr(config, name), f"--{name}, in a run of your own")
     env = trusted_code.from_a_file(config.env, "--env") if env is None else env
     texts, _ = recorded.restored(env, config.env_params, config.env_defaults or (), None)
     config, task = resolve(dataclasses.replace(config, env=env, env_params=texts))

@@ -60,9 +60,10 @@ class Result:
 def choices_for(plan: Plan, rank: Rank) -> list[BackendChoice]:
     """The backends that may run `plan` on this rank, best first."""
     c = plan.config
-    on = functools.partial(
-        candidates, c.backend, threads=c.threads, table=c.tabular, cpu_only=plan.task.cpu_only
-    )
+
+    def on(device: str) -> list[BackendChoice]:
+        return candidates(c.backend, device, c.threads, **plan.backend_needs)
+
     choices = on(plan.device)
     if plan.device != c.device:  # nobody named it, so it may be given up
         reason = f"the environment's tensors are on {plan.device}"

@@ -1,15 +1,21 @@
 """The layers that a config asks for, and their first weights."""
 
+import dataclasses
 import math
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from fastdqn.config import convolutions
 from fastdqn.config.settings import ResolvedConfig
 from fastdqn.envs.task import Task
 from fastdqn.errors import ConfigError
-from fastdqn.kernels.layers import Lookup, Network
+from fastdqn.kernels.layers import Convolution, Dense, Description, LayerNorm, Lookup, Network
+from fastdqn.kernels.pictures import Picture
+from fastdqn.networks.modules import UserNetwork
+from fastdqn.policy import history
 
-HIDDEN_ACTIVATION = "relu"
 MOST_CELLS = 2**24  # a cell's number is a float32
 
 
@@ -27,14 +33,80 @@ def grid_of(config: ResolvedConfig, task: Task) -> tuple[int, ...]:
     return grid
 
 
-def network_of(config: ResolvedConfig, task: Task) -> Network:
-    """For each atom, it has an output for each action and, if dueling, one for the state."""
-    outputs = (config.quantiles or 1) * (task.actions + config.dueling)
-    if grid := grid_of(config, task):
-        return Network.of((math.prod(grid), outputs), table=True)
-    network = Network.of((task.observations, *config.hidden, outputs), HIDDEN_ACTIVATION)
-    picks = task.frame_format and task.frame_format.picks
-    return network.with_lookup(picks) if picks else network
+def _layers_of(config: ResolvedConfig, outputs: int) -> Iterator[Description]:
+    dense = [{"kind": "dense", "outputs": width} for width in config.hidden]
+    for layer in (*map(convolutions.description_of, config.conv), *dense):
+        if "outputs" not in layer:  # pooling
+            yield layer
+        elif config.layer_norm:
+            yield from (layer, {"kind": "layer_norm", "activation": config.activation})
+        else:
+            yield layer | {"activation": config.activation}
+    yield {"kind": "dense", "outputs": outputs}
+
+
+def _picture_of(task: Task, length: int) -> Picture:
+    """The task's picture in a window of `length` observations, whose frames are stacked."""
+    if not (picture := task.picture):
+        raise ConfigError(
+            f"--conv needs a picture or a grid, and {task.name} has none in its observation"
+        )
+    if length == 1:
+        return picture
+    if picture.pieces > 1 and picture.pieces * picture.spacing != task.observations:
+        raise ConfigError(f"{task.name} stacks its frames already, so leave out --history")
+    spacing = task.observations // picture.pieces
+    return dataclasses.replace(picture, pieces=length * picture.pieces, spacing=spacing)
+
+
+class Architecture:
+    """A run's `network`, built from the descriptions `layers`; a table has none.
+
+    For each atom, it has an output for each action and, if dueling, one for the state.
+    """
+
+    def __init__(self, config: ResolvedConfig, task: Task) -> None:
+        outputs = (config.quantiles or 1) * (task.actions + config.dueling)
+        inputs = history.window_size(config.history, task.observations, task.actions)
+        self.grid, self._init = grid_of(config, task), config.init
+        self.layers: list[Description] = []
+        self.user: UserNetwork | None = None
+        if self.grid:
+            self.network = Network.of((math.prod(self.grid), outputs), table=True)
+            return
+        if config.network is None:
+            self.layers = list(_layers_of(config, outputs))
+            picture = _picture_of(task, config.history) if config.conv else None
+        else:
+            shape = (task.space or {}).get("shape") if config.history == 1 else None
+            last = bool(shape and task.picture and task.picture.channels_last)
+            self.user = UserNetwork(config.network, tuple(shape or [inputs]), last, outputs)
+            self.layers, picture, _ = self.user.translation(config.seed)
+        try:
+            self.network = Network.build(inputs, self.layers, picture)
+        except ValueError as error:
+            sides = "x".join(map(str, picture.shape[:2] if picture else ()))
+            raise ConfigError(
+                f"--conv {' '.join(config.conv)} cannot take the {sides} picture of {task.name}: "
+                f"{error}"
+            ) from error
+        picks = task.frame_format and task.frame_format.picks
+        if picks and config.history == 1 and type(self.network.layers[0]) is Dense:
+            self.network = self.network.with_lookup(picks)
+
+    @property
+    def described(self) -> dict[str, Any]:
+        """The `layers` and the `picture`, in the plain values that a checkpoint holds."""
+        picture = self.network.picture
+        return {"layers": self.layers, "picture": picture and dataclasses.asdict(picture)}
+
+    def initial_weights(self, seed: int) -> np.ndarray:
+        """The flat parameters of a new network: a user's module's own, or by `init`."""
+        if not self.user:
+            return initial_weights(self.network, self._init, seed)
+        if (made := self.user.translation(seed)).layers != self.layers:
+            raise ConfigError(f"--network {self.user.name} must give the same layers at each call")
+        return made.weights
 
 
 def takes_scales(network: Network) -> bool:
@@ -50,12 +122,17 @@ def fold_scales(network: Network, flat: np.ndarray, center: np.ndarray, scale: n
 
 
 def initial_weights(network: Network, init: str, seed: int) -> np.ndarray:
-    """The flat parameters of a new network. A table starts at zero."""
+    """Flat parameters that are drawn as `init` says. A table starts at zero."""
     flat, rng = np.zeros(network.size, np.float32), np.random.default_rng(seed)
-    for layer in () if network.is_table else network.layers:
+    for layer in network.layers:
         weights, biases = layer.split(flat)
-        if init == "glorot":
-            limit = math.sqrt(6 / (layer.inputs + layer.outputs))
+        if isinstance(layer, LayerNorm):
+            weights[:] = 1
+        elif not isinstance(layer, Dense | Convolution):
+            continue
+        elif init == "glorot":
+            cells = math.prod(layer.window.kernel) if isinstance(layer, Convolution) else 1
+            limit = math.sqrt(6 / (layer.inputs + cells * layer.outputs))
             weights[:] = rng.uniform(-limit, limit, weights.shape)
         else:
             for values in (weights, biases):

@@ -9,6 +9,7 @@ import torch
 
 from fastdqn.envs.shaping import Shaping
 from fastdqn.envs.task import Task
+from fastdqn.kernels.pictures import Picture
 from fastdqn.kernels.torch_defaults import pinned
 from fastdqn.kernels.tracing.layout import Fields
 from fastdqn.policy.actions import legal_or_redrawn
@@ -109,15 +110,30 @@ def _center_and_spread(seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return seen.mean(0), np.maximum(seen.std(0), np.ptp(seen, axis=0) / 4)  # tames rare values
 
 
-def for_observations(task: Task) -> tuple[np.ndarray, np.ndarray]:
-    """The center and scale that bring each observation to about unit size."""
+def _by_channel(seen: np.ndarray, bounds: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Each channel's scale. One that was all zeros goes by its bounds, or by the other channels."""
+    largest = np.maximum(seen.max(0), -seen.min(0))[places].max((0, 1))
+    guess = np.minimum(abs(bounds[places]).max((0, 1, 3)), largest.max() or np.inf)
+    guess = np.where((guess > 0) & np.isfinite(guess), guess, 1)
+    return 1 / np.where(largest > 0, largest, guess)
+
+
+def for_observations(task: Task, picture: Picture | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The center and scale that bring each observation to about unit size.
+
+    A `picture` has one scale for each channel and no center, so zeros and bits stay as they are.
+    """
     seen = sample(task).observations
     if not len(seen):
         return np.zeros(task.observations), np.ones(task.observations)
     blocks = np.array_split(seen, min(1 + seen.size // 2**21, task.observations), axis=1)
     center, spread = np.hstack([_center_and_spread(block) for block in blocks])
     still = spread <= 1e-6 * abs(center)
-    return center, 1 / np.where(still, np.maximum(abs(center), 1), spread)
+    scale = 1 / np.where(still, np.maximum(abs(center), 1), spread)
+    if picture:
+        center[picture.places] = 0
+        scale[picture.places] = _by_channel(seen, task.bounds, picture.places)
+    return center, scale
 
 
 def extent(task: Task) -> np.ndarray:

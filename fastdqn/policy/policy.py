@@ -1,19 +1,23 @@
 """A trained policy: numpy in, numpy out, and no torch."""
 
+import contextlib
 import dataclasses
 import functools
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fastdqn.config import convolutions
 from fastdqn.errors import ConfigError, unknown
 from fastdqn.files import storage
-from fastdqn.kernels.layers import Network, Parameters
-from fastdqn.policy import actions, encoding, heads, spaces
+from fastdqn.kernels.layers import Description, LayerNorm, Network, Parameters, Sliding
+from fastdqn.kernels.pictures import Picture
+from fastdqn.policy import actions, encoding, heads, history, spaces
+from fastdqn.policy.history import History
 
 _ILLEGAL = np.float32(-np.inf)
 
@@ -33,7 +37,9 @@ class PolicyInfo:
     atoms: int
     dueling: bool
     reward_scale: float
-    activation: str = "relu"  # of the hidden layers
+    layers: Sequence[Description] = ()  # if empty, a table, or dense layers with ReLU
+    picture: Mapping[str, Any] | None = None  # the fields of the network's `Picture`
+    history: int = 1  # the observations in a window; see `history`
     env_defaults: Sequence[str] = ()  # the parameters that `env_params` did not set
     advantage: float = 0.0  # the weight of the bonus that the learner added to its targets
     temperature: float = 0.0  # Munchausen's, in scaled rewards; 0 for advantage learning
@@ -51,8 +57,9 @@ class Policy:
 
     `trained` holds each layer's parameters as they were learned. `layers` holds those of `network`,
     which is the same but has one output for each action, in the environment's own reward.
-    Both take `(observation - center) * scale`. Their outputs rank the actions, but include the
-    bonus by which the learner widened the gaps between them; `q_values` takes it off.
+    Both take `(observation - center) * scale`; `input_center` and `input_scale` are the same for a
+    whole window. Their outputs rank the actions, but include the bonus by which the learner widened
+    the gaps between them; `q_values` takes it off.
     """
 
     def __init__(
@@ -62,12 +69,24 @@ class Policy:
         self.center, self.scale = center.astype(np.float32), scale.astype(np.float32)
         weights, biases = (self._by_atom(array).mean(-2) for array in self.trained[-1])
         self.layers = [*self.trained[:-1], (weights, biases)]
+        self.input_center, self.input_scale = (
+            history.for_window(values, info.history, info.actions, fill)
+            for values, fill in ((self.center, 0), (self.scale, 1))
+        )
         self.network = self._network_for(self.layers)
         self._flatten = spaces.flattener(info.space) if info.space else spaces.as_vectors
 
     def _network_for(self, layers: Sequence[Parameters]) -> Network:
-        widths = (len(layers[0][0]), *(len(biases) for _, biases in layers))
-        return Network.of(widths, self.info.activation, table=bool(self.info.grid))
+        info, widths = self.info, (len(layers[0][0]), *(len(biases) for _, biases in layers))
+        if not info.layers:
+            return Network.of(widths, table=bool(info.grid))
+        described = [*info.layers[:-1], {**info.layers[-1], "outputs": widths[-1]}]
+        picture = Picture(**info.picture) if info.picture else None
+        return Network.build(len(self.input_center), described, picture)
+
+    def history(self) -> History:
+        """A new keeper of the window that `act` takes, if it was trained with `--history`."""
+        return History(self.info.history, self.actions, self._flatten)
 
     def _by_atom(self, outputs: np.ndarray) -> np.ndarray:
         """Raw outputs as `[..., atoms, actions]`. Being linear, it serves for weights too."""
@@ -77,9 +96,18 @@ class Policy:
             values = own + heads.dueling_baseline(value, own.sum(-1, keepdims=True), own.shape[-1])
         return values / np.float32(self.info.reward_scale)
 
+    def _window(self, given: Any) -> np.ndarray:
+        with contextlib.suppress(TypeError, ValueError):
+            if (window := spaces.as_vectors(given)).shape[-1] == len(self.input_center):
+                return window
+        raise ConfigError(
+            f"this policy takes a window of {self.info.history} observations: make history = "
+            "policy.history(), and pass what history.reset(obs) or history.step(action, obs) gives"
+        )
+
     def _flat(self, observation: Any) -> np.ndarray:
-        flat = self._flatten(observation)
-        if flat.shape[-1:] != self.center.shape:
+        flat = self._flatten(observation) if self.info.history == 1 else self._window(observation)
+        if flat.shape[-1:] != self.input_center.shape:
             raise ConfigError(
                 f"an observation has {len(self.center)} values here; got shape {flat.shape}"
             )
@@ -88,7 +116,7 @@ class Policy:
         return flat
 
     def _inputs(self, flat: np.ndarray) -> np.ndarray:
-        x = encoding.scaled(flat, self.center, self.scale)
+        x = encoding.scaled(flat, self.input_center, self.input_scale)
         if self.info.grid:
             return encoding.cell(list(np.moveaxis(x, -1, 0)), self.info.grid)[..., None]
         return x
@@ -108,7 +136,8 @@ class Policy:
         info, rows = self.info, flat.shape[:-1]
         if mask is None and info.mask_start is not None:
             shape = actions.observed_mask_shape(info)
-            mask = flat[..., info.mask_start :][..., : math.prod(shape)].reshape(*rows, *shape)
+            newest = flat[..., history.newest(info.history, len(self.center))]
+            mask = newest[..., info.mask_start :][..., : math.prod(shape)].reshape(*rows, *shape)
         if mask is not None:
             return actions.checked_mask(mask, info.actions, info.action_space, rows)
         if info.masked and needed:
@@ -184,9 +213,19 @@ class Policy:
         if info.grid:
             cells = "x".join(map(str, info.grid))
             return f"{kind} Q-table with {cells} cells, {info.actions} actions{quantiles}"
-        widths = (len(self.center), *(len(biases) for _, biases in self.layers))
-        kind += "" if info.activation == PolicyInfo.activation else f" {info.activation}"
-        return f"{kind} network with layers {'-'.join(map(str, widths))}{quantiles}"
+        network, names = self.network, [str(self.network.inputs)]
+        if network.picture:
+            names = ["x".join(map(str, network.picture.shape))]
+            names[0] += f"+{network.bypass}" if network.bypass else ""
+        for number, layer in enumerate(network.layers):
+            if isinstance(layer, Sliding):
+                names.append(convolutions.text_of(info.layers[number]))
+            else:
+                names.append("norm" if isinstance(layer, LayerNorm) else str(layer.outputs))
+        used = dict.fromkeys(layer.activation for layer in network.layers if layer.activation)
+        kind += "" if used.keys() <= {"relu"} else f" {'/'.join(used)}"
+        window = f" on the last {info.history} observations" if info.history > 1 else ""
+        return f"{kind} network with layers {'-'.join(names)}{quantiles}{window}"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint that `load` reads with nothing beside it."""
@@ -225,6 +264,6 @@ def load(run: str | os.PathLike[str], checkpoint: str | int = "best") -> Policy:
         ]
         center, scale = file.get_tensor("center"), file.get_tensor("scale")
         policy = Policy(trained, center, scale, PolicyInfo(**info))
-        if policy.flat_q_values(center).shape != (policy.info.actions,):
+        if policy.flat_q_values(policy.input_center).shape != (policy.info.actions,):
             raise ValueError("its layers do not give one value for each action")
         return policy

@@ -24,7 +24,7 @@ _TRACER = cache.digest(
 )
 """Another release may trace the same simulator differently, so its formulas are not compared."""
 
-_COMPARED_OTHERWISE = ("env", "env_defaults", "shaping", "num_seeds", "schedule_steps")
+_COMPARED_OTHERWISE = ("env", "env_defaults", "shaping", "network", "num_seeds", "schedule_steps")
 
 
 def identity_of(plan: Plan, seed: int) -> Identity:
@@ -33,6 +33,7 @@ def identity_of(plan: Plan, seed: int) -> Identity:
     identity = {
         "settings": plan.config.given() | {"seed": seed, "config": None, "run_dir": None},
         "spaces": _spaces(task.observations, task),
+        "network": plan.architecture.described,
         "parameters": parameter_texts(task.parameters),
         "formula": {_TRACER: plan.algorithm.advance.formula.digest},
         "source": [task.source_digest(), shaping and source_digest(shaping.function)],
@@ -108,3 +109,5 @@ def check(saved: Identity, plan: Plan, seed: int) -> None:
             f"the simulator or the shaping has changed since this run was saved ({change}), so its "
             "replay and scores no longer hold; undo it, or begin a new run with --start-from"
         )
+    if saved.get("network", now["network"]) != now["network"]:
+        raise ConfigError("the network's layers have changed since this run was saved; undo that")

@@ -5,7 +5,6 @@ import torch
 
 from fastdqn.algorithms import counters
 from fastdqn.kernels.state import TrainState
-from fastdqn.networks.architecture import initial_weights
 from fastdqn.networks.scaling import Scales
 from fastdqn.training.plan import Plan
 from fastdqn.training.starting_point import unit_scales
@@ -37,7 +36,7 @@ def _set_weights(plan: Plan, state: TrainState, flat: np.ndarray) -> None:
 def make_valid(plan: Plan, state: TrainState, seed: int) -> None:
     """Make a zeroed state one to compile and test with, without stepping the environment."""
     configure(plan, state, seed, unit_scales(plan.task))
-    _set_weights(plan, state, initial_weights(plan.network, plan.config.init, seed))
+    _set_weights(plan, state, plan.architecture.initial_weights(seed))
     if plan.config.prioritized:
         state.priority_tree[0] = 1
 

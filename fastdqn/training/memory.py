@@ -32,7 +32,7 @@ def _footprint(plan: Plan, device: torch.device | None) -> Footprint:
     """That of the first backend which can state one on `device`, with the state counted in."""
     c, state = plan.config, allocated_bytes(plan.program, plan.sizes)
     place = plan.device if device is None else str(device)
-    for choice in candidates(c.backend, place, 1, table=c.tabular, cpu_only=plan.task.cpu_only):
+    for choice in candidates(c.backend, place, 1, **plan.backend_needs):
         with contextlib.suppress(Exception):  # building it will fail too, and say why
             each, shared = choice.module.footprint(plan.program, plan.sizes, choice.device)
             if choice.name == "numba":  # it leaves memory alone until it is needed
@@ -75,10 +75,11 @@ def check(plan: Plan, device: torch.device, free: int | None = None) -> None:
     if size > free:
         replay = plan.sizes.records * plan.algorithm.replay.size * 4
         replay += _frame_bytes(plan, usual_frames(plan.sizes))
+        layers = "--hidden" if not plan.network.picture else "the sizes of the layers"
         raise ConfigError(
             f"this run needs {size_text(size)} on {device} ({size_text(replay)} for the replay), "
             f"but {size_text(free)} is free; lower {length}, --num-envs, --batch-size or "
-            f"--hidden{'' if device.type == 'cpu' else ', or use --device cpu'}"
+            f"{layers}{'' if device.type == 'cpu' else ', or use --device cpu'}"
         )
     if plan.sizes.records > MOST_TRANSITIONS:
         raise ConfigError(f"{length} may give at most {MOST_TRANSITIONS:,} transitions")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +14,9 @@ from fastdqn.algorithms.switches import Switches
 from fastdqn.config.settings import ResolvedConfig
 from fastdqn.envs.shaping import make_shaping
 from fastdqn.envs.task import Task
-from fastdqn.kernels.layers import Dense
+from fastdqn.kernels.layers import Convolution, Dense
 from fastdqn.kernels.program import Program
-from fastdqn.networks import architecture
+from fastdqn.networks.architecture import Architecture
 from fastdqn.networks.scaling import Scales
 from fastdqn.policy.policy import Policy, PolicyInfo
 from fastdqn.training.starting_point import StartingPoint, unit_scales
@@ -30,9 +31,11 @@ class Plan:
         self.shaping = (
             make_shaping(config.shaping, config.shaping_params or ()) if config.shaping else None
         )
-        self.config = c = dataclasses.replace(config, shaping=self.shaping and self.shaping.name)
-        self.task, self.grid = task, architecture.grid_of(c, task)
-        self.network = architecture.network_of(c, task)
+        self.architecture = made = Architecture(config, task)
+        self.config = c = dataclasses.replace(
+            config, shaping=self.shaping and self.shaping.name, network=made.user and made.user.name
+        )
+        self.task, self.grid, self.network = task, made.grid, made.network
         self.sizes = choice.sizes_of(c, task.actions)
         self.timetable = Timetable(c, self.sizes.window)
         seconds = self.timetable.updates_per_step * self._update_seconds()
@@ -40,8 +43,8 @@ class Plan:
 
     def _update_seconds(self) -> float:
         """A rough guess for one CPU core. It only decides how work is shared among processes."""
-        dense = [layer for layer in self.network.layers if type(layer) is Dense]
-        products = self.config.batch_size * sum(layer.inputs * layer.outputs for layer in dense)
+        layers = [layer for layer in self.network.layers if type(layer) in (Dense, Convolution)]
+        products = self.config.batch_size * sum(layer.inputs * layer.units for layer in layers)
         usual = 5e-6 + 4e-11 * products + 4e-10 * self.network.size
         return usual + 1e-3 * (self.config.backend == "torch")
 
@@ -50,6 +53,12 @@ class Plan:
         """The config's, but "auto" follows a simulator whose tensors are not on the CPU."""
         follows = self.config.device == "auto" and self.config.backend != "numba"
         return self.task.device if follows and self.task.device != "cpu" else self.config.device
+
+    @property
+    def backend_needs(self) -> dict[str, Any]:
+        """The keywords by which `backends.choice.candidates` tells what can run it."""
+        network = {"table": self.network.is_table, "convolutions": bool(self.network.picture)}
+        return network | {"cpu_only": self.task.cpu_only}
 
     @functools.cached_property
     def algorithm(self) -> Learner:
@@ -89,7 +98,8 @@ class Plan:
             mask_start=task.mask_start,
             space=task.space,
             grid=self.grid,
-            activation=architecture.HIDDEN_ACTIVATION,
+            **self.architecture.described,
+            history=c.history,
             atoms=c.quantiles or 1,
             dueling=c.dueling,
             reward_scale=scales.reward_scale,

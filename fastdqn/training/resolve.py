@@ -15,10 +15,11 @@ from fastdqn.envs.registry import make_task, name_of
 from fastdqn.envs.task import Task
 from fastdqn.envs.user import trusted_code
 from fastdqn.errors import ConfigError
+from fastdqn.training import starting_point
 
 _NEVER_TAKEN_OVER = (
     *("env", "env_params", "env_defaults", "max_steps", "shaping", "shaping_params", "preset"),
-    *("start_from", "seed", "num_seeds", *config_file.PER_MACHINE),
+    *("network", "start_from", "seed", "num_seeds", *config_file.PER_MACHINE),
 )
 """They say which experiment a command means, or where it runs, so no stored value replaces them."""
 
@@ -30,7 +31,7 @@ def _task(given: Settings) -> Task:
 
 def _check_trusted(stored: Settings, given: Settings) -> None:
     """Refuse code that `stored` names, unless the user has named it too, now or before."""
-    for name in ("env", "shaping"):
+    for name in ("env", "shaping", "network"):
         if name in stored and name not in given:
             trusted_code.from_a_file(stored[name], flag(name))
 
@@ -87,7 +88,7 @@ def _merge_with_run(given: Settings) -> Settings:
         raise ConfigError("--resume continues in the run's own folder, so leave out --run-dir")
     saved = config_file.read_run(folder).given()
     _check_trusted(saved, given)
-    for name in {"env", "shaping"} & saved.keys() & given.keys():
+    for name in {"env", "shaping", "network"} & saved.keys() & given.keys():
         if ":" in saved[name] or saved[name].startswith("<"):  # code may have moved
             saved[name] = given[name]
     for name, value in given.items():
@@ -129,6 +130,13 @@ def _check(c: ResolvedConfig) -> None:
         "--quantiles needs --loss huber": c.quantiles and c.loss == "squared",
         "--history needs a network, and not a Q-table": c.history > 1 and c.tabular,
         "--shaping-params needs --shaping": c.shaping_params and not c.shaping,
+        "--tabular has no layers, so it takes no --conv or --network": (
+            c.tabular and (c.conv or c.network is not None)
+        ),
+        **{
+            f"--network replaces {flag(name)}": c.network is not None and getattr(c, name) != usual
+            for name, usual in defaults.REPLACED_BY_NETWORK.items()
+        },
         "--stop-at-return and --patience need evaluations, and --eval-every is 0": (
             stops_early and not c.eval_every
         ),
@@ -147,6 +155,8 @@ def resolve(config: Config) -> tuple[ResolvedConfig, Task]:
     defaults.check_algorithm(given)
     env, task = defaults.env_of(given), _task(given)
     given["env_defaults"] = recorded.defaults_of(task, env, given.get("env_params", ()))
+    if task.picture and "start_from" in given and not given.keys() & {"conv", "network"}:
+        given |= {} if starting_point.loaded(given["start_from"]).info.picture else {"conv": ()}
     resolved = cast(ResolvedConfig, Config(**defaults.complete(given, task), env=name_of(env)))
     _check(resolved)
     return resolved, task

@@ -21,13 +21,20 @@ def unit_scales(task: Task) -> Scales:
     return Scales(np.zeros(task.observations), np.ones(task.observations), 1)
 
 
-def _loaded(path: str, blank: Policy) -> Policy:
-    """The policy at `path` as step 0 of the run that `blank` is of, with its values unchanged."""
+def loaded(path: str) -> Policy:
+    """The policy that `start_from` names."""
     try:
-        policy = load(path)
+        return load(path)
     except ConfigError as error:
         raise ConfigError(f"--start-from: {error}") from error
-    if (found := policy.describe()) != (wanted := blank.describe()):
+
+
+def _first_policy(path: str, blank: Policy) -> Policy:
+    """The policy at `path` as step 0 of the run that `blank` is of, with its values unchanged."""
+    policy = loaded(path)
+    found, wanted = policy.describe(), blank.describe()
+    if found != wanted or policy.network != blank.network:
+        wanted = wanted if found != wanted else "other options in those layers, or another layout"
         raise ConfigError(
             f"--start-from is {found} for {short_name(policy.info.env)}, but this run needs "
             f"{wanted}; that run's --config gives the settings that fit"
@@ -55,7 +62,7 @@ class StartingPoint(NamedTuple):
         """That of a run whose policies have the shape of `blank`."""
         task.verify()
         if config.start_from:
-            policy = _loaded(config.start_from, blank)
+            policy = _first_policy(config.start_from, blank)
             if not architecture.takes_scales(network):
                 flat = network.flatten(policy.trained)
                 architecture.fold_scales(network, flat, policy.center, policy.scale)
@@ -64,7 +71,8 @@ class StartingPoint(NamedTuple):
         if config.tabular:
             center, scale = scaling.for_grid(task, tuple(blank.info.grid))
         elif config.scale_observations and architecture.takes_scales(network):
-            center, scale = scaling.for_observations(task)
+            picture = network.picture if config.history == 1 else network.picture and task.picture
+            center, scale = scaling.for_observations(task, picture)
         else:
             center, scale, _ = unit_scales(task)
         reward_scale = config.reward_scale or scaling.for_rewards(task, shaping, config.gamma)

@@ -15,6 +15,7 @@ from ..program import Pass, Stage, buffers_of, walk
 from .formulas import to_triton
 from .loops import LoopedApply, looped_views
 from .source import Source
+from .spec import kept_rows
 
 MOST_TURN_LANES = 512
 """Lanes times the turns of a `Map` that a block works on at once."""
@@ -45,7 +46,7 @@ class Kernel(Source):
     def __init__(self, stage: Stage, epilogue: Stage | None, network: Network, lanes: int) -> None:
         super().__init__(network, lanes)
         self.scope: dict[str, Any] = {}
-        self.workspace_rows = network.hidden_rows
+        self.workspace_rows = kept_rows(network.layers[:-1])
         self._totals: dict[passes.Reduce, str] = {}
 
         self.line("seed, block = tl.program_id(1).to(tl.int64), tl.program_id(0)")

@@ -2,13 +2,15 @@
 
 import functools
 import types
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 import triton
 
 from .. import TILE, cache, count_of
-from ..layers import Network
+from ..activations import ACTIVATIONS
+from ..layers import Layer, LayerNorm, Network
 from ..tracing import activations
 from .formulas import to_triton
 
@@ -52,16 +54,26 @@ class DeviceProperties(NamedTuple):
         return fit(count_of(count, self.processors), SHORTEST_SIDE, TILE)
 
 
+def _needs_input(layer: Layer) -> bool:
+    return bool(layer.activation and ACTIVATIONS[layer.activation].needs_input)
+
+
+def kept_rows(layers: Sequence[Layer]) -> int:
+    """The rows of the workspace that these hidden layers take."""
+    return sum(layer.outputs * (1 + _needs_input(layer)) for layer in layers)
+
+
 class NetworkSpec:
     """A network for blocks of `lanes`. Triton knows a constant by its `repr`, so that covers all.
 
     Each of `layers` is cut into pieces of `[rows, columns]`. If it is a hidden one, its outputs are
-    kept from row `place` of the workspace on, and it has the device functions of its activation.
+    kept from row `place` of the workspace on, and then its activation's inputs if the gradient
+    needs those. It has the device functions of its activation.
     """
 
     def __init__(self, network: Network, lanes: int, gpu: DeviceProperties, precision: str) -> None:
-        layers, sources, place = [], [], 0
-        for layer in network.layers:
+        layers, sources = [], []
+        for number, layer in enumerate(network.layers):
             rows, columns = (
                 fit(n, SHORTEST_SIDE, gpu.piece) for n in (layer.inputs, layer.outputs)
             )
@@ -69,11 +81,12 @@ class NetworkSpec:
                 **vars(layer), pitch=layer.pitch, rows=rows, columns=columns
             )
             spec.activated = bool(layer.activation)
+            spec.normalizes, spec.needs_input = isinstance(layer, LayerNorm), _needs_input(layer)
             if layer.activation:
                 spec.activate = to_triton(activations.forward(layer.activation))
                 spec.gradient = to_triton(activations.backward(layer.activation))
                 sources += [spec.activate.fn.__module__, spec.gradient.fn.__module__]
-            spec.place, place = place, place + layer.outputs
+            spec.place = kept_rows(network.layers[:number])
             layers.append(spec)
         self.layers, self.depth = tuple(layers), len(layers)
         self.lanes, self.precision = lanes, precision

@@ -1,15 +1,30 @@
 """A bound on the temporary tensors of `lowering`."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from .. import program as passes
 from ..buffers import Sizes
+from ..layers import LayerNorm, Network, Sliding
 from ..program import Pass, Program, Stage, buffers_of
+
+
+def _network_floats(network: Network, backward: bool) -> int:
+    """What one lane's pass holds: the layers' values, and those of the formulas on the widest."""
+    kept = [layer.units for layer in network.layers]
+    kept += [  # convolutions and pooling copy their inputs, forward and backward
+        math.prod(layer.window.padded) * layer.window.shape[2] * 3
+        for layer in network.layers
+        if isinstance(layer, Sliding)
+    ]
+    plain = all(layer.activation in (None, "relu") for layer in network.layers)
+    plain &= not any(isinstance(layer, LayerNorm) for layer in network.layers)
+    widest = max(layer.units for layer in network.layers)
+    return sum(kept) + (2 + backward) * widest if plain else 3 * sum(kept) + 32 * widest
 
 
 def _lane_bytes(program: Program, body: Sequence[Pass], turns: int = 1) -> Iterator[int]:
     """For each pass, what it holds for one lane while it runs."""
-    layers = program.network.layers
     for p in body:
         if isinstance(p, passes.Apply):  # every value that a formula computes lives until it ends
             nodes = [node for node in p.formula.nodes if node.op != "input" and not node.uniform]
@@ -19,8 +34,7 @@ def _lane_bytes(program: Program, body: Sequence[Pass], turns: int = 1) -> Itera
                 + 4 * sum(view.size for view in moved)
             )
         elif isinstance(p, passes.Forward | passes.Backward):
-            widths = [layer.outputs for layer in layers]
-            yield 4 * (sum(widths) + (2 + isinstance(p, passes.Backward)) * max(widths))
+            yield 4 * _network_floats(program.network, isinstance(p, passes.Backward))
         elif isinstance(p, passes.Gather | passes.Scatter):
             yield 16 * (p.rows.size + 1)  # with int64 indices
         else:

@@ -1,4 +1,3 @@
-import dataclasses
 import functools
 import subprocess
 from pathlib import Path
@@ -27,7 +26,7 @@ TYPES = {
     "discrete-table": {"env": Offset, **TABLE},
     "tuple-table": {"env": Pair, "bins": 2, **TABLE},
     "dict": {"env": Nested},
-    **{name: {"env": "Flyer-v0", "hidden": (9,)} for name in ACTIVATIONS},
+    **{name: {"env": "Flyer-v0", "hidden": (9,), "activation": name} for name in ACTIVATIONS},
 }
 STRICT = "-Wall -Wextra -Werror -pedantic -Wconversion -Wdouble-promotion -Wshadow -O2".split()
 PROGRAM = """
@@ -56,9 +55,7 @@ def case(request, tmp_path_factory):
     layers = [
         (rng.normal(size=w.shape).astype("f") / len(w) ** 0.5, b * 0.1) for w, b in trained.trained
     ]
-    activation = request.param if request.param in ACTIVATIONS else trained.info.activation
-    info = dataclasses.replace(trained.info, activation=activation)
-    policy = fastdqn.Policy(layers, trained.center, trained.scale, info)
+    policy = fastdqn.Policy(layers, trained.center, trained.scale, trained.info)
     if isinstance(settings["env"], str):
         spread = 4 if policy.info.grid else 2
         seen = list((policy.center + rng.normal(1, spread, (500, 2)) / policy.scale).astype("f"))

@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from fastdqn.envs import pictures
 from fastdqn.envs.frames import FrameFormat, Part, parts_of
 from fastdqn.envs.random import Random
 from fastdqn.envs.task import StepResult, Task
@@ -77,6 +78,7 @@ class HostedTask(Task):
         self.bounds[abs(self.bounds) > 1e30] *= np.inf
         self.observations = len(self.bounds)
         self.parts = tuple(parts_of(observed, examples))
+        self.picture, self.looks_like_picture = pictures.find(description, self.bounds, examples)
 
     @property
     def frame_format(self) -> FrameFormat:

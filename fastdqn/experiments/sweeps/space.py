@@ -12,7 +12,7 @@ from fastdqn.errors import ConfigError
 
 FIXED = (
     *("env", "preset", "config", "env_params", "env_defaults", "max_steps", "shaping"),
-    "shaping_params",
+    *("shaping_params", "network"),
     *("seed", "num_seeds", "start_from", "backend", "device", "threads", "run_dir", "resume"),
     *("log_every", "eval_every", "eval_episodes", "checkpoint_every", "keep_checkpoints"),
     *("save_state", "episode_table", "video_every", "quiet", "stop_at_return"),
@@ -44,7 +44,10 @@ Space = dict[str, Range | Choices]
 
 def label(value: Any) -> Any:
     """A setting's value as a number, a truth value or text: (64, 64) is 64x64."""
-    return "x".join(map(str, value)) or "none" if isinstance(value, tuple) else value
+    if not isinstance(value, tuple):
+        return value
+    separator = "+" if value and isinstance(value[0], str) else "x"  # as in 16k3+max2
+    return separator.join(map(str, value)) or "none"
 
 
 def _checked(name: str, value: Any) -> Any:
@@ -76,7 +79,7 @@ def _dimension(name: str, spec: Any) -> Range | Choices:
 def _value(name: str, text: str) -> Any:
     if typing.get_origin(TYPES.get(name)) is tuple:
         return [] if text == "none" else [_value("", part) for part in text.split("x")]
-    return text if ":" in text else parse_parameters([f"value={text}"])["value"]
+    return text if ":" in text or name == "conv" else parse_parameters([f"value={text}"])["value"]
 
 
 def _spec(name: str, text: str) -> Any:

@@ -1,5 +1,6 @@
 """Policies as files that run without fastdqn. Nothing here imports torch."""
 
+import dataclasses
 import importlib
 import re
 from pathlib import Path
@@ -11,7 +12,22 @@ from fastdqn.files import outputs
 from fastdqn.policy.policy import Policy, load
 
 FORMATS = {".onnx": "onnx_model", ".h": "c_header"}
-"""Each suffix's module in this package, whose `encode(policy, name)` gives the file's bytes."""
+"""Each suffix's module in this package, whose `encode(policy, name, note)` gives its bytes."""
+
+
+def _without_history(policy: Policy) -> tuple[Policy, str]:
+    """The policy that takes a whole window as one observation, and words on what that holds."""
+    info = policy.info
+    if info.history == 1:
+        return policy, ""
+    note = (
+        f"The observation is a window: the last {info.history} flat observations of "
+        f"{len(policy.center)} values, oldest first, with each Discrete value one-hot; then the "
+        f"{info.history - 1} actions between them, oldest first, each a one-hot of {info.actions}. "
+        "Early in an episode its first observation is repeated, and those one-hots are all zeros."
+    )
+    info = dataclasses.replace(info, history=1, space=None, mask_start=None)
+    return Policy(policy.trained, policy.input_center, policy.input_scale, info), note
 
 
 def export_policy(
@@ -30,7 +46,8 @@ def export_policy(
     arrays = [policy.center, policy.scale, *(array for layer in policy.layers for array in layer)]
     if not all(np.isfinite(array).all() for array in arrays):
         raise ConfigError("this policy has weights that are not finite; try another --checkpoint")
-    data = exporter.encode(policy, name)
+    plain, note = _without_history(policy)
+    data = exporter.encode(plain, name, note)
     with outputs.writing(path) as partial:
         partial.write_bytes(data)
     return path

@@ -5,12 +5,10 @@ import string
 import textwrap
 from collections.abc import Iterator
 
-import numpy as np
-
 from fastdqn.config.env_name import short_name
-from fastdqn.kernels.activations import ACTIVATIONS
 from fastdqn.policy import columns, heads
-from fastdqn.policy.exporters import c_actions
+from fastdqn.policy.exporters import c_actions, c_layers
+from fastdqn.policy.exporters.c_layers import array, literal, loop
 from fastdqn.policy.policy import Policy
 from fastdqn.version import __version__
 
@@ -39,17 +37,6 @@ $act
 #endif
 """)
 
-LAYER = string.Template("""\
-/* Each output has a row of weights, which ends in its bias. */
-static inline void ${name}_layer(
-    const float *weights, const float *x, int inputs, float *y, int outputs) {
-    for (int row = 0; row < outputs; ++row) {
-        float sum = 0.0f;
-        for (int i = 0; i < inputs; ++i) sum += *weights++ * x[i];
-        y[row] = sum + *weights++;
-    }
-}""")
-
 CELL = string.Template("""\
 /* A value past an edge of the table falls in the cell at that edge. */
 static inline long ${name}_cell(float x, long cells) {
@@ -61,13 +48,7 @@ SOFT_GAP = string.Template("""\
 /* temperature * log(sum(exp((q - best) / temperature))), by series, so that it needs no library. */
 static inline float ${name}_soft_gap(const float *q, float best, float temperature) {
     float total = 0.0f, logarithm = 0.0f;
-    for (int i = 0; i < ${NAME}_ACTIONS; ++i) {
-        float x = (q[i] - best) / temperature / 64.0f, change = 0.0f;
-        if (x < -0.5f) continue;
-        for (int n = 8; n > 0; --n) change = (1.0f + change) * x / (float)n;
-        for (int n = 0; n < 6; ++n) change *= 2.0f + change;
-        total += 1.0f + change;
-    }
+    for (int i = 0; i < ${NAME}_ACTIONS; ++i) total += ${name}_exp((q[i] - best) / temperature);
     for (; total > 1.5f; total *= 0.5f) logarithm += 0.69314718f;
     float ratio = (total - 1.0f) / (total + 1.0f), power = 2.0f * ratio;
     for (int n = 1; n < 12; n += 2, power *= ratio * ratio) logarithm += power / (float)n;
@@ -75,23 +56,9 @@ static inline float ${name}_soft_gap(const float *q, float best, float temperatu
 }""")
 
 
-def _literal(value: float) -> str:
-    return f"{np.float32(value).astype(str)}f"
-
-
 def _plain(text: str) -> str:
     """A user's text, with nothing left that could end a comment."""
     return re.sub(r"[^\w .,-]", "_", text, flags=re.ASCII)
-
-
-def _array(name: str, values: np.ndarray) -> str:
-    literals = [f"{text}f" for text in values.astype(np.float32).ravel().astype(str)]
-    rows = (", ".join(literals[start : start + 6]) for start in range(0, len(literals), 6))
-    return f"static const float {name}[{values.size}] = {{\n    " + ",\n    ".join(rows) + "\n};"
-
-
-def _loop(count: int, statement: str) -> str:
-    return f"for (int i = 0; i < {count}; ++i) {statement};"
 
 
 def _features(policy: Policy, name: str) -> Iterator[str]:
@@ -101,33 +68,24 @@ def _features(policy: Policy, name: str) -> Iterator[str]:
     for part in columns.parts(policy.info.space, size) if policy.info.space else ():
         source = "x0"
         if not part.columns[0].choices:
-            yield _loop(count := len(part.columns), f"x0[{flat} + i] = observation[{raw} + i]")
+            yield loop(count := len(part.columns), f"x0[{flat} + i] = observation[{raw} + i]")
             raw, flat = raw + count, flat + count
             continue
         for column in part.columns:
             chosen = f"(long)observation[{raw}] == {column.choices.start}L + i"
-            yield _loop(column.width, f"x0[{flat} + i] = {chosen} ? 1.0f : 0.0f")
+            yield loop(column.width, f"x0[{flat} + i] = {chosen} ? 1.0f : 0.0f")
             raw, flat = raw + 1, flat + column.width
-    yield _loop(size, f"x0[i] = ({source}[i] - {name}_center[i]) * {name}_scale[i]")
+    yield loop(size, f"x0[i] = ({source}[i] - {name}_center[i]) * {name}_scale[i]")
 
 
 def _scaling(policy: Policy, name: str) -> list[str]:
-    return [_array(f"{name}_center", policy.center), _array(f"{name}_scale", policy.scale)]
+    return [array(f"{name}_center", policy.center), array(f"{name}_scale", policy.scale)]
 
 
 def _network(policy: Policy, name: str) -> tuple[list[str], list[str]]:
     """The definitions that the network needs, and the statements that fill `q`."""
-    definitions, body = _scaling(policy, name), list(_features(policy, name))
-    for number, layer in enumerate(policy.network.layers):
-        hidden = number + 1 < len(policy.layers)
-        array, y = f"{name}_weights{number}", f"x{number + 1}" if hidden else "q"
-        definitions.append(_array(array, np.vstack(policy.layers[number]).T))
-        body += [f"float {y}[{layer.outputs}];"] * hidden
-        body.append(f"{name}_layer({array}, x{number}, {layer.inputs}, {y}, {layer.outputs});")
-        if layer.activation:
-            activated = f"{{ float x = {y}[i]; {y}[i] = {ACTIVATIONS[layer.activation].c}; }}"
-            body.append(f"for (int i = 0; i < {layer.outputs}; ++i) {activated}")
-    return [*definitions, LAYER.substitute(name=name)], body
+    weights, statements = c_layers.layers(policy, name)
+    return [*_scaling(policy, name), *weights], [*_features(policy, name), *statements]
 
 
 def _table(policy: Policy, name: str) -> tuple[list[str], list[str]]:
@@ -140,8 +98,8 @@ def _table(policy: Policy, name: str) -> tuple[list[str], list[str]]:
     else:
         definitions, body = _scaling(policy, name), [*_features(policy, name), "long row = 0;"]
         body += [f"row = row * {n} + {name}_cell(x0[{axis}], {n});" for axis, n in enumerate(grid)]
-    definitions += [_array(f"{name}_table", policy.layers[0][0]), CELL.substitute(name=name)]
-    return definitions, [*body, _loop(actions, f"q[i] = {name}_table[row * {actions} + i]")]
+    definitions += [array(f"{name}_table", policy.layers[0][0]), CELL.substitute(name=name)]
+    return definitions, [*body, loop(actions, f"q[i] = {name}_table[row * {actions} + i]")]
 
 
 def _without_bonus(policy: Policy, name: str) -> tuple[list[str], list[str]]:
@@ -150,17 +108,17 @@ def _without_bonus(policy: Policy, name: str) -> tuple[list[str], list[str]]:
     if not info.advantage:
         return [], []
     definitions, log_policy = [], "(q[i] - best)"
-    body = ["float best = q[0];", _loop(actions, "best = q[i] > best ? q[i] : best")]
+    body = ["float best = q[0];", loop(actions, "best = q[i] > best ? q[i] : best")]
     if info.temperature:
         temperature, lowest = (
-            _literal(value / info.reward_scale)
+            literal(value / info.reward_scale)
             for value in (info.temperature, heads.LOWEST_LOG_POLICY)
         )
         definitions.append(SOFT_GAP.substitute(name=name, NAME=name.upper()))
         body.append(f"best += {name}_soft_gap(q, best, {temperature});")
         log_policy = f"({log_policy} < {lowest} ? {lowest} : {log_policy})"
-    taken_off = f"{'if (mask[i]) ' * info.masked}q[i] -= {_literal(info.advantage)} * {log_policy}"
-    return definitions, [*body, _loop(actions, taken_off)]
+    taken_off = f"{'if (mask[i]) ' * info.masked}q[i] -= {literal(info.advantage)} * {log_policy}"
+    return definitions, [*body, loop(actions, taken_off)]
 
 
 def _legend(policy: Policy) -> Iterator[str]:
@@ -172,8 +130,8 @@ def _legend(policy: Policy) -> Iterator[str]:
         first = last + 1
 
 
-def encode(policy: Policy, name: str) -> bytes:
-    """The header, which is both C99 and C++."""
+def encode(policy: Policy, name: str, note: str) -> bytes:
+    """The header, which is both C99 and C++. Its first comment ends in `note`."""
     info = policy.info
     definitions, body = [], []
     for stage in (_table if info.grid else _network, c_actions.masking, _without_bonus):
@@ -189,10 +147,10 @@ def encode(policy: Policy, name: str) -> bytes:
         mask=c_actions.mask_parameter(info),
         illegal="\n * It is minus infinity where the mask is 0." * info.masked,
         act=c_actions.act(info, name),
-        legend="\n".join(_legend(policy)),
+        legend="\n".join([*_legend(policy), *(f" * {line}" for line in textwrap.wrap(note, 96))]),
         observations=len(columns.columns(info.space, len(policy.center))),
         actions=int(info.actions),
         first_action=int(info.first_action),
-        definitions="\n\n".join(definitions),
+        definitions="\n\n".join(c_layers.functions_called(definitions + body, name) + definitions),
         body=textwrap.indent("\n".join(body), "    "),
     ).encode("ascii")

@@ -8,6 +8,7 @@ import numpy as np
 from fastdqn.config.env_name import short_name
 from fastdqn.errors import missing_extra
 from fastdqn.kernels.activations import ACTIVATIONS
+from fastdqn.kernels.layers import Convolution, LayerNorm, MaxPool, Parameters, Sliding
 from fastdqn.policy import actions, columns, heads
 from fastdqn.policy.policy import Policy, PolicyInfo
 from fastdqn.policy.spaces import Description
@@ -65,9 +66,45 @@ def _table(graph: _Graph, x: str, policy: Policy) -> str:
     return graph("Gather", policy.layers[0][0], rows, axis=0)
 
 
-def _network(graph: _Graph, x: str, policy: Policy) -> str:
-    for layer, parameters in zip(policy.network.layers, policy.layers, strict=True):
-        x = graph("Gemm", x, *parameters)
+def _layer_norm(graph: _Graph, x: str, layer: LayerNorm, parameters: Parameters) -> str:
+    """Opset 13 has no operator for it. Runtimes know this pattern, and fuse it."""
+    runs = graph("Reshape", x, [-1, layer.outputs])
+    runs = graph("Sub", runs, graph("ReduceMean", runs, axes=[1]))
+    variance = graph("ReduceMean", graph("Pow", runs, 2.0), axes=[1])
+    runs = graph("Div", runs, graph("Sqrt", graph("Add", variance, float(layer.eps))))
+    if layer.affine:
+        runs = graph("Add", graph("Mul", runs, parameters[0][0]), parameters[1])
+    return graph("Reshape", runs, [-1, layer.units])
+
+
+def _sliding(graph: _Graph, x: str, layer: Sliding, parameters: Parameters) -> str:
+    window, (weights, biases) = layer.window, parameters
+    sizes: Any = {"kernel_shape": window.kernel, "strides": window.stride, "pads": window.padding}
+    planes = graph("Transpose", graph("Reshape", x, [-1, *window.shape]), perm=[0, 3, 1, 2])
+    if isinstance(layer, Convolution):
+        filters = weights.reshape(*window.kernel, -1, layer.outputs).transpose(3, 2, 0, 1)
+        planes = graph("Conv", planes, filters, biases, **sizes)
+    elif isinstance(layer, MaxPool):
+        planes = graph("MaxPool", planes, **sizes)
+    else:
+        planes = graph("AveragePool", planes, count_include_pad=1, **sizes)
+    return graph("Flatten", graph("Transpose", planes, perm=[0, 2, 3, 1]))
+
+
+def _network(graph: _Graph, inputs: str, policy: Policy) -> str:
+    """As `Network.apply` does."""
+    network, x = policy.network, inputs
+    if network.picture:
+        x = graph("Gather", inputs, network.picture.places.ravel(), axis=1)
+    for number, (layer, parameters) in enumerate(zip(network.layers, policy.layers, strict=True)):
+        if network.bypass and number == network.picture_layers:
+            x = graph("Concat", x, graph("Gather", inputs, network.bypass_places, axis=1), axis=1)
+        if isinstance(layer, LayerNorm):
+            x = _layer_norm(graph, x, layer, parameters)
+        elif isinstance(layer, Sliding):
+            x = _sliding(graph, x, layer, parameters)
+        else:
+            x = graph("Gemm", x, *parameters)
         if layer.activation:
             x = ACTIVATIONS[layer.activation].onnx(graph, x)
     return x
@@ -124,7 +161,7 @@ def _action(graph: _Graph, q: str, legal: str | None, info: PolicyInfo) -> Any:
     return helper.make_tensor_value_info("action", kind, ["batch", *start.shape])
 
 
-def encode(policy: Policy, name: str) -> bytes:
+def encode(policy: Policy, name: str, note: str) -> bytes:
     """The model. It has an input for each array of the observation, with a leading batch axis."""
     graph, info, inputs, flats = _Graph(), policy.info, [], []
     for part in columns.parts(info.space, len(policy.center)):
@@ -156,6 +193,7 @@ def encode(policy: Policy, name: str) -> bytes:
         helper.make_graph(graph.nodes, name, inputs, results, graph.constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
+        doc_string=note,
         producer_name="fastdqn",
         producer_version=__version__,
     )

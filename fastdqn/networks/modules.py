@@ -1,0 +1,264 @@
+"""Translates a user's `nn.Sequential` into our layers and their weights."""
+
+import copy
+import math
+import threading
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from fastdqn.envs.python import generators
+from fastdqn.envs.user import trusted_code, user_code, user_errors
+from fastdqn.errors import ConfigError
+from fastdqn.kernels.layers import Description, Network
+from fastdqn.kernels.pictures import Picture
+from fastdqn.kernels.torch_defaults import pinned
+
+_ACTIVATIONS = {nn.ReLU: "relu", nn.Tanh: "tanh", nn.ELU: "elu", nn.GELU: "gelu", nn.SiLU: "silu"}
+_SLIDING: dict[type, str] = {
+    **dict.fromkeys((nn.Conv1d, nn.Conv2d), "conv"),
+    **dict.fromkeys((nn.MaxPool1d, nn.MaxPool2d), "max_pool"),
+    **dict.fromkeys((nn.AvgPool1d, nn.AvgPool2d), "avg_pool"),
+}
+_ONE_AXIS = (nn.Conv1d, nn.LazyConv1d, nn.MaxPool1d, nn.AvgPool1d)
+_FIXED_OPTIONS = {
+    "groups": 1,
+    "dilation": 1,
+    "padding_mode": "zeros",
+    "ceil_mode": False,
+    "divisor_override": None,
+    "alpha": 1,
+    "approximate": "none",
+}
+_KNOWN = "Linear, Conv2d, MaxPool2d, AvgPool2d, LayerNorm, Flatten, ReLU, Tanh, ELU, GELU and SiLU"
+
+_GLOBAL_GENERATORS = threading.Lock()  # seeds on several threads each seed them
+
+
+class UnsupportedError(Exception):
+    """Why a module cannot be translated."""
+
+
+class Translation(NamedTuple):
+    """What `Network.build` takes, and the module's own flat weights."""
+
+    layers: list[Description]
+    picture: Picture | None
+    weights: np.ndarray
+
+
+def _leaves(module: nn.Module) -> Iterator[nn.Module]:
+    if isinstance(module, nn.Sequential) and type(module).forward is nn.Sequential.forward:
+        for child in module:
+            yield from _leaves(child)
+    else:
+        yield module
+
+
+def _values(module: Any, shape: tuple[int, ...] = ()) -> tuple[np.ndarray, np.ndarray]:
+    """A module's weights and biases. Missing biases are zeros, of `shape` or one for each row."""
+    weights = module.weight.detach().numpy()
+    missing = module.bias is None
+    return weights, np.zeros(shape or len(weights)) if missing else module.bias.detach().numpy()
+
+
+class _Translator:
+    """Runs the modules one by one on a random batch `x`.
+
+    `order` has the shape of one sample, and says where each value lies in our flat layout.
+    """
+
+    def __init__(self, shape: tuple[int, ...], channels_last: bool) -> None:
+        self.x = self.inputs = torch.randn(2, *shape)
+        self.order = np.arange(math.prod(shape)).reshape(shape)
+        self.layers: list[dict[str, Any]] = []
+        self.parameters: list[tuple[Any, Any]] = []
+        self.picture: Picture | None = None
+        self._channels_last, self._planes = channels_last, self.order[:0]
+
+    def add(self, module: Any) -> None:
+        """Translate the next module."""
+        if isinstance(module, tuple(_SLIDING)) and not self.picture:
+            self._as_torch_takes_it(module)
+        before, self.x = self.x, module(self.x.clone())
+        kind = type(module)  # a lazy module has just become an ordinary one
+        if kind not in (*_ACTIVATIONS, *_SLIDING, nn.Linear, nn.LayerNorm):
+            self._rearrange(module, before)
+            return
+        for option, value in _FIXED_OPTIONS.items():
+            if np.any(np.asarray(getattr(module, option, value)) != value):
+                raise UnsupportedError(f"only {option}={value!r} is supported")
+        if kind in _SLIDING:
+            self._slide(module, _SLIDING[kind])
+        elif kind is nn.Linear:
+            self._dense(module)
+        elif kind is nn.LayerNorm:
+            self._normalize(module)
+        elif not self.layers or "activation" in self.layers[-1]:
+            raise UnsupportedError("an activation must follow a layer of another kind")
+        else:
+            self.layers[-1]["activation"] = _ACTIVATIONS[kind]
+
+    def _as_torch_takes_it(self, module: Any) -> None:
+        """Give the observation a channel axis, or move that to the front, if it needs that."""
+        if self.order.ndim == (1 if isinstance(module, _ONE_AXIS) else 2):
+            self.x, self.order = self.x[:, None], self.order[None]
+        elif self._channels_last and self.order.ndim == 3:
+            untouched = np.array_equal(self.order.ravel(), np.arange(self.order.size))
+            fits = getattr(module, "in_channels", 0) in (0, self.order.shape[2])
+            if untouched and fits and self.x.shape == self.inputs.shape:
+                self.x, self.order = self.x.permute(0, 3, 1, 2), self.order.transpose(2, 0, 1)
+
+    def _rearrange(self, module: nn.Module, before: torch.Tensor) -> None:
+        """Follow a module that only moves values about, as `Flatten` and a permutation do."""
+        marks = torch.randperm(before.numel(), dtype=torch.float64).view(before.shape)
+        marks = (marks - marks.mean()) * 1.1  # so that no activation or rounding leaves them alone
+        moved = None if list(module.state_dict()) else module(marks.clone())
+        alike = isinstance(moved, torch.Tensor) and moved.shape[:1] == marks.shape[:1]
+        if not alike or not torch.equal(self._sorted(moved), self._sorted(marks)):
+            raise UnsupportedError(f"a network must be an nn.Sequential of {_KNOWN}")
+        assert moved is not None
+        order = np.empty(self.order.size, int)
+        order[moved[0].flatten().argsort()] = self.order.ravel()[marks[0].flatten().argsort()]
+        self.order = order.reshape(moved.shape[1:])
+
+    @staticmethod
+    def _sorted(batch: Any) -> torch.Tensor:
+        return batch.reshape(len(batch), -1).sort().values
+
+    def _dense(self, module: nn.Linear) -> None:
+        if self.order.size != module.in_features:
+            raise UnsupportedError(f"it gets the shape {self.order.shape}; put nn.Flatten() first")
+        weights, biases = _values(module)
+        self.layers.append({"kind": "dense", "outputs": len(weights)} | _bias_of(module))
+        self.parameters.append((weights.T[self.order.ravel().argsort()], biases))
+        self.order, self._planes = np.arange(len(weights)).reshape(self.x.shape[1:]), self.order[:0]
+
+    def _normalize(self, module: nn.LayerNorm) -> None:
+        runs = self.order.reshape(-1, math.prod(module.normalized_shape))
+        layer: dict[str, Any] = {"kind": "layer_norm"}
+        if len(runs) == 1:
+            layer |= {"whole": True} if self._planes.size else {}
+        elif (
+            runs.shape[1] != len(self._planes)
+            or (runs % runs.shape[1] != range(runs.shape[1])).any()
+        ):
+            raise UnsupportedError("it must cover all values, or the channels at each position")
+        layer |= {} if module.eps == 1e-5 else {"eps": module.eps}
+        if module.elementwise_affine:
+            values = _values(module, tuple(module.normalized_shape))
+            gains, biases = (each.ravel()[runs[0].argsort()] for each in values)
+            self.parameters.append((gains, biases))
+        else:
+            self.parameters.append((0, 0))
+        self.layers.append(
+            layer | (_bias_of(module) if module.elementwise_affine else {"affine": False})
+        )
+
+    def _slide(self, module: Any, kind: str) -> None:
+        one_axis = isinstance(module, _ONE_AXIS)
+
+        def pair(value: Any, filler: int) -> list[int]:
+            return (
+                [filler, *np.resize(value, 1).tolist()]
+                if one_axis
+                else np.resize(value, 2).tolist()
+            )
+
+        planes = self.order[:, None] if one_axis else self.order
+        if not self.layers and planes.ndim == 3:
+            channels, height, width = planes.shape
+            layouts = [Picture(height, width, channels, last) for last in (False, True)]
+            fitting = (p for p in layouts if np.array_equal(p.places.transpose(2, 0, 1), planes))
+            self.picture = next(fitting, None)
+        if not self.picture or (self.layers and not np.array_equal(planes, self._planes)):
+            raise UnsupportedError("it must take the observation, or a picture from another layer")
+        kernel, padding = pair(module.kernel_size, 1), module.padding
+        if padding == "same":
+            padding = [(size - 1) // 2 for size in kernel] + [size // 2 for size in kernel]
+        else:
+            padding = pair(0 if padding == "valid" else padding, 0)
+        if any(padding) and not getattr(module, "count_include_pad", True):
+            raise UnsupportedError("only count_include_pad=True is supported")
+        layer: dict[str, Any] = {
+            "kind": kind,
+            "kernel": kernel,
+            "stride": pair(module.stride, 1),
+            "padding": padding,
+        }
+        if kind == "conv":
+            weights, biases = _values(module)
+            layer |= {"outputs": len(weights)} | _bias_of(module)
+            rows = np.moveaxis(weights, 1, -1).reshape(len(weights), -1).T
+            self.parameters.append((rows, biases))
+        else:
+            self.parameters.append((0, 0))
+        self.layers.append(layer)
+        channels, *sides = self.x.shape[1:]
+        self.order = np.moveaxis(np.arange(self.x[0].numel()).reshape(*sides, channels), -1, 0)
+        self._planes = self.order[:, None] if one_axis else self.order
+
+
+def _bias_of(module: Any) -> dict[str, bool]:
+    return {"bias": False} if module.bias is None else {}
+
+
+def _translate(module: nn.Module, found: _Translator, outputs: int) -> Translation:
+    leaves, known = list(_leaves(module)), set[int]()
+    for leaf in leaves:
+        try:
+            found.add(leaf)
+            for parameter in leaf.parameters():
+                if not parameter.requires_grad or id(parameter) in known:
+                    raise UnsupportedError("its weights are frozen, or shared with another layer")
+                known.add(id(parameter))
+        except (UnsupportedError, RuntimeError) as error:
+            name = type(leaf).__name__ if list(leaf.children()) else repr(leaf)
+            raise UnsupportedError(f"cannot use {name}: {error}") from error
+    last = found.layers[-1] if found.layers else {}
+    if last.get("kind") != "dense" or "activation" in last or last["outputs"] != outputs:
+        raise UnsupportedError(f"its last layer must be an nn.Linear with {outputs} outputs")
+    network = Network.build(found.inputs[0].numel(), found.layers, found.picture)
+    weights = network.flatten(found.parameters)
+    ours = network.apply(found.inputs.flatten(1).numpy(), network.unflatten(weights))
+    theirs = found.x.flatten(1).numpy()
+    if not np.allclose(ours, theirs, 0, 1e-3 * abs(theirs).max()):
+        raise UnsupportedError(
+            "it does not give what its layers do; has it a hook, or NaN weights?"
+        )
+    return Translation(list(found.layers), found.picture, weights)
+
+
+class UserNetwork:
+    """The setting `network`: a module, a function that makes one, or `file.py:Name` of either."""
+
+    def __init__(self, given: Any, shape: tuple[int, ...], last: bool, outputs: int) -> None:
+        """Observations have this `shape`, and `last` says that they are pictures, channels last."""
+        if not isinstance(given, str):
+            self.name, self._made_by = user_code.reference_to(given), given
+        elif ":" in given and not given.endswith(".py"):
+            self.name, self._made_by = user_code.absolute(given), user_code.load(given)
+        else:
+            raise ConfigError(f"--network takes file.py:Name or module:Name, not {given!r}")
+        trusted_code.remember(self.name)
+        self._shape, self._last, self._outputs = shape, last, outputs
+
+    @pinned()
+    def translation(self, seed: int) -> Translation:
+        """That of a module which is made with the global generators seeded by `seed`."""
+        what, module = f"--network {self.name}", self._made_by
+        private = generators.PrivateStates(generators.GLOBAL_RNGS, seed)
+        with _GLOBAL_GENERATORS, private, user_errors.reported(what):
+            if not isinstance(module, nn.Module):
+                module = module(self._shape, self._outputs)
+            if not isinstance(module, nn.Module):
+                raise ConfigError(f"{what} must give an nn.Sequential, not {module!r:.80}")
+            module = copy.deepcopy(module).to("cpu", torch.float32).train()
+            try:
+                with torch.no_grad():
+                    return _translate(module, _Translator(self._shape, self._last), self._outputs)
+            except UnsupportedError as error:
+                raise ConfigError(f"{what}: {error}") from error
