@@ -34,7 +34,7 @@ class Picture:
     @functools.cached_property
     def places(self) -> np.ndarray:
         """`[height, width, stacked channels]`: each value's place in the flat inputs."""
-        one = np.arange(self.height * self.width * self.channels) + self.start
+        one: np.ndarray = np.arange(self.height * self.width * self.channels) + self.start
         if self.channels_last:
             one = one.reshape(self.height, self.width, self.channels)
         else:

@@ -28,7 +28,7 @@ def split_batch(batch_size: int, network: Network) -> tuple[int, int]:
     work = network.size + sum(c.inputs * (c.units - c.outputs) for c in convolutions)
     span = TILE
     if not network.is_table and work * batch_size >= SHARED_WORK:
-        items = MOST_SHARDS // 2 if work >= HEAVY_REUSE * network.size else 2
+        items = 4 if work >= HEAVY_REUSE * network.size else 2
         while span > VECTOR and batch_size <= span * items // 2:
             span //= 2
     return span, min(count_of(batch_size, span), MOST_SHARDS)

@@ -10,14 +10,14 @@ from collections.abc import Callable, Sequence
 from llvmlite import ir
 
 from .. import TILE, VECTOR, count_of
-from ..layers import Convolution, Layer
+from ..layers import Convolution, Layer, Sliding
 from . import dense, jit
 from .activation import often_zero, store_output
 from .builder import I64, ZEROS, Builder, Matrix, Register, Tile
 from .sliding import Path, gradient_vectors
 
 
-def _strip_terms(layer: Convolution) -> int:
+def _strip_terms(layer: Sliding) -> int:
     """The most that a strip holds, and one that is written but not counted."""
     _, width, channels = layer.window.shape
     return layer.window.kernel[0] * width * channels + 1
@@ -41,7 +41,7 @@ class _Strip:
         self.values = Matrix(b, b.at(tile.scratch, gradient_vectors(layer), VECTOR), VECTOR)
         self._weights = b.bitcast(self.values.at(terms, 0), I64.as_pointer())
         self._rows, self._starts = b.at(self._weights, terms), b.at(self._weights, 2 * terms)
-        real, (origin, *lines) = b.in_use(tile.lanes, lane), path.span(0, y)
+        real, (origin, top, bottom) = b.in_use(tile.lanes, lane), path.span(0, y)
 
         def column(x: Register, count: Register) -> Sequence[Register]:
             def pixel(line: Register, count: Register) -> Sequence[Register]:
@@ -64,7 +64,7 @@ class _Strip:
                 return path.each_channel(add, [count], VECTOR)
 
             b.store(count, b.at(self._starts, x))
-            return b.loop(*lines, 1, pixel, [count])[1:]
+            return b.loop(top, bottom, 1, pixel, [count])[1:]
 
         b.store(b.loop(0, width, 1, column, [I64(0)])[1], b.at(self._starts, width))
 
