@@ -22,6 +22,8 @@ Part = Literal[
     "costs",
     "features",
     "gymnasium",
+    "pqn",
+    "pqn_minatar",
 ]
 
 

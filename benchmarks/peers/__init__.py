@@ -4,6 +4,7 @@
 | --- | --- | --- |
 | `step` | `gymnasium`, `envpool`, `gymnax` | environments alone, in steps per second |
 | `throughput` | `jax`, `sb3`, `rejax` | training on equal work, in steps per second |
+| `throughput` | `torch` | PQN's network work on MinAtar, likewise; it takes only `seconds` |
 | `solve` | `jax`, `sb3`, `rejax` | training time until the greedy return reaches a threshold |
 
 A job is the function of that name in `<peer>_peer.py`. The arguments of `throughput` and `solve`

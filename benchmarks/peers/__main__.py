@@ -18,6 +18,7 @@ PEERS = {
     "gymnax": ("gymnax", "jax"),
     "jax": ("jax", "optax"),
     "sb3": ("stable-baselines3", "sb3-contrib", "torch", "gymnasium"),
+    "torch": ("torch",),
     "rejax": ("rejax", "gymnax", "jax"),
 }
 

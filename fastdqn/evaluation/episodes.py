@@ -21,6 +21,7 @@ from fastdqn.kernels.buffers import Sizes
 from fastdqn.kernels.layers import Network
 from fastdqn.kernels.state import allocate, by_lane
 from fastdqn.kernels.torch_defaults import pinned
+from fastdqn.policy.history import History
 from fastdqn.policy.policy import Policy
 
 LONGEST_EPISODE = 5000
@@ -86,10 +87,13 @@ def moments(
     count = len(observation)
     playing = np.arange(count) >= first
     envs: slice | np.ndarray = slice(first, None)  # a view, until an episode ends
+    length = policy.info.history if policy else 1
+    history = History(length, np.arange(task.actions)) if length > 1 else None
+    window = history.reset(observation) if history else observation
     for steps in range(task.max_steps or LONGEST_EPISODE):
         action, mask = np.full(count, -1), simulator.mask
         if policy:
-            action[envs] = policy.flat_act(observation[envs], None if mask is None else mask[envs])
+            action[envs] = policy.flat_act(window[envs], None if mask is None else mask[envs])
         else:
             action[envs] = _random_actions(task, count, seed, steps, mask)[envs]
         step = simulator.step(action)
@@ -97,6 +101,7 @@ def moments(
             raise _fault(task, NON_FINITE)
         yield Moment(playing, observation, action, step)
         observation = step.autoreset_obs
+        window = history.step(action, observation, ~playing) if history else observation
         if np.count_nonzero(ended := playing & (step.terminated | step.truncated)):
             playing = playing & ~ended
             if not len(envs := np.flatnonzero(playing)):
@@ -122,7 +127,9 @@ def play_fused(
 ) -> Episodes | None:
     """One batch, inside the backend; or None if no backend can step the task."""
     network = policy.network if policy else Network.of((task.observations, task.actions))
-    stepper = Stepper(task, tuple(policy.info.grid) if policy else ())
+    stepper = (
+        Stepper(task, tuple(policy.info.grid), policy.info.history) if policy else Stepper(task)
+    )
     if not (evaluation := playing.describe(network, stepper)):
         return None
     state = allocate(evaluation.program, sizes := Sizes(count), 1, on.device)

@@ -31,7 +31,7 @@ def lambda_returns(steps, gamma, weight):
         yield total
 
 
-@pytest.mark.parametrize("history", [1])
+@pytest.mark.parametrize("history", [1, 3])
 @pytest.mark.parametrize(
     ("task", "backend"), [("traced", "numba"), ("hosted", "numba"), ("traced", "torch")]
 )
@@ -80,7 +80,7 @@ def test_values_run_on_past_a_time_limit():
 
 
 def test_a_run_resumes_to_the_bit_from_the_middle_of_a_rollout():
-    settings = PQN | TASKS["traced"] | {"learning_rate": 0.01, "history": 1, "total_steps": 700}
+    settings = PQN | TASKS["traced"] | {"learning_rate": 0.01, "history": 3, "total_steps": 700}
     train(run_dir="whole", **settings)
     train(run_dir="halves", **settings | {"total_steps": 7 * 50, "schedule_steps": 700})
     train(resume="halves", total_steps=700, env=settings["env"])
