@@ -19,7 +19,7 @@ State = Sequence[Value]
 class Env:
     """A simulator written for one environment, in elementwise torch operations.
 
-    The state is a tuple of float tensors, each with one entry for every environment. Time
+    The state is a tuple of floats, whole numbers, conditions and small vectors of them. Time
     limits and resets are handled outside. Every class attribute that is a number, apart from
     those declared here, is a parameter that `Env(name=value)` and `--env-params` can set.
     """

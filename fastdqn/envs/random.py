@@ -5,17 +5,21 @@ Every backend gets the same numbers, and resuming needs no generator state.
 
 import copy
 import enum
+import functools
 import itertools
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar, cast
 
 import numpy as np
 import torch
 
 from fastdqn.envs import distributions
+from fastdqn.kernels.tracing.arrays import Array, for_each_entry, is_array
 from fastdqn.kernels.tracing.checks import forbid, recording
 from fastdqn.kernels.tracing.symbol import Symbol, TraceError, Value, plain, within
+from fastdqn.kernels.tracing.tables import is_table
 
 MOST_INTEGERS = 2**31
 MOST_COUNTED = 10**6  # so that float32 keeps a count's fractions
@@ -57,8 +61,16 @@ def _mix32(x: Value) -> Value:
     return _fold(_fold(x, 13, 32) * _signed(0xC2B2AE35, 32), 16, 32)
 
 
+def _is_eager(value: Value) -> bool:
+    """Whether `value` is a tensor of the subclass that marks what differs between environments."""
+    return issubclass(type(value), torch.Tensor) and type(value) not in (
+        torch.Tensor,
+        torch.nn.Parameter,
+    )
+
+
 def _is_number(value: Value) -> bool:
-    return isinstance(plain(value), numbers.Real)
+    return isinstance(plain(value), numbers.Real) and not _is_eager(value)
 
 
 def _require(valid: Value, problem: str) -> None:
@@ -66,6 +78,33 @@ def _require(valid: Value, problem: str) -> None:
         forbid(valid.logical_not(), problem)
     elif _is_number(valid) and not valid:
         raise TraceError(problem)
+
+
+Draw = TypeVar("Draw", bound=Callable[..., Value])
+
+
+def _entrywise(draw: Draw) -> Draw:
+    """`draw`, which makes one draw for each entry if any argument is a vector."""
+
+    @functools.wraps(draw)
+    def for_vectors(rng: "Random", *args: Value, **kwargs: Value) -> Value:
+        given = (*args, *kwargs.values())
+        if type(rng._lane) is Symbol and any(map(is_array, given)):
+            return for_each_entry(functools.partial(draw, rng), *args, **kwargs)
+        if type(rng._lane) is Symbol or rng._lane.dim() or not any(map(is_array, given)):
+            return draw(rng, *args, **kwargs)
+        # On the tensors of one environment.
+        tensors = torch.broadcast_tensors(*map(torch.as_tensor, given))
+        rows = zip(
+            *(tensor.flatten().as_subclass(type(rng._lane)) for tensor in tensors), strict=True
+        )
+        count = len(args)
+        drawn = [
+            draw(rng, *row[:count], **dict(zip(kwargs, row[count:], strict=True))) for row in rows
+        ]
+        return torch.stack(drawn).view(tensors[0].shape)
+
+    return cast(Draw, for_vectors)
 
 
 class Random:
@@ -81,10 +120,12 @@ class Random:
         self._key = self._key + _signed(0x9E3779B9, 32)
         return _mix32(self._lane ^ self._key) & ((1 << count) - 1)
 
+    @_entrywise
     def uniform(self, low: Value = 0.0, high: Value = 1.0) -> Value:
         """A float between `low` and `high`."""
         return low + (high - low) * (self._bits(24).float() * 2.0**-24)
 
+    @_entrywise
     def normal(self, mean: Value = 0.0, std: Value = 1.0) -> Value:
         """A normally distributed float (Box and Muller 1958)."""
         with recording(on=False):  # these arguments need no checks
@@ -92,11 +133,13 @@ class Random:
             wave = torch.cos(self.uniform(0, 2 * math.pi))
         return mean + std * radius * wave
 
+    @_entrywise
     def exponential(self, mean: Value = 1.0) -> Value:
         """An exponentially distributed float, such as a waiting time."""
         _require(mean >= 0, "rng.exponential(mean) needs a mean of 0 or more")
         return mean * (0.0 - torch.log(1 - self.uniform()))
 
+    @_entrywise
     def bernoulli(self, chance: Value = 0.5) -> Value:
         """A condition that holds with this chance."""
         _require((chance >= 0) & (chance <= 1), "rng.bernoulli(chance) needs a chance from 0 to 1")
@@ -105,7 +148,11 @@ class Random:
     def choice(self, weights: Sequence[Value] | torch.Tensor) -> Value:
         """An int64 index, with a chance in proportion to its weight."""
         problem = "rng.choice(weights) needs a row of finite weights of 0 or more, not all 0"
-        if not isinstance(weights, tuple | list | torch.Tensor | np.ndarray) or not len(weights):
+        if isinstance(weights, Array):
+            weights = list(weights) if weights.ndim == 1 else ()
+        elif _is_eager(weights):
+            weights = torch.as_tensor(weights).unbind(-1)
+        if not (isinstance(weights, tuple | list) or is_table(weights)) or not len(weights):
             raise TraceError(f"{problem}; for equal chances write rng.integers(count)")
         if isinstance(weights, tuple | list) and not all(map(_is_number, weights)):
             sums = list(itertools.accumulate(1.0 * weight for weight in weights))
@@ -119,6 +166,7 @@ class Random:
         edges = (below * (2**31 / below[-1])).round().long()[:-1]
         return torch.searchsorted(edges, self._bits(31).long(), right=True)
 
+    @_entrywise
     def poisson(self, mean: Value) -> Value:
         """An int64 count of events, of which there are `mean` on average."""
         _require(
@@ -130,6 +178,7 @@ class Random:
         with recording(on=False):
             return distributions.poisson(self.uniform(), self.normal(), mean.float()).long()
 
+    @_entrywise
     def binomial(self, count: Value, chance: Value) -> Value:
         """An int64: how many of `count` trials succeed, if each has this chance."""
         problem = "rng.binomial(count, chance) needs a whole count from 0 to 1e6"
@@ -142,6 +191,7 @@ class Random:
         with recording(on=False):
             return distributions.binomial(uniform, normal, count, chance).long()
 
+    @_entrywise
     def integers(self, count: Value) -> Value:
         """An int64 from 0 to `count - 1`. The count is a whole number from 1 to 2^31."""
         count, most = _whole_count(count)

@@ -12,6 +12,7 @@ from fastdqn.config.validators import parse_parameters
 from fastdqn.envs.faults import Faults
 from fastdqn.envs.traced import eager, purity
 from fastdqn.envs.traced.calling import as_value, call
+from fastdqn.envs.traced.constants import Constants
 from fastdqn.envs.user import trusted_code, user_code, user_errors
 from fastdqn.errors import ConfigError, TrainingError, unknown
 from fastdqn.kernels.tracing import checks
@@ -85,7 +86,12 @@ class Shaping:
             return self._traced(step) if type(action) is Symbol else self._computed(step)
 
     def _traced(self, step: Transition, through: purity.Call = call) -> Value:
-        return as_value(through(self.function, step), "the shaped reward")
+        with self._constants.in_use():
+            return as_value(through(self.function, step), "the shaped reward")
+
+    @functools.cached_property
+    def _constants(self) -> Constants:
+        return Constants(self.function)
 
     def _formula(self, size: int, through: purity.Call = call) -> Formula:
         """From a transition's fields, in float32, to its reward and its fault."""

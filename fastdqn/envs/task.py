@@ -105,6 +105,7 @@ class Task(abc.ABC):
     mask_start: int | None = None  # where the mask lies in the flat observation, if it is there
     observations: int  # the size of a flattened observation
     state_size: int
+    residuals = 0  # how many of the state's last rows only keep its whole numbers exact
     max_steps: int | None
     threshold: float | None
     has_success: bool

@@ -33,6 +33,11 @@ def state_array(file: Any, version: int, name: str) -> np.ndarray:
     return array
 
 
+def with_residuals(env_state: np.ndarray, end: int, count: int) -> np.ndarray:
+    """Format 1 had no residuals of whole numbers. Put in `count` zeros, ending at row `end`."""
+    return np.insert(env_state, [end - count] * count, 0, 1)
+
+
 def check_format_1(file: Any, info: dict[str, Any]) -> None:
     """Format 1 has no checksum. Raise if it has zeros where training never leaves them."""
     names = [name for name in file.keys() if name.startswith("weights.")]  # noqa: SIM118

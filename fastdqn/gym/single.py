@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from fastdqn.envs.traced.simulator import CompiledSimulator, legal_in
+from fastdqn.envs.traced.task import TracedTask
 from fastdqn.gym import common
 
 
@@ -39,13 +40,16 @@ class SingleEnv(gymnasium.Env[np.ndarray, Any]):
 
     @property
     def state(self) -> np.ndarray:
-        """A writable view of the state, with any parameters that were drawn after it."""
+        """A writable view of the state, flat and in float32, and then any drawn parameters."""
         self._state_lent = True
-        return self._simulator.state[:, 0]
+        return self._simulator.state[: self.task.state_size - self.task.residuals, 0]
 
     @state.setter
     def state(self, values: Any) -> None:
         self.state[:] = values
+        if isinstance(task := self.task, TracedTask) and task.residuals:
+            exact = np.broadcast_to(np.array(values, object), self.state.shape)
+            self._simulator.state[-task.residuals :, 0] = task.format.residuals_of([*exact])
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -88,12 +88,15 @@ def iteration_in(path: Path, plan: Plan, seed: int) -> int:
     return iteration
 
 
-def _read_into(tensor: torch.Tensor, file: Any, name: str, version: int) -> None:
+def _read_into(tensor: torch.Tensor, file: Any, name: str, version: int, plan: Plan) -> None:
     if name in _FILLED_IN_TIME:
         stored = file.get_slice(name)
         shape = tuple(stored.get_shape())
     else:
         stored = migration.state_array(file, version, name)
+        if version == 1 and name == "env_state" and plan.task.residuals:
+            end = plan.algorithm.env_state.field("state").start + plan.task.state_size
+            stored = migration.with_residuals(stored, end, plan.task.residuals)
         shape = stored.shape
     tensor = tensor[: shape[0]] if name in _FILLED_IN_TIME else tensor
     if shape != tuple(tensor.shape):
@@ -110,7 +113,7 @@ def load(path: Path, plan: Plan, state: TrainState, seed: int) -> tuple[Scales, 
         changed = frame_migration.CHANGED if version == 1 and plan.algorithm.frames else ()
         for name, tensor in state.tensors().items():
             if name not in (*initial_state.CONFIGURED, *changed):
-                _read_into(tensor, file, name, version)
+                _read_into(tensor, file, name, version, plan)
         counters.set_counters(state, **info["counters"])
         scales = Scales(file.get_tensor("center"), file.get_tensor("scale"), info["reward_scale"])
         history = RunHistory(**info["books"])

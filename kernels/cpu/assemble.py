@@ -16,6 +16,7 @@ from ..llvm.elementwise import compile_formula
 from ..program import EPISODES, Backward, Program, Reduce, walk
 from ..state import TrainState, allocate, zeros
 from ..tracing.formula import Argument, Formula, trace
+from ..tracing.tables import StoredTable
 from .job import split_batch
 from .team import Team
 
@@ -97,6 +98,8 @@ class Executable:
             return None if key.scope == "local" else self._tensors[key.name].data_ptr()
         if isinstance(key, Formula):
             return compile_formula(key)
+        if isinstance(key, StoredTable):
+            return key.entries.data_ptr()
         if isinstance(key, Reduce):
             return self._new(max(map(self._items, ("num_envs", "batch_size", "parameters"))))
         if key in ("hidden", "scratch"):

@@ -35,7 +35,7 @@ TRITON = {
     "tl.where({0} - tl.floor({0}) == 0.5, 2 * tl.floor({0} * 0.5 + 0.5), "
     "tl.floor({0}) + ({0} - tl.floor({0}) > 0.5).to(tl.{dtype})))",
     "where": "tl.where({}, {}, {})",
-    "lookup": "tl.load({value.name} + {})",
+    "lookup": "tl.load(table{value} + {})",
     "cast": "{}.to(tl.{dtype})",
     "bitcast": "{}.to(tl.{dtype}, bitcast=True)",
     "constant": "tl.full((), {value}, tl.{dtype})",
@@ -56,5 +56,6 @@ def jit_source(name: str, source: str, scope: Mapping[str, Any], **options: Any)
 @functools.cache
 def to_triton(formula: Formula) -> Any:
     """The formula as a device function. Pointers to its tables follow its inputs."""
-    source = print_function(formula.expanded(), TRITON, more=formula.tables)
+    tables = [f"table{number}" for number in range(len(formula.tables))]
+    source = print_function(formula.expanded(), TRITON, more=tables)
     return jit_source(formula.name, source, {})

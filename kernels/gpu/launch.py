@@ -9,8 +9,9 @@ import torch
 
 from .. import count_of
 from ..buffers import Sizes
-from ..program import Apply, Backward, Each, Program, Reduce, Stage, walk
+from ..program import Backward, Each, Program, Reduce, Stage, walk
 from ..state import TrainState, allocate, allocated_bytes
+from ..tracing.tables import StoredTable
 from . import compatibility, network, reductions, spec
 from .formulas import jit_source
 from .lowering import Kernel
@@ -43,6 +44,7 @@ class Compiled(NamedTuple):
     parameters: tuple[str, ...]
     network: NetworkSpec
     workspace: int  # floats for each block
+    tables: dict[StoredTable, str]  # the parameter for each
 
     def has(self, kind: type) -> int:
         """How many passes of this kind the stage has."""
@@ -94,7 +96,9 @@ class Build(NamedTuple):
         kernel = jit_source(stage.name, printed.source, scope, do_not_specialize=numbers)
         constants = spec.network_spec(net, lanes, self.gpu, self.precision)
         workspace = printed.workspace_rows * lanes * ("workspaces" in printed.parameters)
-        return Compiled(stage, kernel, tuple(printed.parameters), constants, workspace)
+        return Compiled(
+            stage, kernel, tuple(printed.parameters), constants, workspace, printed.tables
+        )
 
     @functools.cache  # noqa: B019 - as compiled code is, builds are kept
     def kernels(self) -> dict[str, list[Compiled]]:
@@ -147,20 +151,18 @@ def launches(build: Build, sizes: Sizes, state: TrainState) -> dict[str, list[La
     program, counters = build.program, state.counters
     seeds, floats = len(counters), build.scratch_floats(sizes)
     tensors = state.tensors() | allocate(program, sizes, seeds, counters.device, "phase").tensors()
-    formulas = [each.formula for each in walk(program.stages) if isinstance(each, Apply)]
-    tables = {name: entries for formula in formulas for name, entries in formula.tables.items()}
     values: dict[str, Any] = {
         **{f"{name}_": tensor for name, tensor in tensors.items()},
         **{f"{name}_stride": tensor[0].numel() for name, tensor in tensors.items()},
         **{name: counters.new_zeros(seeds * n, dtype=torch.float32) for name, n in floats.items()},
         **sizes.by_name(),
-        **{name: entries.to(counters.device) for name, entries in tables.items()},
         "arrivals": counters.new_zeros(seeds, dtype=torch.int32),
         "shard_count": floats["shards"] // program.network.size,
     }
 
     def launch(compiled: Compiled) -> Launch:
-        arguments = {name: values[name] for name in compiled.parameters}
+        given = values | {name: t.on(counters.device) for t, name in compiled.tables.items()}
+        arguments = {name: given[name] for name in compiled.parameters}
         grid = build.blocks(compiled, sizes), seeds
         return Launch(compiled.kernel, grid, arguments | {"NETWORK": compiled.network})
 

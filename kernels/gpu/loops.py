@@ -57,6 +57,10 @@ class LoopedApply:
         if node.op == "element":
             view = self._views[node.value[0]]
             return kernel.load(view, self._address(view, f"{node.value[1]} + {args[0]}"))
+        if node.op == "lookup":
+            return kernel.let(
+                f"tl.load({kernel.table(self._formula.tables[node.value])} + {args[0]})"
+            )
         return kernel.let(print_node(node, args, TRITON))
 
     @contextlib.contextmanager

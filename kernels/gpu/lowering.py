@@ -98,7 +98,7 @@ class Kernel(Source):
             getattr(self, type(each).__name__)(each)
 
     def Apply(self, p: passes.Apply) -> None:
-        tables = [self.argument(name) for name in p.formula.tables]
+        tables = list(map(self.table, p.formula.tables))
         if looped_views(p):
             LoopedApply(self, p)
             return

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from .. import TILE
 from ..buffers import LANE, Buffer, View
 from ..layers import Network
+from ..tracing.tables import StoredTable
 
 
 class Source:
@@ -19,6 +20,7 @@ class Source:
     def __init__(self, network: Network, lanes: int) -> None:
         self.network, self.lanes = network, lanes
         self.parameters: dict[str, None] = {}
+        self.tables: dict[StoredTable, str] = {}
         self._lines, self._indent, self._serials = list[str](), 1, itertools.count()
         self._homes: dict[Buffer, tuple[str, int, Buffer]] = {}  # pointer, pitch, whose memory
         self._registers: dict[tuple[Buffer, int], str] = {}
@@ -46,6 +48,10 @@ class Source:
     def argument(self, name: str) -> str:
         self.parameters[name] = None
         return name
+
+    def table(self, table: StoredTable) -> str:
+        """The argument that points to a formula's table."""
+        return self.argument(self.tables.setdefault(table, f"table{len(self.tables)}"))
 
     def count(self, name: str) -> str:
         return str(self.network.size) if name == "parameters" else self.argument(name)

@@ -1,14 +1,13 @@
-"""Prints a formula as a vector loop: `entry(lanes, *inputs, *outputs)`, an integer an argument.
+"""Prints a formula as a vector loop: `entry(lanes, *inputs, *outputs, *tables)`.
 
-`lanes` is rounded up to whole vectors. A row is read before it is written, so an argument may be
-updated in place.
+Each argument is an integer. `lanes` is rounded up to whole vectors. A row is read before it is
+written, so an argument may be updated in place.
 """
 
 import functools
 import math
 from collections.abc import Callable
 
-import llvmlite.binding as llvm
 import torch
 from llvmlite import ir
 
@@ -50,18 +49,13 @@ def _like(value: Register, dtype: torch.dtype) -> ir.Type:
     return ir.VectorType(_TYPES[dtype], VECTOR) if vector else _TYPES[dtype]
 
 
-def _lookup(b: Builder, node: Node, index: Register) -> Register:
-    """The code names the table, so it can be cached; its address is filled in as it is loaded."""
-    table = node.value
-    llvm.add_symbol(table.name, table.entries.data_ptr())
-    first = b.module.globals.get(table.name) or ir.GlobalVariable(
-        b.module, _TYPES[node.dtype], table.name
-    )
+def _lookup(b: Builder, node: Node, first: Register, index: Register) -> Register:
+    """The entries at `index` of the table that begins at `first`."""
     if not isinstance(index.type, ir.VectorType):
         return b.load(b.at(first, b.sext(index, I64)))
     result = _like(index, node.dtype)(ir.Undefined)
     for lane in map(I32, range(VECTOR)):
-        entry = _lookup(b, node, b.extract_element(index, lane))
+        entry = _lookup(b, node, first, b.extract_element(index, lane))
         result = b.insert_element(result, entry, lane)
     return result
 
@@ -72,8 +66,6 @@ def _operate(b: Builder, node: Node, source: torch.dtype, args: list[Register]) 
     compare: Callable[..., Register] = b.fcmp_ordered if floats else b.icmp_signed
     if op == "where":
         return b.select(*args)
-    if op == "lookup":
-        return _lookup(b, node, args[0])
     if op == "cast":
         return _convert(b, args[0], source, node.dtype)
     if op == "bitcast":
@@ -115,7 +107,7 @@ class _Printer:
 
     def __init__(self, formula: Formula) -> None:
         self.formula, self.arguments = formula, formula.inputs + formula.outputs
-        self.b = Builder(1 + len(self.arguments))
+        self.b = Builder(1 + len(self.arguments) + len(formula.tables))
         self.passed = self.b.parameters[1:]
         self.lane: Register | int = 0
         self.values: dict[int, Register] = {}
@@ -181,6 +173,9 @@ class _Printer:
         if node.op in FOLDS:
             return self.fold(node)
         args = [self.values[arg] if node.uniform else self.in_lanes(arg) for arg in node.args]
+        if node.op == "lookup":
+            table = self.passed[len(self.arguments) + node.value]
+            return _lookup(self.b, node, self.b.pointer(table, _TYPES[node.dtype]), args[0])
         return _operate(self.b, node, self.formula.nodes[node.args[0]].dtype, args)
 
     def write(self, results: list[tuple[int, int, int]], index: Register) -> list[Register]:

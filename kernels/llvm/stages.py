@@ -5,6 +5,7 @@ parameters. `finish(bindings)` completes the stage's reductions. `bindings` is a
 which keeps sizes and addresses out of the code, so that it can be cached. Its keys are
 
     a `Buffer`             its address
+    a `StoredTable`        the address of its entries
     a `Formula`            the address of its machine code
     a `Reduce`             the address of its result for each item
     (module, size)         the address of that function of `records`
@@ -97,7 +98,8 @@ class _Lowering:
 
     def Apply(self, p: passes.Apply) -> None:
         views = (*p.inputs, *p.outputs)
-        self.call(p.formula, *(self.first if v == LANE else self.address(v) for v in views))
+        places = [self.first if v == LANE else self.address(v) for v in views]
+        self.call(p.formula, *places, *map(self.bound, p.formula.tables))
 
     def Forward(self, p: passes.Forward) -> None:
         inputs, outputs = self.address(p.inputs), self.address(p.outputs)

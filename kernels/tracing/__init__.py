@@ -1,3 +1,6 @@
 """Turns an elementwise torch function into a `Formula`, which every backend can compile."""
 
-from . import operations as operations  # fills the table in `registry`
+# These fill the tables in `registry`.
+from . import indexing as indexing
+from . import operations as operations
+from . import reductions as reductions

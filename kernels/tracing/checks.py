@@ -14,18 +14,21 @@ from typing import NamedTuple
 
 from .symbol import Value
 
+Stack = tuple[tuple[str, int], ...]
+
 
 class Check(NamedTuple):
     """`failed` holds in the lanes where `problem` arose. `stack` is (file, line), inmost last."""
 
     failed: Value
     problem: str
-    stack: tuple[tuple[str, int], ...]
+    stack: Stack
 
 
 _recorded: contextvars.ContextVar[list[Check] | None] = contextvars.ContextVar(
     "checks", default=None
 )
+_typed = contextvars.ContextVar[list[Stack] | None]("typed", default=None)
 
 
 @contextlib.contextmanager
@@ -44,12 +47,31 @@ def is_recording() -> bool:
     return _recorded.get() is not None
 
 
+def _stack() -> Stack:
+    frames = traceback.walk_stack(sys._getframe())
+    return tuple((frame.f_code.co_filename, line) for frame, line in frames)[::-1]
+
+
 def forbid(failed: Value, problem: str) -> None:
     """Stop the run, with `problem` and the caller's line, if `failed` holds in any lane."""
     if (checks := _recorded.get()) is not None:
-        frames = traceback.walk_stack(sys._getframe())
-        stack = tuple((frame.f_code.co_filename, line) for frame, line in frames)
-        checks.append(Check(failed, problem, stack[::-1]))
+        checks.append(Check(failed, problem, _stack()))
+
+
+@contextlib.contextmanager
+def noting_types() -> Iterator[list[Stack]]:
+    """Collect the stacks at which `type_matters` inside."""
+    token = _typed.set(stacks := list[Stack]())
+    try:
+        yield stacks
+    finally:
+        _typed.reset(token)
+
+
+def type_matters(matters: bool) -> None:
+    """Note an operation on whole numbers or conditions that would differ on the same as floats."""
+    if matters and (stacks := _typed.get()) is not None:
+        stacks.append(_stack())
 
 
 def pass_on(checks: list[Check], condition: Value = None) -> None:

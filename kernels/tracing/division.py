@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from .checks import forbid
+from .checks import forbid, type_matters
 from .functions import copysign, trunc
 from .symbol import TraceError, Value, cast, primitive, real, where, within
 
@@ -19,6 +19,7 @@ def quotient(a: Value, b: Value) -> Value:
     if low == high == 0:
         raise TraceError("a whole number is divided by zero")
     if low <= 0 <= high:
+        type_matters(True)
         forbid(b == 0, "a whole number is divided by zero")
     if b.op == "constant":
         return -a if low == -1 else primitive("quotient", a, b)

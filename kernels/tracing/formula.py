@@ -12,6 +12,7 @@ from ..torch_defaults import pinned
 from . import vectors
 from .elementary import EXPANSIONS
 from .symbol import FOLDS, Symbol, Value, cast
+from .tables import StoredTable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,27 +52,26 @@ class Node(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Formula:
-    """A pure elementwise function, with repeated and unused work removed. Equal if alike."""
+    """A pure elementwise function, with repeated and unused work removed. Equal if alike.
+
+    A `lookup` has the number of one of the `tables`, on whose values no compiled code depends.
+    """
 
     name: str
     inputs: tuple[Argument, ...]
     outputs: tuple[Argument, ...]
     nodes: tuple[Node, ...]
     results: tuple[tuple[int, ...], ...]
+    tables: tuple[StoredTable, ...] = dataclasses.field(default=(), repr=False)
 
     @functools.cached_property
     def digest(self) -> str:
         """A text that only equal formulas share."""
-        return cache.digest(self)
+        return cache.digest(self, self.tables)
 
     def reads(self, argument: int) -> bool:
         """Whether any result depends on that input argument."""
         return any(n.op in ("input", "element") and n.value[0] == argument for n in self.nodes)
-
-    @property
-    def tables(self) -> dict[str, torch.Tensor]:
-        """The entries of each table that it reads from memory, by name."""
-        return {node.value.name: node.value.entries for node in self.nodes if node.op == "lookup"}
 
     def loop_body(self, vectors: Iterable[int]) -> list[int]:
         """The vectors that these follow from, themselves included, in order."""
@@ -101,7 +101,8 @@ class Formula:
             if node.op in ops:
                 made.append(EXPANSIONS[node.op](*args))
             else:
-                made.append(Symbol(node.op, args, node.dtype, node.value))
+                value = self.tables[node.value] if node.op == "lookup" else node.value
+                made.append(Symbol(node.op, args, node.dtype, value))
         results = [[made[position] for position in argument] for argument in self.results]
         return _collect(self.name, self.inputs, self.outputs, results)
 
@@ -146,16 +147,20 @@ def _collect(
     nodes: list[Node] = []
     seen: dict[tuple[Any, ...], int] = {}
     position: dict[int, int] = {}
+    tables: dict[StoredTable, int] = {}
     for serial, symbol in sorted(needed.items()):
         args = tuple(position[arg.serial] for arg in symbol.args)
-        key = (symbol.op, args, symbol.dtype, repr(symbol.value))  # repr tells 0.0 from -0.0
+        value = symbol.value
+        if symbol.op == "lookup":
+            value = tables.setdefault(value, len(tables))
+        key = (symbol.op, args, symbol.dtype, repr(value))  # repr tells 0.0 from -0.0
         if key not in seen:
             if symbol.op in ("input", "element"):
                 uniform = inputs[symbol.value[0]].kind in ("uniform", "number")
             else:
                 uniform = symbol.op not in FOLDS and all(nodes[arg].uniform for arg in args)
             seen[key] = len(nodes)
-            nodes.append(Node(symbol.op, args, symbol.dtype, uniform, symbol.value, symbol.length))
+            nodes.append(Node(symbol.op, args, symbol.dtype, uniform, value, symbol.length))
         position[serial] = seen[key]
     found = tuple(tuple(position[symbol.serial] for symbol in argument) for argument in results)
-    return Formula(name, inputs, outputs, tuple(nodes), found)
+    return Formula(name, inputs, outputs, tuple(nodes), found, tuple(tables))

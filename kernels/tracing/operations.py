@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from . import division, functions, ranges, tables
-from .checks import is_recording
+from . import division, functions, ranges
+from .checks import is_recording, type_matters
 from .functions import exp, in_float64, log1p, sin_or_cos, sqrt_one_minus_square, trunc
 from .powers import power
 from .registry import OPERATIONS
@@ -90,15 +90,6 @@ def _relu(x: Value, inplace: bool = False) -> Value:
     return _clamp(x, 0)
 
 
-def _extreme(op: str) -> Rule:
-    def pairwise(x: Value, other: Value = None, **reduction: Any) -> Value:
-        if reduction or other is None or (_integers(other) and not hasattr(other, "clamp")):
-            raise TraceError(f"reductions mix environments; write torch.{op}(a, b) or torch.clamp")
-        return OPERATIONS[op](x, other)
-
-    return pairwise
-
-
 def _divide(a: Value, b: Value, *, rounding_mode: str | None = None) -> Value:
     if rounding_mode is None:
         return real("div", a, b)
@@ -159,13 +150,30 @@ def _converter(dtype: torch.dtype) -> Rule:
     return lambda x: _convert(x, dtype)
 
 
+def _convert_like(x: Value, dtype: Any) -> Value:
+    """`_convert`, to a type that may have been taken from another value."""
+    result = _convert(x, dtype)
+    if not result.dtype.is_floating_point:
+        given = cast(x, dtype_of(x))
+        whole = not given.dtype.is_floating_point or (
+            given.op == "constant" and not given.value % 1
+        )
+        limits = (given.value,) * 2 if given.op == "constant" else given.limits
+        type_matters(not whole or not ranges.fits(limits, result.dtype))
+    return result
+
+
+def _add(a: Value, b: Value) -> Value:
+    type_matters(logical := dtype_of(a, b) == torch.bool)
+    return primitive("or" if logical else "add", a, b)
+
+
 def _filled(x: Value, fill_value: Value, dtype: Any = None) -> Value:
-    return _convert(fill_value, dtype or dtype_of(x))
+    return _convert_like(fill_value, dtype or dtype_of(x))
 
 
-def _view(x: Value, dtype: Any, *_shape: int) -> Value:
-    if not isinstance(dtype, torch.dtype):
-        raise TraceError("values have no shape to change; keep separate values in a tuple")
+def _view(x: Value, dtype: torch.dtype) -> Value:
+    type_matters(not x.dtype.is_floating_point)
     if dtype == x.dtype:
         return x
     if dtype not in ranges.OF_TYPE or not dtype.itemsize == x.dtype.itemsize >= 4:
@@ -174,7 +182,7 @@ def _view(x: Value, dtype: Any, *_shape: int) -> Value:
 
 
 _DEFINITIONS: dict[str, Rule] = {
-    "add": _binary("add", "or"),
+    "add": _add,
     "sub subtract": _binary("sub"),
     "rsub": lambda a, b: primitive("sub", b, a),
     "mul multiply": _binary("mul", "and"),
@@ -202,17 +210,13 @@ _DEFINITIONS: dict[str, Rule] = {
     "frac": _floating(lambda x: x - trunc(x)),
     "minimum": _minimum,
     "maximum": _maximum,
-    "min": _extreme("minimum"),
-    "max": _extreme("maximum"),
     "clamp clip": _clamp,
     "clamp_min": lambda x, min: _clamp(x, min),
     "clamp_max": lambda x, max: _clamp(x, None, max),
     "relu": _relu,
     "where": where,
     "where_self": lambda x, condition, other: where(condition, x, other),  # the method
-    "masked_fill": lambda x, mask, value: where(mask, _convert(value, dtype_of(x)), x),
-    "getitem": tables.lookup,
-    "searchsorted": tables.searchsorted,
+    "masked_fill": lambda x, mask, value: where(mask, _convert_like(value, dtype_of(x)), x),
     "lt less": _binary("lt"),
     "le less_equal": _binary("le"),
     "gt greater": lambda a, b: primitive("lt", b, a),
@@ -260,7 +264,7 @@ _DEFINITIONS: dict[str, Rule] = {
     "zeros_like": lambda x, dtype=None: _filled(x, 0, dtype),
     "ones_like": lambda x, dtype=None: _filled(x, 1, dtype),
     "full_like": _filled,
-    "to type type_as": _convert,
+    "to type type_as": _convert_like,
     "float": _converter(torch.float32),
     "double": _converter(torch.float64),
     "int": _converter(torch.int32),

@@ -4,6 +4,7 @@ import math
 
 import torch
 
+from .checks import type_matters
 from .functions import copysign, exp, in_float64
 from .symbol import Symbol, Value, cast, common, dtype_of, floats, plain, primitive, real, where
 
@@ -42,6 +43,8 @@ def power(x: Value, exponent: Value) -> Value:
         return primitive("or", x, primitive("not", exponent))
     number, is_tensor = plain(exponent), isinstance(exponent, torch.Tensor)
     x, exponent = common(x, exponent)
+    if not x.dtype.is_floating_point:  # it might overflow, or be rounded to 0
+        type_matters(type(number) is Symbol or not 0 <= number <= 3)
     if type(number) is not Symbol and not (is_tensor and number < 0):
         if abs(number) == 0.5:
             return real("sqrt", x) if number > 0 else real("div", 1, real("sqrt", x))

@@ -36,7 +36,7 @@ _TORCH = {
     "where": "torch.where({}, {}, {})",
     "cast": "{}.to(torch.{dtype})",
     "bitcast": "{}.view(torch.{dtype})",
-    "lookup": "torch.take({value.name}, {}.long())",
+    "lookup": "torch.take(table{value}, {}.long())",
     # A vector's entries lie along one more axis, the last.
     "position": "torch.arange({value}, dtype=torch.int32, device=device)",
     "element": "g{value[0]}[{value[1]} + {}].movedim(0, -1)",
@@ -110,6 +110,6 @@ def print_function(
 def to_torch(formula: Formula, device: torch.device) -> Callable[..., Sequence[Sequence[Any]]]:
     """The formula as a function of tensors. A result that no lane affects has no dimensions."""
     scope: dict[str, Any] = {"torch": torch, "device": device}
-    scope |= {name: entries.to(device) for name, entries in formula.tables.items()}
+    scope |= {f"table{number}": table.on(device) for number, table in enumerate(formula.tables)}
     exec(print_function(formula, _TORCH, literal_operands=True), scope)
     return scope[formula.name]

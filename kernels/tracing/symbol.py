@@ -26,7 +26,7 @@ import numpy as np
 import torch
 
 from . import ranges
-from .registry import OPERATIONS, why_unsupported
+from .registry import OPERATIONS, SHAPED, why_unsupported
 
 Value = Any
 """A tensor, a `Symbol` or a Python number: one value for each environment or sample."""
@@ -37,35 +37,18 @@ COMPARISONS = ("lt", "le", "eq", "ne")
 BITWISE = ("and", "or", "xor", "not")
 FOLDS = {"total": "add", "largest": "maximum"}
 """The primitives that make one value of a vector, and what each combines its entries with."""
+_FROM_NUMPY = {"min": "amin", "max": "amax", "norm": "linalg_norm"}
+_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 
 
 class TraceError(Exception):
     """A function did something that cannot be compiled. The text says what to write instead."""
 
 
-class Symbol:
-    """The result of primitive `op` on `args`. Inputs and constants keep theirs in `value`.
+class Traced:
+    """What passes for a tensor: a `Symbol`, or an array of them."""
 
-    `limits` is the least and the most that a whole number can be. `length` is 0 unless it stands
-    for that many values at once; see `vectors`.
-    """
-
-    _serials = itertools.count()
-
-    def __init__(
-        self,
-        op: str,
-        args: tuple["Symbol", ...],
-        dtype: torch.dtype,
-        value: Any = None,
-        limits: ranges.Range | None = None,
-    ) -> None:
-        self.op, self.args, self.dtype, self.value = op, args, dtype, value
-        self.limits = limits or ranges.OF_TYPE[dtype]
-        self.serial = next(self._serials)
-        self.length: int = value if op == "position" else 0
-        for arg in () if op in FOLDS else args:
-            self.length = self.length or arg.length
+    dtype: torch.dtype
 
     @classmethod
     def __torch_function__(
@@ -93,29 +76,14 @@ class Symbol:
     def __float__(self) -> NoReturn:
         raise TraceError(
             "a tensor cannot become a Python number; write torch.sin(x) for math.sin(x), "
-            "x.float() for float(x), and torch.tensor([...])[action] for a table"
+            "x.float() for float(x), torch.tensor([...])[action] for a table, "
+            "and table[start + torch.arange(length)] for a slice"
         )
 
     __int__ = __index__ = __float__
 
-    def __getitem__(self, _key: Any = None) -> NoReturn:
-        raise TraceError(
-            "each tensor is one number for each environment and cannot be indexed or packed; "
-            "keep separate values in a tuple"
-        )
-
-    __len__ = __getitem__
-
-    def __setitem__(self, _key: Any, _value: Any) -> NoReturn:
-        raise TraceError("a tensor cannot be assigned into; write x = torch.where(mask, new, x)")
-
     def __hash__(self) -> NoReturn:
         raise TraceError("a tensor cannot be a key; write torch.tensor([...])[action] for a table")
-
-    def __copy__(self, _memo: Any = None) -> "Symbol":
-        return self
-
-    __deepcopy__ = __copy__
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Value:
         name = "eq" if ufunc is np.equal else ufunc.__name__  # `numpy_scalar * symbol` too
@@ -124,13 +92,53 @@ class Symbol:
         return _call(name if method == "__call__" else f"{name}.{method}", *args, **kwargs)
 
     def __array_function__(self, function: Any, _types: Any, args: Any, kwargs: Any) -> Value:
-        return _call(function.__name__, *args, **kwargs)
+        name = _FROM_NUMPY.get(function.__name__, function.__name__)
+        return _call(name, *args, **kwargs)
+
+
+class Symbol(Traced):
+    """The result of primitive `op` on `args`. Inputs and constants keep theirs in `value`.
+
+    `limits` is the least and the most that a whole number can be. `length` is 0 unless it stands
+    for that many values at once; see `vectors`.
+    """
+
+    _serials = itertools.count()
+
+    def __init__(
+        self,
+        op: str,
+        args: tuple["Symbol", ...],
+        dtype: torch.dtype,
+        value: Any = None,
+        limits: ranges.Range | None = None,
+    ) -> None:
+        self.op, self.args, self.dtype, self.value = op, args, dtype, value
+        self.limits = limits or ranges.OF_TYPE[dtype]
+        self.serial = next(self._serials)
+        self.length: int = value if op == "position" else 0
+        for arg in () if op in FOLDS else args:
+            self.length = self.length or arg.length
+
+    def __len__(self) -> NoReturn:
+        raise TraceError(
+            "a single value has no entries; make a vector with torch.stack([x, y]), or a tuple"
+        )
+
+    __iter__ = __len__
+
+    def __copy__(self, _memo: Any = None) -> "Symbol":
+        return self
+
+    __deepcopy__ = __copy__
 
 
 def plain(value: Any) -> Any:
-    """A tensor or array of one element as a Python number."""
+    """A tensor or array of one element as a Python number, or if it is traced, as a symbol."""
     if type(value) in (Symbol, int, float):
         return value
+    if isinstance(value, Traced):
+        return SHAPED["single"](value)
     single = (
         isinstance(value, torch.Tensor | np.generic | np.ndarray) and math.prod(value.shape) == 1
     )
@@ -152,12 +160,12 @@ def _ranked(value: Value) -> tuple[int, torch.dtype]:
     """A value's priority in type promotion (2: tensor, 1: 0-d tensor, 0: number), and its type."""
     if type(value) is Symbol:
         return 2, value.dtype
-    number = plain(value)
+    if type(number := plain(value)) is Symbol:
+        return 2, number.dtype
     if not isinstance(number, numbers.Real):
-        raise TraceError(
-            f"expected one number for each environment, got a {type(value).__name__}; "
-            "keep separate values in a tuple"
-        )
+        shape = getattr(value, "shape", None)
+        found = f"the shape {tuple(shape)}" if shape else f"a {type(value).__name__}"
+        raise TraceError(f"expected one number for each environment, got {found}")
     if isinstance(value, torch.Tensor | np.ndarray):
         return 2 if value.ndim else 1, torch.as_tensor(value).dtype
     if isinstance(value, numbers.Integral):  # torch takes numpy's booleans for floats
@@ -184,7 +192,8 @@ def cast(value: Value, dtype: torch.dtype) -> Value:
         raise TraceError(f"{dtype} is not supported; use float32, float64, a whole type or bool")
     if type(value) is not Symbol:
         _ranked(value)
-        return constant(plain(value), dtype)
+        value = plain(value)
+        return cast(value, dtype) if type(value) is Symbol else constant(value, dtype)
     if value.dtype == dtype:
         return value
     if value.op == "constant" and (dtype.is_floating_point or not value.dtype.is_floating_point):
@@ -264,14 +273,22 @@ def where(condition: Value, input: Value, other: Value) -> Value:
     return _new_symbol("where", common(input, other), cast(condition, torch.bool))
 
 
+_SINGLE = frozenset((Symbol, int, float, bool))
+
+
 def _call(name: str, /, *args: Any, **kwargs: Any) -> Value:
     """Apply the torch function, tensor method or operator `name` to symbols."""
     key = name.strip("_") if name.startswith("__") else name
-    if key not in OPERATIONS:
+    if key == "view" and not isinstance(args[-1], torch.dtype) and not kwargs:
+        key = "reshape"
+    if key not in OPERATIONS and key not in SHAPED:
         raise TraceError(why_unsupported(key))
-    rule = OPERATIONS[key]
     try:
-        return rule(*args, **kwargs)
+        if key in SHAPED:
+            return SHAPED[key](*args, **{_KEYWORDS.get(k, k): v for k, v in kwargs.items()})
+        if kwargs or not _SINGLE.issuperset(map(type, args)):
+            return SHAPED["elementwise"](OPERATIONS[key], key, *args, **kwargs)
+        return OPERATIONS[key](*args)
     except TypeError:
         given = ", ".join(kwargs) or "these arguments"
         raise TraceError(f"`{name}` does not take {given} here; write it out") from None
@@ -282,7 +299,9 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Value]:
 
 
 for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift matmul".split():
-    setattr(Symbol, f"__{_name}__", _operator(_name))
-    setattr(Symbol, f"__r{_name}__", _operator(_name, reflected=True))
+    setattr(Traced, f"__{_name}__", _operator(_name))
+    setattr(Traced, f"__r{_name}__", _operator(_name, reflected=True))
 for _name in "lt le gt ge eq ne neg pos abs invert round floor ceil trunc rtruediv".split():
-    setattr(Symbol, f"__{_name}__", _operator(_name))
+    setattr(Traced, f"__{_name}__", _operator(_name))
+for _name in ("getitem", "setitem"):
+    setattr(Traced, f"__{_name}__", _operator(_name))

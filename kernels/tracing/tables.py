@@ -1,58 +1,116 @@
-"""Look-ups in a constant tensor: a chain of selections if it is small, and else a read of memory.
+"""Look-ups in a constant tensor or array: selections if it is tiny, and else a read of memory.
 
-That is the primitive `lookup`, whose `value` is a `StoredTable`.
+That is the primitive `lookup`. Compiled code gets the table's address as an argument, so it does
+not depend on the values.
 """
 
+import contextlib
+import contextvars
 import dataclasses
+import functools
 import hashlib
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from .checks import forbid
 from .symbol import SHORT, Symbol, TraceError, Value, cast, constant, dtype_of, where, within
 
-LONGEST_CHAIN = 32
+LONGEST_CHAIN, LONGEST_SCAN = 8, 32
+LARGE = 2**16
+"""Beyond this many entries, a table is not read through each time that it is traced."""
+MOST_REMEMBERED = 16
+
+_WIDENED = {"uint16": "int32", "uint32": "int64", "uint64": "int64", "float16": "float32"}
 
 
 @dataclasses.dataclass(frozen=True)
 class StoredTable:
-    """A flat copy of a table. Its name follows from its entries, and code refers to it by that."""
+    """A flat copy of a table, equal to any other with the same entries."""
 
-    name: str
+    digest: str
     entries: torch.Tensor = dataclasses.field(compare=False, repr=False)
+    _copies: dict[Any, torch.Tensor] = dataclasses.field(
+        default_factory=dict, compare=False, repr=False
+    )
+
+    def on(self, device: torch.device) -> torch.Tensor:
+        """The entries on `device`, to which they are copied once."""
+        if device not in self._copies:
+            self._copies[device] = self.entries.to(device)
+        return self._copies[device]
+
+    @functools.cached_property
+    def rises(self) -> bool:
+        """Whether no entry is below the one before."""
+        return bool((self.entries[1:] >= self.entries[:-1]).all())
 
 
-_stored: dict[str, StoredTable] = {}
-"""Compiled code holds their addresses, so they are kept for as long as it is."""
+Snapshots = dict[Any, tuple[np.ndarray, StoredTable]]
+"""The copies of large tables by their address, which the original keeps from being reused."""
+
+_snapshots = contextvars.ContextVar[Snapshots | None]("snapshots", default=None)
+_by_digest = weakref.WeakValueDictionary[str, StoredTable]()
 
 
-def _store(table: torch.Tensor) -> StoredTable:
-    entries = table.flatten().contiguous()
-    content = hashlib.sha256(entries.numpy().data)
-    content.update(str(entries.dtype).encode())
-    if (name := f"table_{content.hexdigest()[:32]}") not in _stored:
-        _stored[name] = StoredTable(name, entries.clone())
-    return _stored[name]
+@contextlib.contextmanager
+def remembered_in(snapshots: Snapshots) -> Iterator[None]:
+    """Inside, a large table keeps the values that it had when `snapshots` first saw it."""
+    token = _snapshots.set(snapshots)
+    try:
+        yield
+    finally:
+        _snapshots.reset(token)
 
 
-def _read(table: torch.Tensor, positions: list[Symbol]) -> Symbol:
-    """From memory. A position out of range, which a check reports, still reads some entry."""
-    if table.numel() >= 2**31:
+def is_table(value: Any) -> bool:
+    """Whether `value` is a constant tensor or array. To `isinstance`, a symbol may pass for one."""
+    return issubclass(type(value), torch.Tensor | np.ndarray)
+
+
+def as_numpy(table: torch.Tensor | np.ndarray) -> tuple[np.ndarray, torch.dtype]:
+    """A constant's entries, not copied, and the type that they are computed in."""
+    entries = table.numpy(force=True) if isinstance(table, torch.Tensor) else np.asarray(table)
+    if entries.dtype.kind not in "biuf" or entries.itemsize > 8:
+        raise TraceError(f"a table must hold plain numbers, not {entries.dtype}")
+    if isinstance(table, np.ma.MaskedArray):
+        raise TraceError("a table cannot have masked entries; write table.filled(value)")
+    return entries, getattr(torch, _WIDENED.get(entries.dtype.name, entries.dtype.name))
+
+
+def _held_in(dtype: torch.dtype) -> torch.dtype:
+    return torch.int32 if dtype in (torch.bool, *SHORT) else dtype
+
+
+def _store(table: torch.Tensor | np.ndarray) -> StoredTable:
+    entries, dtype = as_numpy(table)
+    if entries.size >= 2**31:
         raise TraceError("a table may have at most 2^31 - 1 entries")
-    flat: Value = constant(0, torch.int32)
-    for position, size in zip(positions, table.shape, strict=True):
-        flat = cast(flat * size + position, torch.int32)
-    for op, end in (("maximum", 0), ("minimum", table.numel() - 1)):
-        flat = Symbol(op, (flat, constant(end, torch.int32)), torch.int32)
-    return Symbol("lookup", (flat,), table.dtype, _store(table))
+    if (known := _snapshots.get()) is None or entries.size <= LARGE:
+        known = {}
+    writes = table._version if isinstance(table, torch.Tensor) and not table.is_inference() else 0
+    place = entries.ctypes.data, entries.shape, entries.strides, entries.dtype, writes
+    if (found := known.pop(place, None)) is None:
+        flat = entries.astype(str(_held_in(dtype)).removeprefix("torch."), order="C").ravel()
+        digest = f"{flat.dtype}-{hashlib.sha256(flat.data).hexdigest()}"
+        found = entries, _by_digest.setdefault(digest, StoredTable(digest, torch.from_numpy(flat)))
+    known[place] = found
+    if len(known) > MOST_REMEMBERED:
+        del known[next(iter(known))]
+    return found[1]
 
 
-def _position(index: Value, size: int) -> Value:
-    """The index counted from the start: an int, or an int32 symbol."""
+def position(index: Value, size: int) -> Value:
+    """The index counted from the start: an int, or an int32 symbol.
+
+    A negative one counts from the end, and one out of range stops the run.
+    """
     if dtype_of(index) not in (torch.int32, torch.int64):
-        raise TraceError("a table's index must be a whole number; write table[x.long()]")
-    problem = f"an index is out of range for a table axis of size {size}"
+        raise TraceError("an index must be a whole number; write table[x.long()]")
+    problem = f"an index is out of range for an axis of size {size}"
     index = cast(index, torch.int64)
     low, high = index.limits
     if high < -size or low >= size or not size:
@@ -65,64 +123,53 @@ def _position(index: Value, size: int) -> Value:
     return where(index < 0, index + size, index) if low < 0 else index
 
 
-def _held_in(table: torch.Tensor) -> torch.dtype:
-    """A type of 32 bits where that holds every entry, since it halves the work."""
-    if table.dtype == torch.float64:
-        return torch.float32 if torch.equal(table.float().double(), table) else table.dtype
-    if table.dtype in SHORT or (table.dtype == torch.int64 and (table.int() == table).all()):
-        return torch.int32
-    return cast(0, table.dtype).dtype
+def choose(entry: Callable[..., Symbol], positions: Sequence[Value], shape: Sequence[int]) -> Value:
+    """`entry(*positions)`, as selections among all that symbolic positions can stand for."""
+    for axis, place in enumerate(positions):
+        if type(place) is Symbol:
+            before, after = positions[:axis], positions[axis + 1 :]
+            result, *rest = (choose(entry, [*before, i, *after], shape) for i in range(shape[axis]))
+            for number, option in enumerate(rest, 1):
+                result = where(place.ge(number), option, result)
+            return result
+    return entry(*positions)
 
 
-def lookup(table: torch.Tensor, index: Value) -> Value:
-    """`table[index]`. A negative index counts from the end; one out of range stops the run."""
-    indices = index if isinstance(index, tuple) else (index,)
-    if table.dim() != len(indices):
-        raise TraceError("a table needs an index for each of its axes, as in table[row, column]")
-    positions = list(map(_position, indices, table.shape))
-    table = table.detach().cpu()[tuple(p if type(p) is int else slice(None) for p in positions)]
-    positions, dtype = [p for p in positions if type(p) is not int], _held_in(table)
+def reader(table: torch.Tensor | np.ndarray) -> Callable[[Sequence[Value]], Value]:
+    """A function from a `position` on each axis to the table's entry."""
+    entries, dtype = as_numpy(table)
+    if entries.size <= LONGEST_CHAIN:
+        return lambda at: choose(lambda *i: constant(entries[i].item(), dtype), at, entries.shape)
+    stored = _store(table)
 
-    def chain(entries: Any, axis: int) -> Symbol:
-        if axis == len(positions):
-            return constant(entries, dtype)
-        result = chain(entries[0], axis + 1)
-        for place, entry in enumerate(entries[1:], 1):
-            reached = Symbol("le", (constant(place, torch.int32), positions[axis]), torch.bool)
-            result = Symbol("where", (reached, chain(entry, axis + 1), result), dtype)
-        return result
+    def read(positions: Sequence[Value]) -> Value:
+        flat: Value = constant(0, torch.int32)
+        for place, size in zip(positions, entries.shape, strict=True):
+            flat = cast(flat * size + place, torch.int32)
+        # A position out of range, which a check reports, must still read some entry.
+        for op, end in (("maximum", 0), ("minimum", entries.size - 1)):
+            flat = Symbol(op, (flat, constant(end, torch.int32)), torch.int32)
+        return cast(Symbol("lookup", (flat,), _held_in(dtype), stored), dtype)
 
-    if table.numel() <= LONGEST_CHAIN:
-        result = chain(table.tolist(), 0)
-    else:
-        result = _read(table.to(torch.int32 if dtype == torch.bool else dtype), positions)
-    if not dtype.is_floating_point and dtype != torch.bool:
-        result = within(result, int(table.min()), int(table.max()))
-    return cast(result, table.dtype)
+    return read
 
 
-def searchsorted(
-    sorted_sequence: torch.Tensor, input: Value, *, right: bool = False, side: str | None = None
-) -> Value:
-    """How many entries of a constant, rising tensor are below `input`; with `right`, or equal."""
-    edges = sorted_sequence
-    if (
-        not isinstance(edges, torch.Tensor)
-        or edges.dim() != 1
-        or not (edges[1:] >= edges[:-1]).all()
-    ):
+def searcher(edges: Any, right: bool) -> Callable[[Value], Value]:
+    """A function that counts the rising, constant `edges` below a value; with `right`, or equal."""
+    if not is_table(edges) or edges.ndim != 1 or not _store(edges).rises:
         raise TraceError("searchsorted needs a constant tensor with one axis, in rising order")
-    right, size = right or side == "right", len(edges)
-    dtype = torch.promote_types(edges.dtype, dtype_of(input))
-    edges, input = edges.detach().cpu().to(dtype), cast(input, dtype)
+    size, read, kind = len(edges), reader(edges), as_numpy(edges)[1]
 
-    def passes(edge: Value) -> Value:  # a NaN passes all, as in torch
-        return ~(input < edge) if right else ~(input <= edge)
+    def search(value: Value) -> Value:
+        def passes(edge: Value) -> Value:  # a NaN passes all, as in torch
+            return ~(value < edge) if right else ~(value <= edge)
 
-    found: Value = constant(0, torch.int64)
-    if size <= LONGEST_CHAIN:
-        return sum((passes(edge).long() for edge in edges.tolist()), found)
-    for bit in reversed(range(size.bit_length())):
-        further = (found + 2**bit).clamp(max=size)
-        found = where(passes(lookup(edges, further - 1)), further, found)
-    return found
+        found: Value = constant(0, torch.int64)
+        if size <= LONGEST_SCAN:
+            return sum((passes(constant(edge, kind)).long() for edge in edges.tolist()), found)
+        for bit in reversed(range(size.bit_length())):
+            further = (found + 2**bit).clamp(max=size)
+            found = where(passes(read([further - 1])), further, found)
+        return found
+
+    return search

@@ -171,7 +171,7 @@ def _all_by_triton(formula, inputs):
     lanes = random_programs.LANES
     outputs = [torch.full((lanes,), 77, dtype=group.dtype) for group in formula.outputs]
     with np.errstate(all="ignore"):
-        tables = tuple(formula.tables.values())
+        tables = tuple(table.entries for table in formula.tables)
         _apply_all[(1,)](tuple(inputs), tables, tuple(outputs), formulas.to_triton(formula), lanes)
     return outputs
 

@@ -117,6 +117,7 @@ def _operation(rng):
 def by_llvm(formula, inputs):
     outputs = [torch.full((LANES,), 77, dtype=group.dtype) for group in formula.outputs]
     arguments = [LANES, *(tensor.data_ptr() for tensor in (*inputs, *outputs))]
+    arguments += [table.entries.data_ptr() for table in formula.tables]
     ctypes.CFUNCTYPE(None)(compile_formula(formula))(*map(ctypes.c_int64, arguments))
     return outputs
 

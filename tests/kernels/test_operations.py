@@ -49,6 +49,7 @@ def conditions(arity):
 def by_llvm(formula, inputs):
     out = torch.full((LANES,), 77, dtype=formula.outputs[0].dtype)
     arguments = [LANES, *(tensor.data_ptr() for tensor in (*inputs, out))]
+    arguments += [table.entries.data_ptr() for table in formula.tables]
     ctypes.CFUNCTYPE(None)(compile_formula(formula))(*map(ctypes.c_int64, arguments))
     return out
 
@@ -215,7 +216,7 @@ def test_every_operation_is_in_the_random_programs(monkeypatch):
 
     def recorded(rule, *args, **kwargs):
         callers = [frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe())]
-        if callers[1] == "_call" and callers.count("_call") == 1:
+        if callers[1] in ("_call", "_elementwise") and callers.count("_call") == 1:
             reached.add(rule)
         return rule(*args, **kwargs)
 

@@ -1,26 +1,24 @@
 """Calls a user's function on symbols, and casts what it returns to the types that are stored."""
 
 import builtins
-import threading
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from fastdqn.envs.traced.constants import swapped
 from fastdqn.kernels.tracing import checks
-from fastdqn.kernels.tracing.symbol import Symbol, TraceError, Value, cast, dtype_of
+from fastdqn.kernels.tracing.arrays import entries_of, shape_of
+from fastdqn.kernels.tracing.symbol import Traced, TraceError, Value, cast
 
-LARGEST_EXACT = 2**24
-"""Up to here, float32 holds every whole number."""
-
-_LOCK = threading.RLock()
 _TENSOR = torch.empty(0, device="cpu")
 _plain_isinstance = isinstance
 
 
 def _isinstance(value: Any, kinds: Any) -> bool:
     return _plain_isinstance(value, kinds) or (
-        type(value) is Symbol and _plain_isinstance(_TENSOR, kinds)
+        _plain_isinstance(value, Traced) and _plain_isinstance(_TENSOR, kinds)
     )
 
 
@@ -30,10 +28,21 @@ def call(function: Callable[..., Any], *args: Any) -> Any:
     Only Python's `isinstance`, and so `torch.is_tensor`, is told so. Were a symbol's class to
     claim it, torch's C++ would read the symbol as a tensor.
     """
-    with _LOCK, checks.recording() as made:
+    with (
+        swapped(getattr(function, "__self__", None)),
+        checks.recording() as made,
+        warnings.catch_warnings(),
+    ):
+        # Torch takes a traced vector in `table[vector]` for a list, but hands it on unchanged.
+        warnings.filterwarnings("ignore", "Using a non-tuple sequence")
         before, builtins.isinstance = builtins.isinstance, _isinstance
         try:
             result = function(*args)
+        except IndexError as error:
+            if "only integers, slices" not in str(error):
+                raise
+            advice = "keep this numpy array in a variable, or write torch.as_tensor(array)[index]"
+            raise TraceError(advice).with_traceback(error.__traceback__) from None
         finally:
             builtins.isinstance = before
     checks.pass_on(made)
@@ -48,25 +57,25 @@ def as_value(value: Any, what: str, dtype: torch.dtype = torch.float32) -> Value
         raise TraceError(f"{what}: {error}") from None
 
 
-def as_floats(values: Any, what: str) -> list[Value]:
-    """The user's tuple of `values`, each cast to float32. `what` names it in an error."""
+def parts_of(values: Any, what: str) -> Sequence[Any]:
+    """The user's tuple of `values`, or a lone vector as one. `what` names it in an error."""
+    if shape_of(values):
+        return [values]
     if not isinstance(values, tuple | list) or not values:
-        raise TraceError(f"{what} must be a tuple of values, such as (x, v) or (x,)")
-    return [as_value(value, f"each value in {what}") for value in values]
+        raise TraceError(f"{what} must be a tuple of values, such as (x, v) or (x,), or a vector")
+    return values
 
 
-def as_state(values: Any, what: str, method: Callable[..., Any]) -> list[Value]:
-    """The state that `method` returned. A whole number that float32 would round stops the run."""
-    state, code = as_floats(values, what), getattr(method, "__code__", None)
-    stack = ((code.co_filename, code.co_firstlineno),) if code else ()
-    for place, (value, stored) in enumerate(zip(values, state, strict=True)):
-        if dtype_of(value).is_floating_point:
-            continue
-        whole = cast(value, torch.int64)
-        if max(map(abs, whole.limits)) > LARGEST_EXACT:
-            problem = (
-                f"value {place} of {what} is a whole number beyond 2^24, which the float32 state "
-                "cannot hold; split it in two, or write .float() to have it rounded"
-            )
-            checks.pass_on([checks.Check(stored.long() != whole, problem, stack)])
-    return state
+def as_entries(value: Any, what: str) -> list[Value]:
+    """The entries of a vector, or the single value, that is part of `what`."""
+    try:
+        return entries_of(value)
+    except TraceError as error:
+        raise TraceError(f"each value in {what}: {error}") from None
+
+
+def as_floats(values: Any, what: str) -> list[Value]:
+    """All entries of the user's `values`, each cast to float32."""
+    return [
+        cast(x, torch.float32) for part in parts_of(values, what) for x in as_entries(part, what)
+    ]

@@ -8,6 +8,7 @@ perturbed by a few ulps. Only a difference that this cannot explain is refused.
 import contextlib
 import contextvars
 import copy
+import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -18,7 +19,9 @@ import torch
 from fastdqn.envs.env import Env
 from fastdqn.envs.random import Random, Stream
 from fastdqn.envs.task import Task
+from fastdqn.envs.traced.constants import check_rows, swapped
 from fastdqn.envs.traced.simulator import CompiledSimulator
+from fastdqn.envs.traced.state import StateFormat
 from fastdqn.errors import TrainingError
 from fastdqn.kernels.torch_defaults import pinned
 from fastdqn.kernels.tracing.formula import Argument, trace
@@ -27,12 +30,13 @@ from fastdqn.kernels.tracing.symbol import TraceError
 from fastdqn.policy.actions import legal_or_redrawn
 
 ENVS, STEPS, LONGEST_HOLD = 128, 300, 20  # as many as scales are measured with, to share code
-MOST_COMPARED, MOST_SUSPECTS, RETRIES = 4096, 16, 256
+MOST_COMPARED, MOST_SINGLY, MOST_SUSPECTS, RETRIES = 4096, 16, 16, 256
 TOLERANCE, PERTURBATION = 1e-4, 1e-5
 
 _EXACT = frozenset(
     "add radd sub rsub mul rmul neg abs where clamp clip minimum maximum min max floor ceil trunc "
-    "getitem float to zeros_like ones_like full_like sign relu masked_fill clone get".split()
+    "getitem float to zeros_like ones_like full_like sign relu masked_fill clone get "
+    "setitem stack cat unbind unflatten reshape view roll flip gather scatter amin amax".split()
 )
 _perturbing_rng: contextvars.ContextVar[np.random.Generator | None] = contextvars.ContextVar(
     "noise", default=None
@@ -44,7 +48,12 @@ class EagerTensor(torch.Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        key = args[1] if func is torch.Tensor.__getitem__ else ()
+        indexes = key if isinstance(key, tuple) else (key,)
+        if picks := any(isinstance(index, EagerTensor) for index in indexes):
+            check_rows(args[0], indexes)
         result = super().__torch_function__(func, types, args, kwargs)
+        result = result.clone() if picks else result  # for one environment too, as in a batch
         if (noise := _perturbing_rng.get()) is None or not isinstance(result, EagerTensor):
             return result
         with torch._C.DisableTorchFunctionSubclass():
@@ -67,43 +76,78 @@ Arrays = Mapping[str, np.ndarray]
 
 def _column(value: Any, like: torch.Tensor, dtype: torch.dtype = torch.float32) -> Any:
     """A returned value in its stored `dtype`, broadcast to the shape of `like`."""
-    return (
-        torch.as_tensor(value, device="cpu").to(dtype).expand(like.shape).as_subclass(EagerTensor)
-    )
+    value = torch.as_tensor(value, device="cpu").to(dtype)
+    value = value.squeeze(-1) if value.dim() > like.dim() else value
+    return value.expand(like.shape).as_subclass(EagerTensor)
+
+
+def _flat(values: Any, like: torch.Tensor) -> list[Any]:
+    """Every entry of a returned tuple or vector, for a batch or one environment `like` that."""
+    entries = list[Any]()
+    for value in values if isinstance(values, tuple | list) else [values]:
+        if isinstance(value, EagerTensor) and value.dim() > like.dim():
+            entries += value.reshape(*value.shape[: like.dim()], -1).unbind(-1)
+        else:
+            entries += [value] if isinstance(value, EagerTensor) else np.ravel(value).tolist()
+    return entries
+
+
+Eager = Callable[[np.ndarray], Arrays]
+"""From the numbers of lanes to the user's results in them."""
 
 
 def compare(compiled: Arrays, inputs: Arrays, run: Callable[..., Mapping[str, Any]]) -> None:
     """Raise if `run(**inputs)`, on tensors, differs from `compiled` where that is not NaN.
 
-    Traced code may do a little that torch refuses, such as `1 - (x > 0)`. Then nothing is compared.
+    It runs on a batch. Code that does not work on one, such as `vector.sum()`, runs on a few
+    environments singly. Traced code may do a little that torch refuses either way, such as
+    `1 - (x > 0)`. Then nothing is compared.
     """
 
-    def eager(lanes: np.ndarray) -> dict[str, np.ndarray]:
-        given = {
-            k: torch.from_numpy(v[..., lanes]).as_subclass(EagerTensor) for k, v in inputs.items()
-        }
+    def together(lanes: Any) -> Arrays:
+        given = {k: torch.tensor(v[..., lanes]).as_subclass(EagerTensor) for k, v in inputs.items()}
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            results, like = run(**given), torch.from_numpy(lanes)
+            results, like = run(**given), torch.as_tensor(lanes)
         return {name: _column(value, like).numpy() for name, value in results.items()}
 
+    def singly(lanes: np.ndarray) -> Arrays:
+        each = [together(lane) for lane in lanes]
+        return {name: np.stack([results[name] for results in each]) for name in each[0]}
+
     count, rng = len(next(iter(compiled.values()))), np.random.default_rng(0)
-    lanes = np.sort(rng.permutation(count)[:MOST_COMPARED])
-    try:
-        expected = eager(lanes)
-    except Exception:
-        return
-    for name, theirs in expected.items():
-        ours = compiled[name][lanes].astype(float)
-        if not (known := np.isfinite(ours)).any():
+    lanes, found = rng.permutation(count)[:MOST_COMPARED], None
+    with contextlib.suppress(Exception):
+        if not (found := _difference(compiled, together, lanes, MOST_SUSPECTS, RETRIES)):
+            return
+    with contextlib.suppress(Exception):
+        few = np.append(lanes[:MOST_SINGLY], [found[0]] if found else []).astype(int)
+        found = _difference(compiled, singly, few, 1, RETRIES // 8)
+    if found:
+        raise TraceError(
+            f"{found[1]}, {_inputs_text(inputs, found[0])}; the code must not depend on the type "
+            "of a value, catch errors, keep anything between calls, or use an entry of a vector "
+            "that it has since assigned to (.clone() it)"
+        )
+
+
+def _difference(
+    compiled: Arrays, eager: Eager, lanes: np.ndarray, most_suspects: int, retries: int
+) -> tuple[int, str] | None:
+    """A lane with a difference that rounding does not explain, and words for it."""
+    rng = np.random.default_rng(0)
+    for name, theirs in eager(lanes).items():
+        everywhere = compiled[name].astype(float)
+        if not (known := np.isfinite(everywhere)).any():
             continue
-        slack = TOLERANCE * (abs(ours) + np.median(abs(ours[known])))
+        ours = everywhere[lanes]
+        slack = TOLERANCE * (abs(ours) + np.median(abs(everywhere[known])))
         with np.errstate(invalid="ignore"):
-            differing = np.flatnonzero(known & ~(abs(ours - theirs) <= slack))
-        if not len(suspects := rng.permutation(differing)[:MOST_SUSPECTS]):
+            differing = np.flatnonzero(known[lanes] & ~(abs(ours - theirs) <= slack))
+        if not len(suspects := differing[-most_suspects:]):
             continue
         token = _perturbing_rng.set(rng)
         try:
-            perturbed = eager(np.tile(lanes[suspects], RETRIES))[name].reshape(RETRIES, -1)
+            perturbed = eager(np.tile(lanes[suspects], retries))[name].reshape(retries, -1)
         except Exception:
             continue
         finally:
@@ -112,11 +156,9 @@ def compare(compiled: Arrays, inputs: Arrays, run: Callable[..., Mapping[str, An
             with np.errstate(invalid="ignore"):
                 spread = np.ptp(np.append(tries, theirs[lane]).astype(float))
             if abs(ours[lane] - theirs[lane]) > slack[lane] + 4 * spread:
-                raise TraceError(
-                    f"{name} is {ours[lane]:.7g} when compiled, but {theirs[lane]:.7g} on plain "
-                    f"tensors, {_inputs_text(inputs, lanes[lane])}; the code must not depend on "
-                    "the type of a value, catch errors, or keep anything between calls"
-                )
+                text = f"{ours[lane]:.7g} when compiled, but {theirs[lane]:.7g} on plain tensors"
+                return lanes[lane], f"{name} is {text}"
+    return None
 
 
 def _inputs_text(inputs: Arrays, lane: int) -> str:
@@ -151,12 +193,14 @@ def _numbered(what: str, values: Sequence[Any]) -> dict[str, Any]:
 
 
 @pinned()
-def check(task: Task, original: Env, ranges: Mapping[str, tuple[float, float]]) -> None:
+def check(
+    task: Task, original: Env, format: StateFormat, ranges: Mapping[str, tuple[float, float]]
+) -> None:
     """Raise a `TraceError` if the compiled `task` differs from the `original` that it traced.
 
     They are compared on states that random actions reach. `ranges` are the drawn parameters.
     """
-    own = task.state_size - len(ranges)
+    own, drawn = format.size, format.size + len(ranges)
 
     def named(first: Any, state: Any, obs: Any, measured: Any) -> dict[str, Any]:
         return (
@@ -188,24 +232,33 @@ def check(task: Task, original: Env, ranges: Mapping[str, tuple[float, float]]) 
     compiled["success"] = np.where(ended, visited["success"], np.nan)
 
     def run(state: Any, action: Any, number: Any, index: Any) -> dict[str, Any]:
-        env, seed = copy.copy(original), torch.zeros_like(number)
+        env, seed, rows = copy.copy(original), torch.zeros_like(number), state.unbind()
         rng = Random(seed, Stream.RESET, number + 1, index)
         vars(env).update({name: rng.uniform(*limits) for name, limits in ranges.items()})
-        fresh = env.reset(rng)
+        fresh = _flat(env.reset(rng), action)
         if ranges:
             env = copy.copy(original)
-            vars(env).update(zip(ranges, state.unbind()[own:], strict=True))
-        before, rng = state.unbind()[:own], Random(seed, Stream.NOISE, number, index)
-        after, reward, terminated = env.step(before, action, rng)
-        after = tuple(_column(value, action) for value in after)
+            vars(env).update(zip(ranges, rows[own:drawn], strict=True))
+        before = functools.partial(format.unpack, rows[:own], rows[drawn:])
+        state, reward, terminated = env.step(
+            before(), action, Random(seed, Stream.NOISE, number, index)
+        )
+        entries = _flat(state, action)
+        stored = [
+            _column(*each) for each in zip(entries, [action] * own, format.dtypes, strict=True)
+        ]
+        after = functools.partial(
+            format.assembled, stored
+        )  # afresh, since a method may write to it
         reward, terminated = _column(reward, action), _column(terminated, action, torch.bool)
         results = {"the reward": reward, "terminated": terminated}
-        if (success := env.success(after, reward, terminated)) is not None:
+        if (success := env.success(after(), reward, terminated)) is not None:
             results["success"] = _column(success, action, torch.bool)
         if task.masked:
-            mask = [_column(value, action, torch.bool) for value in env.legal(after)]  # type: ignore[union-attr]
+            mask = [_column(v, action, torch.bool) for v in _flat(env.legal(after()), action)]
             results |= _numbered("what legal returns", mask)
-        seen, measured = env.observe(after), list(env.statistics(before).values())
-        return named(fresh, after, seen, measured) | results
+        seen, measured = _flat(env.observe(after()), action), [*env.statistics(before()).values()]
+        return named(fresh, stored, seen, measured) | results
 
-    compare(compiled, {name: visited[name] for name in ("state", "action", "number", "index")}, run)
+    with swapped():
+        compare(compiled, {n: visited[n] for n in ("state", "action", "number", "index")}, run)

@@ -4,13 +4,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 
 from fastdqn.envs.env import Env
 from fastdqn.envs.traced.calling import as_value
 from fastdqn.envs.user.code_facts import nested_code
 from fastdqn.kernels.tracing import checks
+from fastdqn.kernels.tracing.arrays import entries_of, shape_of
 from fastdqn.kernels.tracing.symbol import TraceError, Value, dtype_of
 
 
@@ -21,8 +21,7 @@ def is_defined(env: Env) -> bool:
 
 
 def _listed(result: Any) -> Any:
-    is_table = type(result) in (np.ndarray, torch.Tensor) and result.ndim == 1
-    return result.tolist() if is_table else result
+    return entries_of(result) if len(shape_of(result)) == 1 else result
 
 
 def conditions(result: Any, actions: int) -> list[Value]:

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from fastdqn.envs.traced.calling import call
+from fastdqn.envs.traced.constants import LOCK
 from fastdqn.envs.traced.reachable import Mutable, reachable
 from fastdqn.envs.user.ownership import PACKAGE
 from fastdqn.envs.user.user_errors import LocatedError, located, since_call
@@ -113,7 +114,11 @@ def check(root: Any, name: str, run_all: Callable[[Call], Any]) -> None:
     `run_all(call)` makes every call of the user's code through `call`, and returns a formula of
     all the results. Random generators are left as they were.
     """
+    with LOCK:
+        _check(root, name, run_all)
 
+
+def _check(root: Any, name: str, run_all: Callable[[Call], Any]) -> None:
     def strictly(function: Any, *args: Any) -> Any:
         with _entropy_drawn() as entropy:
             result = call(function, *args)
@@ -124,14 +129,17 @@ def check(root: Any, name: str, run_all: Callable[[Call], Any]) -> None:
             raise _refusal(run_all, mutable, function)
         return result
 
-    cold = reachable(root, name)
+    cold = [mutable for mutable in reachable(root, name) if not mutable.costly]
     when_cold = [mutable.read() for mutable in cold]
     try:
         first = run_all(call)
-        warm = reachable(root, name)
-        when_warm = [mutable.read() for mutable in warm]
+        found = reachable(root, name)
+        warm, large = ([m for m in found if m.costly == costly] for costly in (False, True))
+        when_warm, when_large = ([mutable.read() for mutable in each] for each in (warm, large))
         second = run_all(strictly)
-        if first != second and repr(first) != repr(second):  # a NaN equals itself only in print
+        if mutable := _changed(large, when_large):
+            raise _refusal(run_all, mutable, None)
+        if first != second and first.digest != second.digest:  # a NaN equals itself only in print
             if mutable := _changed(cold, when_cold):
                 raise _refusal(run_all, mutable, None)
             raise LocatedError(f"it differs from call to call; {NOISE_ADVICE}, and {STATE_ADVICE}")

@@ -5,6 +5,8 @@ import functools
 import gc
 import io
 import logging
+import math
+import operator
 import random
 import sys
 import types
@@ -19,10 +21,11 @@ import torch
 from fastdqn.envs.user.code_facts import nested_code
 from fastdqn.envs.user.ownership import is_users_module
 from fastdqn.envs.user.rng_state import handle_of, has_state
-from fastdqn.kernels.tracing.symbol import Symbol
+from fastdqn.kernels.tracing.symbol import Traced
+from fastdqn.kernels.tracing.tables import LARGE
 
 _ATOMS = {int, float, complex, bool, str, bytes, type(None)}
-_LEAVES = (Symbol, np.generic, logging.Logger, logging.Handler, io.IOBase, types.CodeType)
+_LEAVES = (Traced, np.generic, logging.Logger, logging.Handler, io.IOBase, types.CodeType)
 _LRU_CACHE = type(functools.cache(len))
 _OWN_PACKAGE = __name__.partition(".")[0]
 
@@ -34,6 +37,24 @@ class Mutable(NamedTuple):
     read: Callable[[], Any]
     restore: Callable[[], Any] | None = None  # for a generator: back to its state when found
     verb: str = "changes"
+    costly: bool = False  # whether it takes long to read
+
+
+class Variable(NamedTuple):
+    """A place that holds an object."""
+
+    get: Callable[[], Any]
+    set: Callable[[Any], None]
+
+    @classmethod
+    def item(cls, holder: Any, key: Any) -> "Variable":
+        """`holder[key]`, for a dict or a list."""
+
+        def get() -> Any:
+            with contextlib.suppress(LookupError):
+                return holder[key]
+
+        return cls(get, functools.partial(operator.setitem, holder, key))
 
 
 class _Same:
@@ -55,7 +76,10 @@ def _numbers(value: Any) -> Any:
         if value.layout != torch.strided or value.is_meta:
             return value._version
         value = value.detach().cpu().flatten().contiguous().view(torch.uint8).numpy()
-    return zlib.crc32(value.tobytes() if isinstance(value, np.ndarray) else bytes(value))
+    if isinstance(value, np.ndarray):
+        plain = value.dtype.kind in "biuf"  # which need no copy
+        return zlib.crc32(np.ascontiguousarray(value).data if plain else value.tobytes())
+    return zlib.crc32(bytes(value))
 
 
 def _position(saved: Any) -> list[Any]:
@@ -89,6 +113,7 @@ class _Walk:
 
     def __init__(self, package: str) -> None:
         self.found: list[Mutable] = []
+        self.variables: list[tuple[Variable, Any]] = []  # each with what it holds
         self._package = package
         self._pending: list[tuple[Any, str]] = []
 
@@ -112,19 +137,37 @@ class _Walk:
     def _follow(self, values: Any, name: str) -> None:
         self._pending += [(value, name) for value in values if type(value) not in _ATOMS]
 
-    def _namespace(self, space: Any, names: Any, prefix: str) -> None:
+    def _namespace(self, space: Any, names: Any, prefix: str, owner: Any = None) -> None:
         """Watch `names` one by one, so that the one that changes can be named."""
         for key in names:
             name = f"{prefix}{key}"
             read = functools.partial(lambda key: _marks([space.get(key)]), key)
             self.found.append(Mutable(name, read, verb="sets"))
             self._follow([space.get(key)], name)
+            variable = Variable.item(space, key)
+            if isinstance(owner, type):  # whose dict cannot be written
+                variable = variable._replace(set=functools.partial(setattr, owner, key))
+            self.variables.append((variable, space.get(key)))
+
+    def _note_variables(self, value: Any) -> None:
+        """Those of a container, a closure's cell or a plain object."""
+        if isinstance(value, types.CellType):
+            get = lambda: next(iter(gc.get_referents(value)), None)  # noqa: E731 - it may be empty
+            self.variables.append(
+                (Variable(get, functools.partial(setattr, value, "cell_contents")), get())
+            )
+        holder = vars(value) if isinstance(value, types.SimpleNamespace) else value
+        if isinstance(holder, dict | list):
+            items = holder.items() if isinstance(holder, dict) else enumerate(holder)
+            self.variables += [
+                (Variable.item(holder, k), v) for k, v in items if type(v) not in _ATOMS
+            ]
 
     def _attributes(self, owner: Any, name: str) -> None:
         def names() -> list[str]:
             return [key for key in vars(owner) if key not in ("__builtins__", "__slotnames__")]
 
-        self._namespace(vars(owner), names(), f"{name}.")
+        self._namespace(vars(owner), names(), f"{name}.", owner)
         self.found.append(Mutable(f"an attribute of {name}", names))
 
     def _function(self, function: types.FunctionType, name: str) -> None:
@@ -148,7 +191,8 @@ class _Walk:
             restore = functools.partial(rng.set, rng.get())
             self.found.append(Mutable(name, rng.fingerprint, restore))
         elif isinstance(value, torch.Tensor | np.ndarray | bytearray) or module == "array":
-            self.found.append(Mutable(name, functools.partial(_numbers, value)))
+            costly = math.prod(getattr(value, "shape", ())) > LARGE
+            self.found.append(Mutable(name, functools.partial(_numbers, value), costly=costly))
             if isinstance(value, np.ndarray) and value.dtype == object:
                 self._follow(value.flat, name)
         elif isinstance(value, types.FunctionType):
@@ -163,8 +207,10 @@ class _Walk:
         elif isinstance(value, _LRU_CACHE):  # the cache may change, but not what it hands out
             for part in gc.get_referents(value):
                 self._follow(part.values() if type(part) is dict else [part], name)
+                self._note_variables(part)
         elif self._is_users(module) or module.partition(".")[0] in sys.stdlib_module_names:
             self._follow(_contents(value), name)
+            self._note_variables(value)
             if self._is_users(module) and type(value).__dictoffset__:
                 self._attributes(value, name)
             self.found.append(Mutable(name, lambda: _marks(_contents(value))))
@@ -173,14 +219,23 @@ class _Walk:
             self._follow([v for k, v in attributes.items() if "cache" not in k], name)
 
 
+def _walk_for(root: Any) -> _Walk:
+    function = root.func if isinstance(root, functools.partial) else root
+    return _Walk(str(getattr(function, "__module__", "")).partition(".")[0])
+
+
+def variables(root: Any, wanted: Callable[[Any], bool]) -> list[Variable]:
+    """The variables that the code of `root` can reach, and whose values are `wanted`."""
+    (walk := _walk_for(root)).run({"": root})
+    return [variable for variable, value in walk.variables if wanted(value)]
+
+
 def reachable(root: Any, name: str) -> list[Mutable]:
     """What the code of `root`, an object or a function, can change; and the global generators."""
-    function = root.func if isinstance(root, functools.partial) else root
-    package = str(getattr(function, "__module__", "")).partition(".")[0]
     roots = {
         "`random`": random.random.__self__,  # type: ignore[attr-defined]
         "`np.random`": np.random.random.__self__,  # type: ignore[attr-defined]
         "torch's generator": torch.default_generator,
         name: root,
     }
-    return _Walk(package).run(roots)
+    return _walk_for(root).run(roots)

@@ -56,7 +56,11 @@ def _mask(task: Task, state: Sequence[Value], checked: Value) -> list[Value]:
 
 @pinned()
 def legal_in(task: Task, states: np.ndarray) -> np.ndarray:
-    """The legal actions in `[state_size, count]` states, as `[count, actions]`."""
+    """The legal actions in `[state_size, count]` states, as `[count, actions]`.
+
+    Their residuals may be left out.
+    """
+    states = np.pad(states, ((0, task.state_size - len(states)), (0, 0)))
     with checks.recording():
         groups = [Argument(task.state_size)], [Argument(task.actions)]
         formula = trace("legal", lambda state: [_mask(task, state, False)], *groups)
@@ -130,7 +134,10 @@ def _bind(formula: Formula, count: int, arrays: tuple[np.ndarray, ...]) -> Calla
     # All arguments are converted once: that is most of the cost of a call through ctypes.
     buffers = (actions, rows, counters, rows, report)
     numbers = (count, counters.ctypes.data, 0, *(array.ctypes.data for array in buffers))
-    return functools.partial(function, *map(ctypes.c_int64, numbers))
+    tables = [table.entries.data_ptr() for table in formula.tables]
+    bound = functools.partial(function, *map(ctypes.c_int64, (*numbers, *tables)))
+    vars(bound)["tables"] = formula.tables  # which must live as long as their addresses
+    return bound
 
 
 @pinned()
@@ -192,8 +199,9 @@ class CompiledSimulator(Simulator):
     def _read_mask(self) -> None:
         self.mask = (self.report.mask > 0).T
         if (stuck := ~self.mask.any(1) & (self.actions >= 0)).any():
+            state = self.state[: len(self.state) - self._task.residuals, stuck.argmax()]
             raise TrainingError(
-                f"{self._task.name}: no action is legal in state {self.state[:, stuck.argmax()]}, "
+                f"{self._task.name}: no action is legal in state {state}, "
                 "but the episode has not ended"
             )
 

@@ -14,8 +14,10 @@ from fastdqn.envs.faults import Faults
 from fastdqn.envs.random import Random, Stream
 from fastdqn.envs.task import MOST_STEPS, Simulator, StepResult, Task
 from fastdqn.envs.traced import eager, legal, purity
-from fastdqn.envs.traced.calling import as_floats, as_state, as_value, call
+from fastdqn.envs.traced.calling import as_floats, as_value, call
+from fastdqn.envs.traced.constants import LOCK, Constants
 from fastdqn.envs.traced.simulator import CompiledSimulator
+from fastdqn.envs.traced.state import FROM_RESET, FROM_STEP, StateFormat, find_format
 from fastdqn.envs.user.source_digest import source_digest
 from fastdqn.envs.user.user_errors import LocatedError, located, reported
 from fastdqn.errors import ConfigError, unknown
@@ -59,7 +61,12 @@ def _is_count(value: Any) -> bool:
 
 
 class TracedTask(Task):
-    """A traced `Env`. Parameters with a range are drawn for each episode, and join the state."""
+    """A traced `Env`. Parameters with a range are drawn for each episode.
+
+    The rows of its state are the `Env`'s own, the drawn parameters, and the `residuals`.
+    """
+
+    _format: StateFormat | None = None
 
     _call: Callable[..., Any]
     """Makes every call `(env, method, *args)`. The purity check puts its own here."""
@@ -86,6 +93,7 @@ class TracedTask(Task):
                 raise ConfigError(f"{name} parameter {key} must be a number, not {value!r}")
         self.parameters = self.env.parameters() | self.ranges
         self.faults, self._verified = Faults(), _is_built_in(env)
+        self._constants = Constants(self.env)
         with reported(name):
             self._read_declarations(max_steps)
             self.masked = masks and legal.is_defined(self.env) and self._has_mask()
@@ -115,20 +123,51 @@ class TracedTask(Task):
         """Whether the `legal` that the `Env` defines is an action mask."""
 
         def call_it() -> Any:
-            (seed,), (index,) = map(symbols, range(2), _PROBED)
-            size = len(self.reset(Random(seed, Stream.RESET, seed, index), Fields()))
-            env, own = self.split(symbols(4, Argument(size)))
-            return call(env.legal, own)
+            return self._ask("legal", self._any_state(self._find_format()[0]))
 
         self._call = lambda env, name, *args: call(getattr(env, name), *args)
-        if not (found := legal.is_mask(self.env, call_it)):
+        found, self._format = legal.is_mask(self.env, call_it), None  # `legal` may have a say in it
+        if not found:
             self.notes += ("no action mask: `legal` is not from a state to a bool for each action",)
         return found
 
+    def _run(self, env: Env, method: str, *args: Any) -> Any:
+        with self._constants.in_use():
+            return self._call(env, method, *args)
+
+    @property
+    def format(self) -> StateFormat:
+        """That of the `Env`'s own state. It is found during the first round of the purity check."""
+        if self._format is None:
+            self._format, note = self._find_format()
+            self.notes += (note,) if note else ()
+        return self._format
+
+    def _any_state(self, format: StateFormat) -> Sequence[Value]:
+        """Take on `format`, and give the rows of a state that nothing is known of."""
+        self._format = format
+        return symbols(4, Argument(format.size + len(self.ranges) + format.residuals))
+
+    def _find_format(self) -> tuple[StateFormat, str]:
+        (seed,), (index,), (action,) = map(symbols, range(3), _PROBED)
+        rng, drawn = Random(seed, Stream.RESET, seed, index), symbols(3, Argument(len(self.ranges)))
+        with checks.recording():
+            first = self._run(self._with_drawn(drawn), "reset", rng)
+        if _is_built_in(self.env):
+            return StateFormat.of(first).with_floats(range(len(first))), ""
+
+        def run(format: StateFormat) -> Any:
+            rows = self._any_state(format)
+            for method in ("observe", "statistics", *["legal"] * self.masked):
+                self._ask(method, rows)
+            self._ask("success", rows, action, action.bool())
+            return self._step(rows, action, rng)[0]
+
+        return find_format(first, run)
+
     def _check_purity(self) -> None:
         """Raise if the methods keep state in Python, on one object or on the copies traced."""
-        env = copy.copy(self.env)
-        vars(env).update(zip(self.ranges, symbols(3, Argument(len(self.ranges))), strict=True))
+        env = self._with_drawn(symbols(3, Argument(len(self.ranges))))
 
         def run_all(one: Env | None, through: purity.Call) -> Formula:
             def call_method(own: Env, name: str, *args: Any) -> Any:
@@ -163,8 +202,9 @@ class TracedTask(Task):
         rng = Random(seed, Stream.RESET, seed, index)
         first = self.reset(rng, Fields())
         state = symbols(4, Argument(len(first)))
-        obs, self.statistics = self.observe(state), tuple(self._statistics(state))
+        obs, self.statistics = self.observe(state), tuple(self._ask("statistics", state))
         self.state_size, self.observations = len(first), len(obs)
+        self.residuals = self.format.residuals
         result = self.step(
             Fields(state=state, elapsed_steps=action, score=action), action, rng, Fields()
         )
@@ -175,59 +215,67 @@ class TracedTask(Task):
         if self.env.bounds is None:
             return np.tile([-np.inf, np.inf], (self.observations, 1))
         ends = [[limits[end] for limits in self.ranges.values()] for end in (0, 1)]
-        bounds = np.array([self.split(values)[0].bounds for values in ends], float)
+        bounds = np.array([self._with_drawn(values).bounds for values in ends], float)
         if bounds.shape[1:] != (self.observations, 2):
             raise TraceError(f"bounds needs a (low, high) for each of {self.observations} values")
         if not (bounds[..., 0] <= bounds[..., 1]).all():
             raise TraceError("each of bounds must go from low to high")
         return np.stack([bounds[..., 0].min(0), bounds[..., 1].max(0)], 1)
 
-    def split(self, state: Sequence[Value]) -> tuple[Env, tuple[Value, ...]]:
-        """A copy of the `Env` with this episode's drawn parameters, and the state without them."""
-        env, own = copy.copy(self.env), len(state) - len(self.ranges)
-        vars(env).update(zip(self.ranges, state[own:], strict=True))
-        return env, tuple(state[:own])
+    def _with_drawn(self, values: Any) -> Env:
+        """A copy of the `Env`, whose drawn parameters have the first of `values`."""
+        env = copy.copy(self.env)
+        vars(env).update(zip(self.ranges, values, strict=False))
+        return env
+
+    def _split(self, rows: Sequence[Value]) -> tuple[Env, Any]:
+        """A copy of the `Env` with this episode's drawn parameters, and its state."""
+        own, rest = list(rows[: self.format.size]), list(rows[self.format.size :])
+        return self._with_drawn(rest), self.format.unpack(own, rest[len(self.ranges) :])
+
+    def _ask(self, method: str, rows: Sequence[Value], *args: Any) -> Any:
+        env, state = self._split(rows)
+        return self._run(env, method, state, *args)
 
     def reset(self, rng: Random, host_step: Fields) -> Sequence[Value]:
         drawn = [rng.uniform(*limits) for limits in self.ranges.values()]
-        env = self.split(drawn)[0]
-        return [*as_state(self._call(env, "reset", rng), "what reset returns", env.reset), *drawn]
+        first = self._run(self._with_drawn(drawn), "reset", rng)
+        own, residuals = self.format.pack(first, FROM_RESET, self.env.reset)
+        return [*own, *drawn, *residuals]
 
-    def step(self, episode: Fields, action: Value, rng: Random, host_step: Fields) -> StepResult:
-        env, own = self.split(episode.state)
-        result = self._call(env, "step", own, within(action, 0, self.actions - 1), rng)
+    def _step(self, rows: Sequence[Value], action: Value, rng: Random) -> Sequence[Any]:
+        result = self._ask("step", rows, within(action, 0, self.actions - 1), rng)
         if not isinstance(result, tuple | list) or len(result) != 3:
             raise TraceError("step must return (state, reward, terminated)")
-        state = as_state(result[0], "the state that step returns", env.step)
-        if len(state) != len(own):
-            raise TraceError(f"reset returns {len(own)} state values, but step {len(state)}")
-        reward = as_value(result[1], "the reward")
-        terminated = as_value(result[2], "terminated", torch.bool)
+        return result
+
+    def step(self, episode: Fields, action: Value, rng: Random, host_step: Fields) -> StepResult:
+        state, reward, terminated = self._step(episode.state, action, rng)
+        own, residuals = self.format.pack(state, FROM_STEP, self.env.step)
+        rows = [*own, *episode.state[len(own) : len(own) + len(self.ranges)], *residuals]
+        reward = as_value(reward, "the reward")
+        terminated = as_value(terminated, "terminated", torch.bool)
         truncated = episode.elapsed_steps + 1 >= self.max_steps
         with checks.recording() as made:
-            success = self._call(env, "success", tuple(state), reward, terminated)
+            success = self._ask("success", rows, reward, terminated)
         checks.pass_on(made, terminated | truncated)
         self.has_success = success is not None or self.threshold is not None
         if success is None:
             success = self.meets_threshold(episode.score + reward)
         success = as_value(success, "what success returns", torch.bool)
-        state += episode.state[len(own) :]
-        return StepResult(state, reward, terminated, truncated, success)
+        return StepResult(rows, reward, terminated, truncated, success)
 
     def observe(self, state: Sequence[Value]) -> Sequence[Value]:
-        env, own = self.split(state)
-        return as_floats(self._call(env, "observe", own), "what observe returns")
+        if type(self.env).observe is Env.observe and "observe" not in vars(self.env):
+            return list(state[: self.format.size])
+        return as_floats(self._ask("observe", state), "what observe returns")
 
     def legal(self, state: Sequence[Value]) -> Sequence[Value]:
-        env, own = self.split(state)
-        return legal.conditions(self._call(env, "legal", own), self.actions)
-
-    def _statistics(self, state: Sequence[Value]) -> Mapping[str, Value]:
-        env, own = self.split(state)
-        return self._call(env, "statistics", own)
+        return legal.conditions(self._ask("legal", state), self.actions)
 
     def measure(self, state: Sequence[Value]) -> Sequence[Value]:
-        return [as_value(v, f"statistic {name}") for name, v in self._statistics(state).items()]
+        measured = self._ask("statistics", state)
+        return [as_value(value, f"statistic {name}") for name, value in measured.items()]
 
     def draw(self, states: np.ndarray) -> np.ndarray:
         from fastdqn.envs.canvas import Canvas  # an optional extra
@@ -237,19 +285,20 @@ class TracedTask(Task):
         if type(self.env).draw is Env.draw:
             draw_observations(canvas, self, states)
         else:
-            env, own = self.split(list(states))
+            env = self._with_drawn(states[self.format.size :])
             with reported(f"cannot draw {self.name}"):
-                env.draw(canvas, own)
+                env.draw(canvas, self.format.for_drawing(states))
         return canvas.pixels()
 
     def verify(self) -> None:
         if not self._verified:
-            with reported(self.name):
-                eager.check(self, self.env, self.ranges)
+            with reported(self.name), self._constants.in_use():
+                eager.check(self, self.env, self.format, self.ranges)
             self._verified = True
 
     def source_digest(self) -> str:
-        return source_digest(type(self.env))
+        with LOCK:
+            return source_digest(type(self.env))
 
     def simulator(self, count: int, seed: int) -> Simulator:
         self.verify()

@@ -36,6 +36,7 @@ class _Names:
     rebound_on_self: set[str] = dataclasses.field(default_factory=set)
     mutated: set[str] = dataclasses.field(default_factory=set)
     aliases: set[tuple[str, str]] = dataclasses.field(default_factory=set)
+    hashed: dict[int, Any] = dataclasses.field(default_factory=dict, repr=False)  # arrays, by id
 
     def add(self, facts: code_facts.CodeFacts, counted: bool = True) -> None:
         self.used |= facts.names if counted else set()
@@ -46,7 +47,16 @@ class _Names:
         self.mutated |= {old for new, old in self.aliases if new in self.mutated}
 
     def size(self) -> int:
-        return sum(map(len, vars(self).values()))
+        return sum(len(names) for names in vars(self).values() if names is not self.hashed)
+
+
+def _hashed(array: torch.Tensor | np.ndarray) -> list[Any]:
+    """Its type, shape and digest, with no copy of the whole. A tensor counts as float64."""
+    content, flat, is_tensor = hashlib.sha256(), array.reshape(-1), torch.is_tensor(array)
+    for first in range(0, len(flat), 2**14):
+        piece: Any = flat[first : first + 2**14]
+        content.update((piece.double().numpy(force=True) if is_tensor else piece).tobytes())
+    return ["float64" if is_tensor else str(array.dtype), tuple(array.shape), content.hexdigest()]
 
 
 def _is_code(value: Any) -> bool:
@@ -106,15 +116,13 @@ class _Walk:
             bounds = getattr(obj, "low", None), getattr(obj, "high", None)
             parts = getattr(obj, "spaces", None)
             return [type(obj).__name__, self.describe(parts or bounds), self._attributes(obj)]
-        if isinstance(obj, torch.Tensor):
-            obj = obj.detach().cpu().to(torch.float64).numpy()
-        elif hasattr(type(obj), "to_numpy"):  # a data frame
-            obj = obj.to_numpy()
-        if not isinstance(obj, np.ndarray):
-            return None
-        if obj.dtype.hasobject:
-            return ["array", self.describe(obj.tolist())]
-        return [str(obj.dtype), obj.shape, hashlib.sha256(obj.tobytes()).hexdigest()]
+        if isinstance(obj, torch.Tensor | np.ndarray) and obj.dtype != object:
+            if id(obj) not in self.names.hashed:
+                self.names.hashed[id(obj)] = obj, _hashed(obj)
+            return self.names.hashed[id(obj)][1]
+        if hasattr(type(obj), "to_numpy"):  # a data frame
+            return self._data(obj.to_numpy())
+        return ["array", self.describe(obj.tolist())] if isinstance(obj, np.ndarray) else None
 
     def _attributes(self, space: gymnasium.Space[Any]) -> Any:
         return self.describe(tuple(getattr(space, name, None) for name in ("n", "nvec", "start")))

@@ -1,0 +1,170 @@
+"""Sums, extremes, norms and products along the axes of one environment's small arrays."""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from .arrays import array_of, as_array, axis, for_each_entry, moved, shape_of
+from .registry import OPERATIONS, shaped
+from .symbol import TraceError, Value, cast, where
+
+Fold = Callable[[list[Value]], Value]
+
+
+class Extreme(NamedTuple):
+    """What `min` and `max` give along an axis."""
+
+    values: Value
+    indices: Value
+
+
+def _reduce(
+    fold: Fold, input: Value, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
+) -> Value:
+    if not shape_of(input):
+        raise TraceError(
+            "a single value has nothing to reduce, and a batch would mix environments; "
+            "write torch.stack([x, y]) first, or torch.maximum(a, b)"
+        )
+    array = as_array(input if dtype is None else input.to(dtype))
+    every = range(array.ndim)
+    dims = (
+        every if dim is None else axis(dim if isinstance(dim, tuple | list) else [dim], len(every))
+    )
+    if not all(-array.ndim <= each < array.ndim for each in dims):
+        raise TraceError(
+            f"one environment's value has the shape {shape_of(input)}, so no axis {dim}"
+        )
+    dims = sorted(every[each] for each in dims)
+    kept = [each for each in every if each not in dims]
+    groups = array.places.permute(*kept, *dims).flatten(len(kept))
+    results = [
+        fold([array.cells[i] for i in group])
+        for group in groups.reshape(groups.shape[:-1].numel(), -1).tolist()
+    ]
+    shape = [1 if each in dims else array.shape[each] for each in every]
+    return array_of(results, shape if keepdim else groups.shape[:-1])
+
+
+def _counted(values: list[Value]) -> list[Value]:
+    return [value if value.dtype.is_floating_point else value.long() for value in values]
+
+
+def _sum(values: list[Value]) -> Value:
+    return functools.reduce(operator.add, _counted(values)) if values else 0.0
+
+
+def _mean(values: list[Value]) -> Value:
+    return _sum(values) / len(values)
+
+
+def _folding(name: str, dtype: torch.dtype | None = None) -> Fold:
+    return lambda values: functools.reduce(
+        OPERATIONS[name], [cast(value, dtype or value.dtype) for value in values]
+    )
+
+
+def _first_best(beats: Callable[..., Value], values: list[Value]) -> Value:
+    """The place of the first extreme, or of the first NaN."""
+    best, found = values[0], cast(0, torch.int64)
+    for place, value in enumerate(values[1:], 1):
+        wins = beats(value, best)
+        if value.dtype.is_floating_point:
+            wins = wins | ((value != value) & (best == best))
+        best, found = where(wins, value, best), where(wins, place, found)
+    return found
+
+
+_FOLDS: dict[str, Fold] = {
+    "sum": _sum,
+    "mean": _mean,
+    "prod": lambda values: _folding("mul")(_counted(values)),
+    "amin": _folding("minimum"),
+    "amax": _folding("maximum"),
+    "argmin": functools.partial(_first_best, operator.lt),
+    "argmax": functools.partial(_first_best, operator.gt),
+    "any": _folding("or", torch.bool),
+    "all": _folding("and", torch.bool),
+    "count_nonzero": lambda values: _sum([value != 0 for value in values]),
+}
+for _name, _fold in _FOLDS.items():
+    shaped(_name)(functools.partial(_reduce, _fold))
+
+
+def _extreme(
+    name: str, input: Value, dim: Any = None, keepdim: bool = False, *, other: Value = None
+) -> Value:
+    """`min` or `max`: of two values, of all entries, or along an axis with its indices."""
+    if other is not None or hasattr(dim, "clamp"):
+        return getattr(torch, f"{name}imum")(input, dim if other is None else other)
+    values = _reduce(_FOLDS[f"a{name}"], input, dim, keepdim)
+    return (
+        values
+        if dim is None
+        else Extreme(values, _reduce(_FOLDS[f"arg{name}"], input, dim, keepdim))
+    )
+
+
+shaped("min")(functools.partial(_extreme, "min"))
+shaped("max")(functools.partial(_extreme, "max"))
+
+
+@shaped("linalg_vector_norm")
+def _vector_norm(
+    x: Value, ord: Any = 2, dim: Any = None, keepdim: bool = False, **more: Any
+) -> Value:
+    def fold(values: list[Value]) -> Value:
+        sizes = [abs(value) * 1.0 for value in values]
+        if ord in (None, "fro", 2):
+            return _sum([size * size for size in sizes]).sqrt()
+        if abs(ord) == math.inf:
+            return _FOLDS["amax" if ord > 0 else "amin"](sizes)
+        if ord == 0:
+            return cast(_FOLDS["count_nonzero"](sizes), sizes[0].dtype)
+        return _sum([size**ord for size in sizes]) ** (1 / ord)
+
+    return _reduce(fold, x, dim, keepdim, **{k: v for k, v in more.items() if v is not None})
+
+
+shaped("norm")(lambda input, p=2, *args, **kwargs: _vector_norm(input, p, *args, **kwargs))
+
+
+@shaped("linalg_norm")
+def _linalg_norm(x: Value, ord: Any = None, dim: Any = None, *args: Any, **kwargs: Any) -> Value:
+    if ord not in (None, "fro") and len(shape_of(x)) > 1 and not isinstance(dim, int):
+        raise TraceError("of the norms of a matrix, only Frobenius's is supported")
+    return _vector_norm(x, ord, dim, *args, **kwargs)
+
+
+@shaped("cumsum")
+def _cumsum(input: Value, dim: int = 0) -> Value:
+    dim = axis(dim, len(shape_of(input)))
+    sums = itertools.accumulate(_counted(list(moved(input, lambda places: places.unbind(dim)))))
+    return torch.stack(list(sums), dim)
+
+
+shaped("outer")(lambda input, vec2: input[..., None] * moved(vec2, torch.atleast_2d))
+
+
+@shaped("softmax")
+def _softmax(input: Value, dim: int, dtype: None = None, _stacklevel: int = 0) -> Value:
+    weights = (input - input.amax(dim, True)).exp().to(dtype or input.dtype)
+    return weights / weights.sum(dim, True)
+
+
+@shaped("matmul dot mv mm")
+def _matmul(input: Value, other: Value) -> Value:
+    left, right = shape_of(input), shape_of(other)
+    if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
+        raise TraceError(f"`@` cannot multiply one environment's shapes {left} and {right}")
+    a, b = as_array(input), as_array(other)
+    if len(right) > 1:  # each row of `a` meets each column of `b`
+        a = moved(a, lambda places: places[..., None, :]) if len(left) > 1 else a
+        b = moved(b, lambda places: places.mT[..., None, :, :] if len(left) > 1 else places.mT)
+    products = for_each_entry(operator.mul, a, b)
+    return _reduce(_folding("add"), products, -1)
