@@ -70,7 +70,8 @@ def _traced(
         passed = {
             key: value
             for key, value in values.items()
-            if isinstance(value, int | float) and (takes_any or key in takes)
+            if (isinstance(value, int | float) and (takes_any or key in takes))
+            or (isinstance(value, str) and key in takes)
         }
         with user_errors.reported(f"cannot make {name}"):
             env = env(**passed)
