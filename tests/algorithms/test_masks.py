@@ -128,7 +128,7 @@ def test_an_empty_mask_before_the_end_stops_the_run():
 
 
 @pytest.mark.parametrize(
-    ("case", "env"), [("default", JustWide), ("sarsa", Wide), ("rainbow", JustWide)]
+    ("case", "env"), [("default", Wide), ("sarsa", JustWide), ("rainbow", JustWide)]
 )
 def test_loops_agree_with_unrolled_code_and_with_torch(case, env, monkeypatch):
     settings = NETWORK_CASES[case] | {"env": env, "device": "cpu", "hidden": (8,)}

@@ -32,6 +32,13 @@ CPU = torch.device("cpu")
 CARD = torch.device("cuda:0" if torch.version.cuda else "meta")
 
 
+SOONER = {
+    "fx_graph_cache": False,
+    "cpp.vec_isa_ok": False,  # scalar code
+    "realize_opcount_threshold": 8,  # inlining a long hash takes time exponential in its rounds
+}
+
+
 def rig(settings):
     return Rig(backend="torch", device="cpu", **settings)
 
@@ -81,17 +88,18 @@ def test_each_phase_is_one_graph_for_all_iterations_and_agents(name):
 @pytest.mark.parametrize("name", ["clipped", "rainbow"])
 def test_nothing_is_frozen_at_capture(name):
     """Like a CUDA graph, a trace keeps only the operations, with any Python value baked in."""
-    one, traced_on = rig(CASES[name]), rig(CASES[name] | {"seed": 1, "learning_rate": 0.1}).run(3)
+    settings = CASES[name] | {"total_steps": 37 * 16}
+    one, traced_on = rig(settings), rig(settings | {"seed": 1, "learning_rate": 0.1}).run(3)
 
     def captured(phase):
         return make_fx(phase)(traced_on.state.tensors())
 
     # All schedules run to their ends, and the ring fills and wraps.
-    drive(one, *map(captured, lowered(one)), 40)
-    assert_same_state(one, rig(CASES[name]).run(40))
+    drive(one, *map(captured, lowered(one)), 16)
+    assert_same_state(one, rig(settings).run(16))
 
 
-@inductor_config.patch({"fx_graph_cache": False, "cpp.vec_isa_ok": False})  # scalar code, sooner
+@inductor_config.patch(SOONER)
 def test_inductor_agrees_and_leaves_the_replay_in_place():
     settings = BASE | {"buffer_size": 4000, "prioritized": True, "n_step": 1, "hidden": ()}
     settings |= {"env": "Flyer-v0", "advantage": 0.0, "optimizer": "sgd"}  # a small graph

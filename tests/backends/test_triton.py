@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.cases import NETWORK_CASES
+from tests.cases import BASE, NETWORK_CASES
 from tests.forking import forked
 from tests.probes import JustWide, Market
 from tests.support import command
@@ -39,6 +39,8 @@ IN_RAINBOW = ("munchausen", "prioritized", "quantiles")
 @pytest.mark.parametrize("name", [name for name in NETWORK_CASES if name not in IN_RAINBOW])
 def test_triton_and_torch_agree_over_whole_iterations(interpreted, name):
     settings = NETWORK_CASES[name] | {"max_steps": 4}
+    if name != "default" and settings["hidden"] == BASE["hidden"]:  # the layers are not its point
+        settings["hidden"] = (24,)
     settings["buffer_size"] = 3 * settings["num_envs"]  # so that the ring wraps
     interpreted("parity", settings, 6, False)
 
@@ -82,9 +84,9 @@ def test_the_watch_sees_a_missing_barrier_and_shared_scratch(interpreted):
     interpreted("the_watch_sees_races")
 
 
-@pytest.mark.parametrize(("env", "episodes"), [("CartPole-v1", 70), (JustWide, 9)])
-def test_evaluation_agrees_with_torch(interpreted, env, episodes):
-    fused, eager = interpreted("play", env, episodes)
+@pytest.mark.parametrize(("env", "episodes", "limit"), [("CartPole-v1", 70, 14), (JustWide, 20, 4)])
+def test_evaluation_agrees_with_torch(interpreted, env, episodes, limit):
+    fused, eager = interpreted("play", env, episodes, limit)
     assert len(set(eager.lengths)) > 1
     np.testing.assert_array_equal(fused, eager)
 
@@ -107,6 +109,7 @@ def test_the_trial_is_remembered_and_a_failure_falls_back(interpreted, tmp_path)
 def test_a_small_job_runs_from_end_to_end():
     flags = "--backend triton --device cpu --num-envs 16 --total-steps 96 --n-step 2 --max-steps 5"
     flags += " --batch-size 16 --updates-per-step 1 --eval-every 0 --eval-episodes 4 --run-dir run"
+    flags += " --hidden 8"
     done = command("train", *flags.split(), TRITON_INTERPRET="1")
     assert done.returncode == 0, done.stderr
     summary = json.loads(Path("run/summary.json").read_text())

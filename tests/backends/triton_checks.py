@@ -136,8 +136,8 @@ def a_replay_past_two_to_the_31(folder):
     assert torch.equal(ours.counters, theirs.counters)
 
 
-def play(env, count):
-    plan = plan_of(env=env, hidden=(70, 9), max_steps=14)
+def play(env, count, max_steps):
+    plan = plan_of(env=env, hidden=(70, 9), max_steps=max_steps)
     policy = plan.policy(begun(plan, [3]).parameters[0, 0].numpy(), plan.start.scales, 0)
     with on_card(SMALL_CARD):
         return [

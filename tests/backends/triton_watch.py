@@ -5,6 +5,7 @@ a launch is logged with its block and the barriers before it, and the log is the
 """
 
 import contextlib
+import dataclasses
 from unittest import mock
 
 import numpy as np
@@ -14,6 +15,8 @@ from triton.runtime import interpreter
 from fastdqn.kernels.gpu.launch import Launch
 
 builder = interpreter.interpreter_builder
+# It would do each sum twice, for an assertion that is off.
+builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
 SCRATCH = ("workspaces", "shards", "partials", "slots_", "importance_", "priorities_")
 
 

@@ -1,4 +1,5 @@
 import csv
+import importlib
 import json
 import shutil
 from pathlib import Path
@@ -212,9 +213,11 @@ def test_commands_import_nothing_heavy_and_hide_no_function():
     script = """
 import sys, fastdqn, fastdqn.evaluate, fastdqn.export, fastdqn.plot
 print(sorted({"torch", "matplotlib", "onnx", "PIL"} & set(sys.modules)))
-print(all(callable(getattr(fastdqn, name)) for name in fastdqn.__all__))
 """
-    assert python("-c", script).stdout.split() == ["[]", "True"]
+    assert python("-c", script).stdout == "[]\n"
+    for name in ("evaluate", "export", "plot"):
+        importlib.import_module(f"fastdqn.{name}")
+    assert all(callable(getattr(fastdqn, name)) for name in fastdqn.__all__)
 
 
 def test_auto_moves_on_from_a_backend_that_cannot_play(run, monkeypatch, capsys):

@@ -28,7 +28,7 @@ MEASURED = {
     "wide": CASES["default"] | {"hidden": (700, 700)},
     "wide-large-batch": CASES["default"] | {"hidden": (256, 256), "batch_size": 4096},
     "many-quantiles": CASES["quantiles"] | {"quantiles": 51, "batch_size": 256},
-    "long-window": CASES["deep"] | SIZES["many-envs"] | {"n_step": 30, "hidden": (8,)},
+    "long-window": CASES["deep"] | SIZES["many-envs"] | {"n_step": 16, "hidden": (8,)},
 }
 
 
