@@ -135,6 +135,14 @@ class Builder(ir.IRBuilder):
             lambda i, *_: self.icmp_signed("<", i, stop), turn, [start, *carried]
         )
 
+    def each(self, stop: Register | int, body: Callable[[Register], None], step: int = 1) -> None:
+        """`for i in range(0, stop, step): body(i)`."""
+        self.loop(0, stop, step, body)
+
+    def grid(self, height: int, width: int, body: Callable[[Register, Register], None]) -> None:
+        """`body(y, x)` for each cell, row by row."""
+        self.each(height, lambda y: self.each(width, lambda x: body(y, x)))
+
     def repeat(
         self,
         count: int,
@@ -257,4 +265,5 @@ class Tile(NamedTuple):
     weights: Matrix
     inputs: Matrix
     scratch: Register
-    picture: Picture | None = None  # where one lies among the inputs, if they are the network's
+    picture: Picture | None  # where one lies among the inputs, if they are the network's
+    leaders: Matrix  # see `patches`

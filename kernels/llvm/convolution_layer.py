@@ -103,10 +103,7 @@ def forward(b: Builder, layer: Convolution, _before: Layer | None, tile: Tile, y
 
         b.loop(0, width, 1, position)
 
-    def lines(down: Register) -> None:
-        b.loop(0, tile.lanes, VECTOR, lambda lane: line(down, lane))
-
-    b.loop(0, height, 1, lines)
+    b.each(height, lambda down: b.each(tile.lanes, lambda lane: line(down, lane), VECTOR))
 
 
 def _add_products(
@@ -162,7 +159,4 @@ def backward(
 
         b.loop(0, width, 1, position)
 
-    def vector(lane: Register, dx: Matrix | None) -> None:
-        b.loop(0, height, 1, lambda down: line(down, lane, dx))
-
-    path.backward(before, vector)
+    path.backward(before, lambda lane, dx: b.each(height, lambda down: line(down, lane, dx)))

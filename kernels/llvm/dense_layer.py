@@ -33,7 +33,7 @@ def turn_back(b: Builder, layer: Layer, lanes: Register, turned: Matrix, y: Matr
 
 def forward(b: Builder, layer: Layer, before: Layer | None, tile: Tile, y: Matrix) -> None:
     """Fill `y` with the layer's outputs, after its activation."""
-    lanes, w, x, scratch, _ = tile
+    lanes, w, x, scratch, *_ = tile
 
     def weight(row: Register, i: int, k: Register | int) -> Register:
         return b.at(w.at(k, row), i)
@@ -64,7 +64,7 @@ def forward(b: Builder, layer: Layer, before: Layer | None, tile: Tile, y: Matri
 
 def _input_gradients(b: Builder, layer: Layer, before: Layer, tile: Tile, dy: Matrix) -> None:
     """Replace the inputs by the loss's gradient before the activation that gave them."""
-    lanes, w, x, scratch, _ = tile
+    lanes, w, x, scratch, *_ = tile
     depth, unit = sparse.live_rows(b, lanes, layer.outputs, dy, scratch)
     product = dense.Product(
         before.units,
@@ -102,45 +102,39 @@ def bias_gradients(b: Builder, lanes: Register, turned: Matrix, sums: Matrix) ->
     b.in_pieces(turned.pitch, 4 * VECTOR, columns)
 
 
-def _has_sparse_gradients(layer: Layer, before: Layer | None) -> bool:
-    """Whether to find only the gradients of inputs that are not zero.
-
-    After a dense layer, `_input_gradients` gains as much from the units that are zero in all lanes.
-    """
-    fits = sparse.NARROWEST <= layer.pitch <= GRADIENT_COLUMNS
-    large = layer.inputs >= sparse.FEWEST_NARROW_TERMS
-    return fits and large and often_zero(before) and not isinstance(before, Dense)
+def weight_gradients(
+    b: Builder, lanes: Register, count: int, x: Matrix, turned: Matrix, sums: Matrix
+) -> None:
+    """`sums[i] += sum(x[i, lane] * turned[lane] for lane in range(lanes))`, for `count` rows."""
+    product = dense.Product(
+        count,
+        turned.pitch,
+        lanes,
+        left=lambda row, i, lane: x.at(row, lane, i),
+        right=turned.at,
+        begin=lambda row, i, column: b.read(sums.at(row, column, i)),
+        finish=lambda row, i, column, total: b.write(sums.at(row, column, i), total),
+    )
+    dense.multiply(b, product)
 
 
 def backward(
     b: Builder, layer: Layer, before: Layer | None, tile: Tile, dy: Matrix, sums: Matrix
 ) -> None:
     """Add this tile's gradient to `sums`, and leave that of the layer `before` in the inputs."""
-    lanes, w, x, scratch, _ = tile
-    both = _has_sparse_gradients(layer, before)
+    lanes, _, x, scratch, *_ = tile
 
     def outputs(first: Register, count: int) -> None:
         turned = Matrix(b, scratch, round_up(count, VECTOR))
         transpose(b, lanes, count, dy.part(first, 0), turned)
         part = sums.part(0, first)
-        if both:
-            sparse.both_gradients(b, lanes, layer.inputs, x, turned, w, part)
-        elif often_zero(before) and sparse.gains(layer.inputs, turned.pitch):
+        if often_zero(before) and sparse.gains(layer.inputs, turned.pitch):
             sparse.by_row(b, lanes, layer.inputs, x, turned, part)
         else:
-            product = dense.Product(
-                layer.inputs,
-                turned.pitch,
-                lanes,
-                left=lambda row, i, lane: x.at(row, lane, i),
-                right=turned.at,
-                begin=lambda row, i, column: b.read(part.at(row, column, i)),
-                finish=lambda row, i, column, total: b.write(part.at(row, column, i), total),
-            )
-            dense.multiply(b, product)
+            weight_gradients(b, lanes, layer.inputs, x, turned, part)
         if layer.bias:
             bias_gradients(b, lanes, turned, part.part(layer.inputs, 0))
 
     b.in_pieces(layer.outputs, GRADIENT_COLUMNS, outputs)
-    if before and before.end and not both:
+    if before and before.end:
         _input_gradients(b, layer, before, tile, dy)

@@ -8,9 +8,19 @@ import numpy as np
 from .. import TILE, VECTOR
 from ..layers import AvgPool, Convolution, Dense, Layer, LayerNorm, Lookup, MaxPool, Network, Table
 from ..pictures import Window
-from . import convolution_layer, dense_layer, lookup_layer, norm_layer, pool_layer, table_layer
+from . import (
+    convolution_layer,
+    dense_layer,
+    grid_layer,
+    lookup_layer,
+    norm_layer,
+    patches,
+    pool_layer,
+    table_layer,
+)
 from .activation import kept_rows
 from .builder import Builder, Matrix, Register, Tile
+from .sliding import Path
 
 _MODULES: dict[type[Layer], Any] = {
     Dense: dense_layer,
@@ -42,14 +52,28 @@ def _hidden_starts(network: Network) -> list[int]:
     return [*starts, row]
 
 
+def _grid_window(network: Network) -> Window | None:
+    """That of the convolution, if `grid_layer` has the passes of the first dense layer."""
+    first = network.layers[0]
+    return first.window if isinstance(first, Convolution) and grid_layer.fits(network) else None
+
+
+def _module(network: Network, layer: Layer) -> Any:
+    """The module with the layer's passes."""
+    on_grid = _grid_window(network) and layer is network.layers[network.picture_layers]
+    return grid_layer if on_grid else _MODULES[type(layer)]
+
+
 def hidden_rows(network: Network) -> int:
     """The rows that the forward pass keeps for the backward pass."""
-    return _hidden_starts(network)[-1]
+    window = _grid_window(network)
+    return _hidden_starts(network)[-1] + (patches.leader_rows(window) if window else 0)
 
 
 def scratch_rows(network: Network) -> int:
     """The rows of scratch memory that either pass needs."""
-    return max(_MODULES[type(layer)].scratch_rows(layer) for layer in _layers(network))
+    rows = max(_module(network, layer).scratch_rows(layer) for layer in _layers(network))
+    return max(rows, patches.scratch_rows(window)) if (window := _grid_window(network)) else rows
 
 
 def _matrix(b: Builder, layer: Layer, flat: Register) -> Matrix:
@@ -59,12 +83,13 @@ def _matrix(b: Builder, layer: Layer, flat: Register) -> Matrix:
 def _steps(b: Builder, network: Network) -> list[tuple[Layer, Layer | None, Tile, Matrix]]:
     """Each layer, the one before it, what it reads, and the rows of its outputs."""
     weights, inputs, hidden, outputs, scratch = map(b.pointer, b.parameters[1:6])
-    places = [inputs, *(b.at(hidden, row, TILE) for row in _hidden_starts(network)[:-1]), outputs]
-    rows = itertools.pairwise(Matrix(b, place, TILE) for place in places)
+    *places, end = (b.at(hidden, row, TILE) for row in _hidden_starts(network))
+    rows = itertools.pairwise(Matrix(b, place, TILE) for place in (inputs, *places, outputs))
+    leaders = Matrix(b, b.bitcast(end, patches.BYTE.as_pointer()), TILE)
     steps, layers = [], _layers(network)
     for layer, before, (x, y) in zip(layers, (None, *layers), rows, strict=False):
         picture = None if before else network.picture
-        tile = Tile(b.parameters[0], _matrix(b, layer, weights), x, scratch, picture)
+        tile = Tile(b.parameters[0], _matrix(b, layer, weights), x, scratch, picture, leaders)
         steps.append((layer, before, tile, y))
     return steps
 
@@ -83,11 +108,14 @@ def forward_module(network: Network) -> str:
     """`entry(lanes, weights, inputs, hidden, outputs, scratch)`."""
     b = Builder(6)
     steps = _steps(b, network)
+    first, _, given, _ = steps[0]
+    if isinstance(first, Convolution) and grid_layer.fits(network):
+        patches.find_leaders(Path(b, first, given))
     for layer, before, tile, y in steps:
         if network.bypass and layer is network.layers[network.picture_layers]:
             joined = tile.inputs.part(layer.inputs - network.bypass, 0)
-            _copy_rows(b, tile.lanes, network.bypass_places, steps[0][2].inputs, joined)
-        _MODULES[type(layer)].forward(b, layer, before, tile, y)
+            _copy_rows(b, tile.lanes, network.bypass_places, given.inputs, joined)
+        _module(network, layer).forward(b, layer, before, tile, y)
     return b.finish()
 
 
@@ -100,5 +128,6 @@ def backward_module(network: Network) -> str:
     gradient = b.pointer(b.parameters[6])
     for layer, before, tile, dy in reversed(_steps(b, network)):
         if layer.end:  # it has parameters, or an earlier layer has
-            _MODULES[type(layer)].backward(b, layer, before, tile, dy, _matrix(b, layer, gradient))
+            sums = _matrix(b, layer, gradient)
+            _module(network, layer).backward(b, layer, before, tile, dy, sums)
     return b.finish()

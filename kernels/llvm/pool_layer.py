@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from .. import TILE, VECTOR, count_of
 from ..layers import Layer, MaxPool, Pool
@@ -20,30 +21,22 @@ def scratch_rows(layer: Pool) -> int:
 
 def _each_output(path: Path, body: Callable[[Register, Cells], None]) -> None:
     """`body(output row, cells)` for each position and channel."""
-    b, (height, width) = path.b, path.window.positions
+    b = path.b
 
     def position(y: Register, x: Register) -> None:
-        down, across = path.span(0, y)[1:], path.span(1, x)[1:]
-
         def of_channel(channel: Register, offset: Register) -> Sequence[Register]:
             def cells(use: Cells, *carried: Register) -> Sequence[Register]:
-                def line(i: Register, *values: Register) -> Sequence[Register]:
-                    def cell(j: Register, *values: Register) -> Sequence[Register]:
-                        return use(b.add(path.pixel(i, j), offset), *values)
+                def one(_: Register, i: Register, j: Register, *so_far: Register) -> Any:
+                    return use(b.add(path.pixel(i, j), offset), *so_far)
 
-                    return b.loop(*across, 1, cell, values)[1:]
-
-                return b.loop(*down, 1, line, carried)[1:]
+                return path.each_cell(y, x, one, carried)
 
             body(b.add(path.output(y, x), channel), cells)
             return ()
 
         path.each_channel(of_channel)
 
-    def line(y: Register) -> None:
-        b.loop(0, width, 1, lambda x: position(y, x))
-
-    b.loop(0, height, 1, line)
+    b.grid(*path.window.positions, position)
 
 
 def _largest(b: Builder, x: Matrix, cells: Cells) -> Sequence[Register]:

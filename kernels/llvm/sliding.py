@@ -48,6 +48,25 @@ class Path:
 
         return b.repeat(picture.pieces, 1, of_piece, carried)
 
+    def each_cell(
+        self,
+        y: Register,
+        x: Register,
+        body: Callable[..., Sequence[Register] | None],
+        carried: Sequence[Register],
+    ) -> Sequence[Register]:
+        """`carried = body(cell of the kernel, its y, its x, *carried)`, but for padding."""
+        b, (top, *down), (left, *across) = self.b, self.span(0, y), self.span(1, x)
+
+        def line(i: Register, *values: Register) -> Sequence[Register]:
+            def one(j: Register, *values: Register) -> Sequence[Register] | None:
+                cell = b.linear(0, (b.sub(i, top), self.window.kernel[1]), (b.sub(j, left), 1))
+                return body(cell, i, j, *values)
+
+            return b.loop(across[0], across[1], 1, one, values)[1:]
+
+        return b.loop(down[0], down[1], 1, line, carried)[1:]
+
     def output(self, y: Register, x: Register) -> Register:
         """The output row of a position's first channel."""
         channels = self.layer.outputs

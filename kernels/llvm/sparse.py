@@ -12,7 +12,7 @@ from llvmlite import ir
 
 from .. import TILE, VECTOR
 from . import jit
-from .builder import I64, Builder, Matrix, Register
+from .builder import I64, ZEROS, Builder, Matrix, Register
 
 PANEL = 8192
 """Floats in the rows that are added from at one time."""
@@ -26,10 +26,8 @@ FEWEST_NARROW_TERMS = 256
 
 MASK_ROWS = 2  # an int64 for each lane
 
-_MASKS = ir.VectorType(I64, TILE)
 
-
-def _most_sums() -> int:
+def most_sums() -> int:
     """Floats that are held in registers."""
     return (16 if jit.has_wide_registers() else 4) * VECTOR
 
@@ -49,14 +47,14 @@ def _nonzero(b: Builder, row: Register, count: int = TILE) -> Register:
     return b.fcmp_unordered("!=", values, values.type(None))
 
 
-def _first(b: Builder, lanes: Register) -> Register:
+def first_bits(b: Builder, lanes: Register) -> Register:
     """A mask of that many bits."""
     return b.lshr(I64(-1), b.sub(I64(TILE), lanes))
 
 
-def _lane_mask(b: Builder, lanes: Register, row: Register) -> Register:
+def lane_mask(b: Builder, lanes: Register, row: Register) -> Register:
     """A bit for each of the first `lanes` values of `row` that is not zero."""
-    return b.and_(b.bitcast(_nonzero(b, row), I64), _first(b, lanes))
+    return b.and_(b.bitcast(_nonzero(b, row), I64), first_bits(b, lanes))
 
 
 def is_sparse(b: Builder, lanes: Register, count: int, x: Matrix, columns: int) -> Register:
@@ -65,7 +63,7 @@ def is_sparse(b: Builder, lanes: Register, count: int, x: Matrix, columns: int) 
     It must also turn its result over, which short rows repay only if most terms are skipped.
     """
     bits = ir.IntType(VECTOR)
-    real = b.trunc(_first(b, lanes), bits)
+    real = b.trunc(first_bits(b, lanes), bits)
 
     def add(row: Register, total: Register) -> list[Register]:
         found = b.bitcast(_nonzero(b, x.at(row, 0), VECTOR), bits)
@@ -76,20 +74,20 @@ def is_sparse(b: Builder, lanes: Register, count: int, x: Matrix, columns: int) 
     return b.icmp_signed("<", nonzero, I64(int(share * count * VECTOR)))
 
 
-class _Sum(NamedTuple):
+class Sum(NamedTuple):
     """`result = start + sum(factors[k, 0] * rows[k])`, over each bit `k` of `mask`."""
 
     mask: Register
     factors: Matrix
-    start: Register
+    start: Register | None  # None for zeros
     result: Register
 
 
-def _add_rows(b: Builder, rows: Matrix, width: int, sums: Sequence[_Sum]) -> None:
+def add_rows(b: Builder, rows: Matrix, width: int, sums: Sequence[Sum]) -> None:
     """The sums take turns while all have terms left, so that none waits for its own last step."""
     vectors = width // VECTOR
 
-    def add(some: Sequence[_Sum], bits: Sequence[Register], *totals: Register) -> list[Register]:
+    def add(some: Sequence[Sum], bits: Sequence[Register], *totals: Register) -> list[Register]:
         updated: list[Register] = []
         for one, k in zip(some, bits, strict=True):
             factor = b.splat(b.load(one.factors.at(k, 0)))
@@ -97,7 +95,8 @@ def _add_rows(b: Builder, rows: Matrix, width: int, sums: Sequence[_Sum]) -> Non
                 updated.append(b.intrinsic("fmuladd", factor, term, totals[len(updated)]))
         return updated
 
-    totals = [total for one in sums for total in b.read_row(one.start, width)]
+    starts = (b.read_row(one.start, width) if one.start else [ZEROS] * vectors for one in sums)
+    totals = [total for start in starts for total in start]
     masks, totals = b.each_bit([one.mask for one in sums], functools.partial(add, sums), totals)
     for number, one in enumerate(sums):
         own = totals[number * vectors :][:vectors]
@@ -107,18 +106,29 @@ def _add_rows(b: Builder, rows: Matrix, width: int, sums: Sequence[_Sum]) -> Non
 
 
 def _add_all(
-    b: Builder, rows: Matrix, width: int, count: int | Register, make: Callable[[Register], _Sum]
+    b: Builder, rows: Matrix, width: int, count: int | Register, make: Callable[[Register], Sum]
 ) -> None:
     """Work out `make(i)` for each `i` below `count`, which must be even unless it is a constant."""
-    together = 2 if width <= _most_sums() // 2 else 1
+    together = 2 if width <= most_sums() // 2 else 1
 
     def some(first: Register, number: int = together) -> None:
-        _add_rows(b, rows, width, [make(b.add(first, I64(i))) for i in range(number)])
+        add_rows(b, rows, width, [make(b.add(first, I64(i))) for i in range(number)])
 
     if isinstance(count, int):
         b.in_pieces(count, together, some)
     else:
         b.loop(0, count, together, some)
+
+
+def note_terms(b: Builder, count: int, x: Matrix, masks: Register) -> None:
+    """`masks[lane]` gets a bit for each `k` below `count` where `x[k, lane]` is not zero."""
+    kind = masks.type.pointee
+
+    def note(k: Register, found: Register) -> list[Register]:
+        marked = b.or_(found, b.splat(b.trunc(b.shl(I64(1), k), kind), TILE))
+        return [b.select(_nonzero(b, x.at(k, 0)), marked, found)]
+
+    b.write(masks, b.loop(0, count, 1, note, [ir.VectorType(kind, TILE)(None)])[1])
 
 
 def by_lane(b: Builder, lanes: Register, count: int, x: Matrix, w: Matrix, out: Matrix) -> None:
@@ -130,21 +140,17 @@ def by_lane(b: Builder, lanes: Register, count: int, x: Matrix, w: Matrix, out: 
     whole_vectors = b.and_(b.add(lanes, I64(VECTOR - 1)), I64(-VECTOR))
 
     def panel(first: Register, depth: int) -> None:
-        def note(k: Register, found: Register) -> list[Register]:
-            marked = b.or_(found, b.splat(b.shl(I64(1), k), TILE))
-            return [b.select(_nonzero(b, x.at(b.add(first, k), 0)), marked, found)]
-
         def columns(column: Register, width: int) -> None:
-            def of(lane: Register) -> _Sum:
+            def of(lane: Register) -> Sum:
                 real, fresh = b.icmp_signed("<", lane, lanes), b.icmp_signed("==", first, I64(0))
                 mask = b.select(real, b.load(b.at(masks, lane)), I64(0))
                 start = b.select(fresh, w.at(count, column), out.at(lane, column))
-                return _Sum(mask, x.part(first, lane), start, out.at(lane, column))
+                return Sum(mask, x.part(first, lane), start, out.at(lane, column))
 
             _add_all(b, w.part(first, column), width, whole_vectors, of)
 
-        b.write(masks, b.loop(0, depth, 1, note, [_MASKS(None)])[1])
-        b.in_pieces(w.pitch, _most_sums(), columns)
+        note_terms(b, depth, x.part(first, 0), masks)
+        b.in_pieces(w.pitch, most_sums(), columns)
 
     b.in_pieces(count, min(I64.width, PANEL // w.pitch), panel)
 
@@ -152,48 +158,11 @@ def by_lane(b: Builder, lanes: Register, count: int, x: Matrix, w: Matrix, out: 
 def by_row(b: Builder, lanes: Register, count: int, x: Matrix, rows: Matrix, sums: Matrix) -> None:
     """`sums[i] += sum(x[i, lane] * rows[lane] for lane in range(lanes))`."""
 
-    def columns(first: Register, width: int) -> None:
-        def of(i: Register) -> _Sum:
-            factors, place = x.at(i, 0), sums.at(i, first)
-            return _Sum(_lane_mask(b, lanes, factors), Matrix(b, factors, 1), place, place)
+    def of(i: Register) -> Sum:
+        factors, place = x.at(i, 0), sums.at(i, 0)
+        return Sum(lane_mask(b, lanes, factors), Matrix(b, factors, 1), place, place)
 
-        _add_all(b, rows.part(0, first), width, count, of)
-
-    b.in_pieces(rows.pitch, _most_sums(), columns)
-
-
-def _dot(b: Builder, left: Sequence[Register], right: Sequence[Register]) -> Register:
-    """The scalar product of two lists of vectors."""
-    (total,) = b.weighted_sums(right, 1, lambda _, i: left[i])
-    while (half := total.type.count // 2) > 0:
-        total = b.fadd(*(b.pick(total, total, range(first, first + half)) for first in (0, half)))
-    return b.extract_element(total, I64(0))
-
-
-def both_gradients(
-    b: Builder, lanes: Register, count: int, x: Matrix, rows: Matrix, w: Matrix, sums: Matrix
-) -> None:
-    """`by_row`, and then `x[i, lane] = dot(w[i], rows[lane])` wherever that `x` is not zero.
-
-    With wide registers, one load of `rows[lane]` serves both.
-    """
-    fused = rows.pitch if jit.has_wide_registers() else 0
-    if not fused:
-        by_row(b, lanes, count, x, rows, sums)
-
-    def one(i: Register) -> None:
-        weights = b.read_row(w.at(i, 0), rows.pitch)
-
-        def add(bits: Sequence[Register], *totals: Register) -> list[Register]:
-            place, terms = x.at(i, bits[0]), b.read_row(rows.at(bits[0], 0), rows.pitch)
-            factor = b.splat(b.load(place))
-            b.store(_dot(b, weights, terms), place)
-            return [b.intrinsic("fmuladd", factor, terms[j], t) for j, t in enumerate(totals)]
-
-        mask, totals = _lane_mask(b, lanes, x.at(i, 0)), b.read_row(sums.at(i, 0), fused)
-        b.write_row(sums.at(i, 0), b.each_bit([mask], add, totals)[1])
-
-    b.loop(0, count, 1, one)
+    _add_all(b, rows, rows.pitch, count, of)
 
 
 def live_rows(
@@ -209,7 +178,7 @@ def live_rows(
 
     def note(row: Register, found: Register) -> list[Register]:
         b.store(row, b.at(numbers, found))
-        live = b.icmp_signed("!=", _lane_mask(b, lanes, rows.at(row, 0)), I64(0))
+        live = b.icmp_signed("!=", lane_mask(b, lanes, rows.at(row, 0)), I64(0))
         return [b.add(found, b.zext(live, I64))]
 
     return b.loop(0, count, 1, note, [I64(0)])[1], lambda k: b.load(b.at(numbers, k))

@@ -25,6 +25,12 @@ CASES = {
         layer("dense", outputs=128),
         layer("layer_norm", "relu"),
     ),
+    "grid-beside-vectors": (
+        2 * 76,
+        Picture(5, 7, 2, channels_last=False, start=3, pieces=2, spacing=76),
+        layer("conv", "gelu", outputs=19, kernel=(2, 3), stride=(1, 2), padding=1),
+        layer("dense", "tanh", outputs=150, bias=False),
+    ),
     "history-beside-vectors": (
         2 * 206,
         Picture(11, 9, 2, channels_last=False, start=3, pieces=2, spacing=206),
@@ -122,8 +128,10 @@ def test_outputs_and_gradients_match_autograd(name, wide, monkeypatch):
         )
     ]
     flat = torch.from_numpy(model.flatten(parameters))
-    for lanes, density in ((64, 0.03), (37, 1)):
-        x = torch.randn(lanes, inputs) * (torch.rand(lanes, inputs) < density)
+    for lanes, density in ((64, 0.03), (37, 1), (21, 0.01)):
+        x = torch.randn(lanes, inputs) if density == 1 else torch.rand(lanes, inputs) < density
+        x = x.float()
+        x[1] = x[0]
         gradients, weights = torch.randn(lanes, 3), flat.double().requires_grad_()
         y = in_torch(model, descriptions, weights, x.double())
         y.backward(gradients.double())
