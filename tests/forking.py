@@ -4,6 +4,7 @@ They import fastdqn anew. What concerns torch's import or the interpreter's exit
 `support.python` instead.
 """
 
+import gc
 import multiprocessing
 import os
 import runpy
@@ -13,14 +14,21 @@ import tempfile
 import time
 from pathlib import Path
 
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["torch", "gymnasium", "tyro", "joblib", "unittest.mock"])
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(["torch", "gymnasium", "tyro", "joblib", "unittest.mock"])
+
+
+def settle(env):
+    """Give a forked process these variables, and keep the collector off what it has inherited."""
+    os.environ.clear()
+    os.environ.update(env)
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def _main(args, env, outputs):
     """What `python *args` does."""
-    os.environ.clear()
-    os.environ.update(env)
+    settle(env)
     for number, path in enumerate(outputs, 1):
         os.dup2(os.open(path, os.O_WRONLY), number)
     sys.path[:0] = [os.getcwd(), *env.get("PYTHONPATH", "").split(os.pathsep)]
@@ -43,7 +51,7 @@ class Forked:
         self.stdout, self.stderr = outputs = [Path(self.folder.name, name) for name in "12"]
         for path in outputs:
             path.touch()
-        self.process = _CONTEXT.Process(target=_main, args=(self.args, os.environ | env, outputs))
+        self.process = CONTEXT.Process(target=_main, args=(self.args, os.environ | env, outputs))
         self.process.start()
         self.pid = self.process.pid
 

@@ -4,6 +4,7 @@ import concurrent.futures
 import os
 import platform
 import shutil
+from collections import defaultdict
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -125,9 +126,7 @@ def test_a_coarse_thread_clock_costs_no_threads(tick, cores, expected, monkeypat
     monkeypatch.setattr(team, "time", clocks)
     monkeypatch.setattr(team, "clock_error", team.clock_error.__wrapped__)
     monkeypatch.setattr(team, "compiled_loop", lambda: run)
-    crew = team.Team(
-        np.zeros(1), {"step": (0, 0), "update": (0, 0)}, [np.zeros(1)] * 8, 0, Sizes(64, 64)
-    )
+    crew = team.Team(np.zeros(1), defaultdict(lambda: (0, 0)), [np.zeros(1)] * 8, 0, Sizes(64, 64))
     crew._request, used = request, []
     for _ in range(600):
         crew.iterate(np.zeros(4096, int), 0)

@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -11,15 +10,11 @@ import numpy as np
 import pytest
 
 from tests.cases import BASE, NETWORK_CASES
-from tests.forking import forked
+from tests.forking import CONTEXT, forked, settle
 from tests.probes import JustWide, Market
 from tests.support import command
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
-
-
-def _interpret():
-    os.environ |= {"TRITON_INTERPRET": "1", "OMP_NUM_THREADS": "1"}
 
 
 def _call(name, *args):
@@ -29,7 +24,8 @@ def _call(name, *args):
 @pytest.fixture(scope="module")
 def interpreted():
     """Calls a function of triton_checks.py by its name."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _interpret) as pool:
+    env = os.environ | {"TRITON_INTERPRET": "1"}
+    with ProcessPoolExecutor(1, CONTEXT, settle, (env,)) as pool:
         yield lambda name, *args: pool.submit(_call, name, *args).result()
 
 

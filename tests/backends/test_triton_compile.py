@@ -99,7 +99,8 @@ class Crowded(Market):
 
 
 def test_masks_tables_and_loops_over_actions_fit(compile_for):
-    assert compile_for(90, **NETWORK_CASES["rainbow"] | {"env": Crowded, "hidden": (8,)})
+    settings = NETWORK_CASES["rainbow"] | {"env": Crowded, "hidden": (8,)}
+    assert len(compile_for(90, only=("act", "learn", "play"), **settings)) == 3
 
 
 def test_only_a_formulas_own_multiply_adds_are_contracted(compile_for):

@@ -33,6 +33,8 @@ from tests.cases import BASE, NETWORK_CASES
 from tests.kernels import random_programs, test_operations
 from tests.support import Rig, assert_same_state
 
+torch.set_num_threads(1)
+
 CPU = torch.device("cpu")
 SMALL_CARD = DeviceProperties("small", processors=3, shared_bytes=48 * 1024)
 CLOSE = {"rtol": 2e-3, "atol": 2e-4}
