@@ -94,6 +94,8 @@ def _preset_for(given: Settings, task: TaskInfo) -> Settings:
     if pqn := _algorithm_of(given) == "pqn":
         preset |= presets.PQN | (presets.PQN_HOSTED if task.kind in presets.BY_KIND else {})
     preset |= pictures.preset_for(given, task, preset, pqn)
+    if given.get("history", 1) > 1:
+        preset["max_hold"] = min(preset["max_hold"], presets.HISTORY_HOLD)
     if name := given.get("preset", "q-learning" if given.get("tabular") else None):
         preset |= presets.NAMED[name]
         if preset["tabular"]:

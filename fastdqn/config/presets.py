@@ -186,7 +186,7 @@ PQN: Preset = {
 PQN_HOSTED: Preset = {"num_envs": 16, "rollout_steps": 32, "epochs": 4, "batch_size": 64}
 """Overrides `PQN` for the kinds of task in `BY_KIND`."""
 
-PQN_BY_ENV: dict[str, Preset] = {}
+PQN_BY_ENV: dict[str, Preset] = {"MountainCar-v0": {"max_hold": 20}}
 """What `BY_ENV` is for DQN."""
 
 _TEXTBOOK: Preset = {
@@ -320,6 +320,10 @@ BY_SWITCH: dict[str, Preset] = {
     "sarsa": {"cut_returns": False, "munchausen": False, "advantage": 0.0},
 }
 """The defaults that change when the setting in the key is given or turned on."""
+
+HISTORY_HOLD = 4
+"""The largest default `max_hold` with a history, unless the task has its own. The network sees the
+past actions, and long holds would teach it that they foretell the next ones."""
 
 FINE_TUNING_EPSILON, FINE_TUNING_RATE = 0.1, 0.2
 """With `start_from`: the first epsilon, and the share of the preset's learning rate."""

@@ -20,6 +20,7 @@ from fastdqn.plotting.legal import MaskFinder, mask_columns
 from fastdqn.policy import columns
 from fastdqn.policy.actions import elements
 from fastdqn.policy.columns import Column
+from fastdqn.policy.history import History
 from fastdqn.policy.policy import Policy
 
 RESOLUTION = 200
@@ -113,7 +114,7 @@ def _greedy(policy: Policy, task: Task, plane: Plane) -> tuple[np.ndarray, np.nd
         values = [value[start : start + POINTS_AT_ONCE] for value in plane.values]
         flat, legal = finder.at(values) if finder else (columns.to_flat(values, layout), None)
         with np.errstate(invalid="ignore"):  # where no action is legal
-            q = policy.flat_q_values(flat, legal)
+            q = policy.flat_q_values(History(policy.info.history, policy.actions).reset(flat), legal)
         known = np.isfinite(q) & (q != 0) if policy.info.grid else np.isfinite(q)  # 0 is unlearned
         parts.append((q.max(1), q.argmax(1), ~known.any(1)))
     shape = len(plane.y), len(plane.x)

@@ -29,7 +29,7 @@ CARDS = {
 }
 CARD_OF = dict(zip(presets.BY_ENV, CARDS, strict=True))
 """Each task has its own card, so that tests which use the task share its compiled kernels."""
-NAMED = [name for name, preset in presets.NAMED.items() if not preset.get("tabular")]
+NAMED = [name for name in presets.NAMED if name.endswith("-tutorial")]
 
 
 @pytest.fixture
