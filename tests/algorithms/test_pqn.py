@@ -6,6 +6,7 @@ import safetensors.numpy
 import torch
 
 import fastdqn
+from fastdqn import sweep
 from fastdqn.algorithms.rollout import sample_in_epoch
 from fastdqn.errors import ConfigError
 from fastdqn.kernels.tracing.layout import Fields
@@ -105,3 +106,11 @@ def test_a_run_resumes_to_the_bit_from_the_middle_of_a_rollout():
 def test_settings_of_the_other_algorithm_are_refused(settings, message):
     with pytest.raises(ConfigError, match=message):
         fastdqn.Trainer(fastdqn.Config(**settings))
+
+
+def test_a_sweep_can_search_the_algorithm():
+    settings = {"env": Endless, "num_envs": 64, "total_steps": 6400, "num_seeds": 1, "threads": 1}
+    search = sweep.Sweep(
+        space=("algorithm=dqn,pqn",), trials=2, final_seeds=1, quiet=True, **settings
+    )
+    assert sweep.run(search)["trials"] == 2

@@ -46,6 +46,8 @@ def _migrated_definition(stored: Any) -> dict[str, Any]:
     definition = migrated(stored) if isinstance(stored, dict) else {}
     if isinstance(text := definition.get(SPACE_KEY), str):
         definition[SPACE_KEY] = migrated_text(text)
+        for item in text.split():  # a searched setting has no one value, however new it is
+            definition.pop(item.partition("=")[0], None)
     return definition
 
 
