@@ -13,7 +13,7 @@ from fastdqn.envs.task import Task
 from fastdqn.errors import ConfigError
 from fastdqn.kernels.layers import Convolution, Dense, Description, LayerNorm, Lookup, Network
 from fastdqn.kernels.pictures import Picture
-from fastdqn.networks.modules import UserNetwork
+from fastdqn.networks.modules import Inputs, UserNetwork
 from fastdqn.policy import history
 
 MOST_CELLS = 2**24  # a cell's number is a float32
@@ -49,7 +49,7 @@ def _picture_of(task: Task, length: int) -> Picture:
     """The task's picture in a window of `length` observations, whose frames are stacked."""
     if not (picture := task.picture):
         raise ConfigError(
-            f"--conv needs a picture or a grid, and {task.name} has none in its observation"
+            f"--conv needs a picture or a grid, and {task.name} shows none; use --conv none"
         )
     if length == 1:
         return picture
@@ -57,6 +57,18 @@ def _picture_of(task: Task, length: int) -> Picture:
         raise ConfigError(f"{task.name} stacks its frames already, so leave out --history")
     spacing = task.observations // picture.pieces
     return dataclasses.replace(picture, pieces=length * picture.pieces, spacing=spacing)
+
+
+def _module_inputs(task: Task, length: int, size: int) -> Inputs:
+    """A `Box` in its own shape, with a picture's `length` frames as channels; or else a vector."""
+    shape = (task.space or {}).get("shape")
+    if shape and length == 1:
+        return Inputs.of(shape, task.picture)
+    if not shape or not task.looks_like_picture:
+        return Inputs.of([size])
+    picture = _picture_of(task, length)
+    places = picture.places if picture.channels_last else picture.places.transpose(2, 0, 1)
+    return Inputs(places, size, picture)
 
 
 class Architecture:
@@ -78,9 +90,8 @@ class Architecture:
             self.layers = list(_layers_of(config, outputs))
             picture = _picture_of(task, config.history) if config.conv else None
         else:
-            shape = (task.space or {}).get("shape") if config.history == 1 else None
-            last = bool(shape and task.picture and task.picture.channels_last)
-            self.user = UserNetwork(config.network, tuple(shape or [inputs]), last, outputs)
+            taken = _module_inputs(task, config.history, inputs)
+            self.user = UserNetwork(config.network, taken, outputs)
             self.layers, picture, _ = self.user.translation(config.seed)
         try:
             self.network = Network.build(inputs, self.layers, picture)

@@ -3,7 +3,7 @@
 import copy
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +50,22 @@ class Translation(NamedTuple):
     weights: np.ndarray
 
 
+class Inputs(NamedTuple):
+    """What a module takes. `places` has its shape, and says where each value lies among `size`.
+
+    The others join the first dense layer, whose weights for them start at zero.
+    """
+
+    places: np.ndarray
+    size: int
+    picture: Picture | None = None  # if that is what it takes
+
+    @classmethod
+    def of(cls, shape: Sequence[int], picture: Picture | None = None) -> "Inputs":
+        """All the inputs, in this shape."""
+        return cls(np.arange(size := math.prod(shape)).reshape(shape), size, picture)
+
+
 def _leaves(module: nn.Module) -> Iterator[nn.Module]:
     if isinstance(module, nn.Sequential) and type(module).forward is nn.Sequential.forward:
         for child in module:
@@ -71,13 +87,13 @@ class _Translator:
     `order` has the shape of one sample, and says where each value lies in our flat layout.
     """
 
-    def __init__(self, shape: tuple[int, ...], channels_last: bool) -> None:
-        self.x = self.inputs = torch.randn(2, *shape)
-        self.order = np.arange(math.prod(shape)).reshape(shape)
+    def __init__(self, inputs: Inputs) -> None:
+        self.flat = torch.randn(2, inputs.size)
+        self.x, self.order = self.flat[:, inputs.places], inputs.places
         self.layers: list[dict[str, Any]] = []
         self.parameters: list[tuple[Any, Any]] = []
         self.picture: Picture | None = None
-        self._channels_last, self._planes = channels_last, self.order[:0]
+        self._inputs, self._planes = inputs, self.order[:0]
 
     def add(self, module: Any) -> None:
         """Translate the next module."""
@@ -106,10 +122,8 @@ class _Translator:
         """Give the observation a channel axis, or move that to the front, if it needs that."""
         if self.order.ndim == (1 if isinstance(module, _ONE_AXIS) else 2):
             self.x, self.order = self.x[:, None], self.order[None]
-        elif self._channels_last and self.order.ndim == 3:
-            untouched = np.array_equal(self.order.ravel(), np.arange(self.order.size))
-            fits = getattr(module, "in_channels", 0) in (0, self.order.shape[2])
-            if untouched and fits and self.x.shape == self.inputs.shape:
+        elif (own := self._inputs.picture) and np.array_equal(self.order, own.places):
+            if getattr(module, "in_channels", 0) in (0, own.shape[2]):
                 self.x, self.order = self.x.permute(0, 3, 1, 2), self.order.transpose(2, 0, 1)
 
     def _rearrange(self, module: nn.Module, before: torch.Tensor) -> None:
@@ -133,13 +147,19 @@ class _Translator:
         if self.order.size != module.in_features:
             raise UnsupportedError(f"it gets the shape {self.order.shape}; put nn.Flatten() first")
         weights, biases = _values(module)
+        first = all(layer["kind"] != "dense" for layer in self.layers)
+        others = first * (self._inputs.size - self._inputs.places.size)
+        rows = np.zeros((self.order.size + others, len(weights)), np.float32)
+        rows[self.order.ravel()] = weights.T
         self.layers.append({"kind": "dense", "outputs": len(weights)} | _bias_of(module))
-        self.parameters.append((weights.T[self.order.ravel().argsort()], biases))
+        self.parameters.append((rows, biases))
         self.order, self._planes = np.arange(len(weights)).reshape(self.x.shape[1:]), self.order[:0]
 
     def _normalize(self, module: nn.LayerNorm) -> None:
         runs = self.order.reshape(-1, math.prod(module.normalized_shape))
         layer: dict[str, Any] = {"kind": "layer_norm"}
+        if not self.layers and self.order.size < self._inputs.size:
+            raise UnsupportedError("with --history, it cannot come first")
         if len(runs) == 1:
             layer |= {"whole": True} if self._planes.size else {}
         elif (
@@ -172,6 +192,7 @@ class _Translator:
         if not self.layers and planes.ndim == 3:
             channels, height, width = planes.shape
             layouts = [Picture(height, width, channels, last) for last in (False, True)]
+            layouts = [self._inputs.picture, *layouts] if self._inputs.picture else layouts
             fitting = (p for p in layouts if np.array_equal(p.places.transpose(2, 0, 1), planes))
             self.picture = next(fitting, None)
         if not self.picture or (self.layers and not np.array_equal(planes, self._planes)):
@@ -221,9 +242,9 @@ def _translate(module: nn.Module, found: _Translator, outputs: int) -> Translati
     last = found.layers[-1] if found.layers else {}
     if last.get("kind") != "dense" or "activation" in last or last["outputs"] != outputs:
         raise UnsupportedError(f"its last layer must be an nn.Linear with {outputs} outputs")
-    network = Network.build(found.inputs[0].numel(), found.layers, found.picture)
+    network = Network.build(found.flat.shape[1], found.layers, found.picture)
     weights = network.flatten(found.parameters)
-    ours = network.apply(found.inputs.flatten(1).numpy(), network.unflatten(weights))
+    ours = network.apply(found.flat.numpy(), network.unflatten(weights))
     theirs = found.x.flatten(1).numpy()
     if not np.allclose(ours, theirs, 0, 1e-3 * abs(theirs).max()):
         raise UnsupportedError(
@@ -235,8 +256,7 @@ def _translate(module: nn.Module, found: _Translator, outputs: int) -> Translati
 class UserNetwork:
     """The setting `network`: a module, a function that makes one, or `file.py:Name` of either."""
 
-    def __init__(self, given: Any, shape: tuple[int, ...], last: bool, outputs: int) -> None:
-        """Observations have this `shape`, and `last` says that they are pictures, channels last."""
+    def __init__(self, given: Any, inputs: Inputs, outputs: int) -> None:
         if not isinstance(given, str):
             self.name, self._made_by = user_code.reference_to(given), given
         elif ":" in given and not given.endswith(".py"):
@@ -244,7 +264,7 @@ class UserNetwork:
         else:
             raise ConfigError(f"--network takes file.py:Name or module:Name, not {given!r}")
         trusted_code.remember(self.name)
-        self._shape, self._last, self._outputs = shape, last, outputs
+        self._inputs, self._outputs = inputs, outputs
 
     @pinned()
     def translation(self, seed: int) -> Translation:
@@ -253,12 +273,12 @@ class UserNetwork:
         private = generators.PrivateStates(generators.GLOBAL_RNGS, seed)
         with _GLOBAL_GENERATORS, private, user_errors.reported(what):
             if not isinstance(module, nn.Module):
-                module = module(self._shape, self._outputs)
+                module = module(self._inputs.places.shape, self._outputs)
             if not isinstance(module, nn.Module):
                 raise ConfigError(f"{what} must give an nn.Sequential, not {module!r:.80}")
             module = copy.deepcopy(module).to("cpu", torch.float32).train()
             try:
                 with torch.no_grad():
-                    return _translate(module, _Translator(self._shape, self._last), self._outputs)
+                    return _translate(module, _Translator(self._inputs), self._outputs)
             except UnsupportedError as error:
                 raise ConfigError(f"{what}: {error}") from error

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from fastdqn.kernels.layers import Network
-from fastdqn.networks.modules import UserNetwork
+from fastdqn.networks.modules import Inputs, UserNetwork
 
 
 class ChannelsFirst(nn.Module):
@@ -52,7 +52,7 @@ SHAPES = {first: (3, 9, 8), last: (7, 9, 2), row: (14,), dense: (4,)}
 
 def translated(module, shape, outputs=3):
     """The translation, and its network."""
-    found = UserNetwork(module, shape, False, outputs).translation(0)
+    found = UserNetwork(module, Inputs.of(shape), outputs).translation(0)
     return found, Network.build(torch.Size(shape).numel(), found.layers, found.picture)
 
 
@@ -62,3 +62,10 @@ def flat_gradient(module, shape):
     for mine, theirs in zip(twin.parameters(), module.parameters(), strict=True):
         mine.data = theirs.grad
     return translated(twin, shape)[0].weights
+
+
+def on_cart_pole(shape, outputs):
+    """Every kind of layer, for a traced task."""
+    sliding = nn.Conv2d(1, 3, 2, padding=1), nn.GELU(), nn.MaxPool2d(2, 1), nn.Conv2d(3, 2, 1)
+    head = nn.AvgPool2d(2, 1, 1), nn.Flatten(), norm(18), nn.Tanh(), nn.Linear(18, outputs)
+    return nn.Sequential(nn.Unflatten(1, (1, 2, 2)), *sliding, *head)

@@ -16,6 +16,7 @@ from fastdqn.backends import choice
 from fastdqn.experiments.sweeps import space
 from fastdqn.training.plan import Plan
 from fastdqn.training.resolve import resolve
+from fastdqn.training.starting_point import unit_scales
 from tests.networks.test_modules import exported_values
 from tests.support import train
 
@@ -164,6 +165,25 @@ def test_a_function_makes_each_seeds_own_weights_and_leaves_the_generator_alone(
     one, same, other = map(made.initial_weights, (1, 1, 2))
     assert (one == same).all() and (one != other).any()
     assert made.network.picture.channels_last and torch.equal(before, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 6), (5, 6, 2)])
+def test_a_history_of_pictures_is_stacked_channels(shape):
+    torch.manual_seed(0)
+    module = torch.nn.Sequential(
+        torch.nn.Conv2d(6, 2, 3), torch.nn.Flatten(), torch.nn.Linear(24, 3)
+    )
+    plan = plan_of(pixels(*shape), network=module, history=3, advantage=0.0)
+    policy = plan.policy(plan.architecture.initial_weights(0), unit_scales(plan.task), 0)
+    assert policy.network.picture == plan_of(pixels(*shape), history=3).network.picture
+    frames, history = torch.randn(3, *shape), policy.history()
+    history.reset(frames[0]), history.step(2, frames[1])
+    window = history.step(0, frames[2])[None]
+    planes = frames.movedim(1 + shape.index(2), 1).reshape(1, 6, 5, 6)
+    for q in (policy.q_values(window), *exported_values(policy, {"observation": window})):
+        np.testing.assert_allclose(q, module(planes).detach(), 1e-4, 1e-5)
+    with pytest.raises(fastdqn.ConfigError, match=r"policy\.history"):
+        policy.act(frames[0])
 
 
 def test_convolutions_can_be_searched():
