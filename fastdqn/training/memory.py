@@ -10,6 +10,8 @@ from fastdqn.backends.base import Footprint
 from fastdqn.backends.choice import candidates, cause_of
 from fastdqn.backends.frame_pool import usual_frames
 from fastdqn.errors import ConfigError
+from fastdqn.kernels import TILE
+from fastdqn.kernels.layers import Network
 from fastdqn.kernels.state import allocated_bytes
 from fastdqn.training.plan import Plan
 
@@ -28,15 +30,21 @@ def _frame_bytes(plan: Plan, count: int) -> int:
     return 4 * count * plan.algorithm.frames.size if plan.algorithm.frames else 0
 
 
+def _picture_bytes(network: Network) -> int:
+    """About what a thread takes for tiles of pictures and of their layers, to act and to learn."""
+    return 4 * TILE * (2 * network.hidden_rows + 5 * network.inputs) if network.picture else 0
+
+
 def _footprint(plan: Plan, device: torch.device | None) -> Footprint:
     """That of the first backend which can state one on `device`, with the state counted in."""
     c, state = plan.config, allocated_bytes(plan.program, plan.sizes)
     place = plan.device if device is None else str(device)
-    for choice in candidates(c.backend, place, 1, **plan.backend_needs):
+    for choice in candidates(c.backend, place, c.threads, **plan.backend_needs):
         with contextlib.suppress(Exception):  # building it will fail too, and say why
             each, shared = choice.module.footprint(plan.program, plan.sizes, choice.device)
             if choice.name == "numba":  # it leaves memory alone until it is needed
                 each -= _frame_bytes(plan, plan.sizes.frames - usual_frames(plan.sizes))
+                each += choice.threads * _picture_bytes(plan.network)
             return Footprint(state + each, shared)
     return Footprint(state)
 

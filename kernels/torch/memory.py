@@ -4,23 +4,27 @@ import math
 from collections.abc import Iterator, Sequence
 
 from .. import program as passes
+from ..activations import ACTIVATIONS
 from ..buffers import Sizes
-from ..layers import LayerNorm, Network, Sliding
+from ..layers import LayerNorm, Network, Pool, Sliding
 from ..program import Pass, Program, Stage, buffers_of
+from ..tracing import activations
 
 
 def _network_floats(network: Network, backward: bool) -> int:
-    """What one lane's pass holds: the layers' values, and those of the formulas on the widest."""
-    kept = [layer.units for layer in network.layers]
-    kept += [  # convolutions and pooling copy their inputs, forward and backward
-        math.prod(layer.window.padded) * layer.window.shape[2] * 3
-        for layer in network.layers
-        if isinstance(layer, Sliding)
-    ]
-    plain = all(layer.activation in (None, "relu") for layer in network.layers)
-    plain &= not any(isinstance(layer, LayerNorm) for layer in network.layers)
-    widest = max(layer.units for layer in network.layers)
-    return sum(kept) + (2 + backward) * widest if plain else 3 * sum(kept) + 32 * widest
+    """What one lane's pass holds: each layer's values, and the temporaries of the largest."""
+    kept, needed = network.inputs if network.picture else 0, 0
+    for layer in network.layers:
+        copies = 2 + backward
+        if name := layer.activation:
+            nodes = (activations.backward if backward else activations.forward)(name).nodes
+            copies = max(copies, sum(node.op not in ("input", "constant") for node in nodes))
+            kept += layer.units * ACTIVATIONS[name].needs_input
+        floats = (copies + 2 * isinstance(layer, LayerNorm | Pool)) * layer.units
+        if isinstance(layer, Sliding):  # its inputs are copied, and so are their gradients
+            floats += (2 + 2 * backward) * math.prod(layer.window.padded) * layer.window.shape[2]
+        kept, needed = kept + layer.units, max(needed, floats)
+    return kept + needed
 
 
 def _lane_bytes(program: Program, body: Sequence[Pass], turns: int = 1) -> Iterator[int]:

@@ -25,8 +25,10 @@ from fastdqn.kernels.layers import Network
 from fastdqn.kernels.torch.lowering import lower
 from fastdqn.kernels.torch.network import Passes
 from tests.cases import BASE, CASES
+from tests.networks.modules import ON_CART_POLE
 from tests.support import Rig, assert_same_state
 
+CASES = CASES | {"every-layer": ON_CART_POLE}
 CPU = torch.device("cpu")
 # A build of torch without CUDA cannot index even a fake CUDA tensor.
 CARD = torch.device("cuda:0" if torch.version.cuda else "meta")
@@ -162,7 +164,8 @@ class Recording(TorchDispatchMode):
             for kept, new in zip(
                 *map(tree_leaves, (result, operation(*args, **kwargs))), strict=True
             ):
-                kept.copy_(new)
+                if kept is not None:  # a gradient that was not asked for
+                    kept.copy_(new)
 
 
 @pytest.mark.parametrize("name", ["clipped", "rainbow", "table"])

@@ -7,6 +7,7 @@ from torch import nn
 
 from fastdqn.kernels.layers import Network
 from fastdqn.networks.modules import Inputs, UserNetwork
+from tests.cases import BASE
 
 
 class ChannelsFirst(nn.Module):
@@ -69,3 +70,6 @@ def on_cart_pole(shape, outputs):
     sliding = nn.Conv2d(1, 3, 2, padding=1), nn.GELU(), nn.MaxPool2d(2, 1), nn.Conv2d(3, 2, 1)
     head = nn.AvgPool2d(2, 1, 1), nn.Flatten(), norm(18), nn.Tanh(), nn.Linear(18, outputs)
     return nn.Sequential(nn.Unflatten(1, (1, 2, 2)), *sliding, *head)
+
+
+ON_CART_POLE = BASE | {"env": "CartPole-v1", "hidden": (), "network": on_cart_pole}

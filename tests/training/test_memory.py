@@ -14,6 +14,7 @@ from fastdqn.backends import torch as torch_backend
 from fastdqn.kernels.state import allocate
 from fastdqn.training import initial_state, memory
 from tests.cases import CASES
+from tests.networks.modules import ON_CART_POLE
 
 CPU = torch.device("cpu")
 SIZES = {
@@ -27,6 +28,7 @@ MEASURED = {
 } | {
     "wide": CASES["default"] | {"hidden": (700, 700)},
     "wide-large-batch": CASES["default"] | {"hidden": (256, 256), "batch_size": 4096},
+    "every-layer": ON_CART_POLE | SIZES["large-batch"],
     "many-quantiles": CASES["quantiles"] | {"quantiles": 51, "batch_size": 256},
     "long-window": CASES["deep"] | SIZES["many-envs"] | {"n_step": 16, "hidden": (8,)},
 }
@@ -55,7 +57,7 @@ class Peak(TorchDispatchMode):
     def __torch_dispatch__(self, operation, _types, args=(), kwargs=None):
         result = operation(*args, **kwargs or {})
         if not any(value.alias_info for value in operation._schema.returns):
-            for storage in (tensor.untyped_storage() for tensor in tree_leaves(result)):
+            for storage in (tensor.untyped_storage() for tensor in tree_leaves(result) if tensor is not None):
                 self.add(storage.nbytes())
                 weakref.finalize(storage, self.add, -storage.nbytes())
         return result
