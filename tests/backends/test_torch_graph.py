@@ -73,7 +73,7 @@ def test_no_phase_waits_for_the_device(name):
                 misuse(state["counters"])
 
 
-@pytest.mark.parametrize("name", ["default", "rainbow", "table"])
+@pytest.mark.parametrize("name", ["default", "rainbow", "table", "every-layer"])
 def test_each_phase_is_one_graph_for_all_iterations_and_agents(name):
     graphs, one = [], rig(CASES[name])
 
@@ -125,7 +125,7 @@ def test_inductor_agrees_and_leaves_the_replay_in_place():
         assert max(sizes) < 4000 and max(loops) < 4000
 
 
-@pytest.mark.parametrize(("name", "expected"), [("default", 2), ("table", 1)])
+@pytest.mark.parametrize(("name", "expected"), [("default", 2), ("table", 1), ("every-layer", 1)])
 def test_a_tables_gradient_is_kept_from_inductors_atomics(name, expected, monkeypatch):
     one, compiled = rig(CASES[name]), []
     monkeypatch.setattr(torch_backend, "compile_phase", compiled.append)
@@ -168,7 +168,7 @@ class Recording(TorchDispatchMode):
                     kept.copy_(new)
 
 
-@pytest.mark.parametrize("name", ["clipped", "rainbow", "table"])
+@pytest.mark.parametrize("name", ["clipped", "rainbow", "table", "every-layer"])
 def test_uncompiled_phases_give_the_same_bits_when_replayed(name, monkeypatch):
     one, graphs = rig(CASES[name]), []
     first = {key: tensor.clone() for key, tensor in one.state.tensors().items()}

@@ -11,6 +11,7 @@ import pytest
 
 from tests.cases import BASE, NETWORK_CASES
 from tests.forking import CONTEXT, forked, settle
+from tests.networks import modules
 from tests.probes import JustWide, Market
 from tests.support import command
 
@@ -47,6 +48,11 @@ def test_triton_and_torch_agree_over_whole_iterations(interpreted, name):
 def test_they_agree_with_another_cards_block_sizes(interpreted, changes):
     settings = NETWORK_CASES["clipped"] | {"n_step": 2, "max_steps": 2, "updates_per_step": 1.0}
     interpreted("parity", settings | changes, 3, True)
+
+
+def test_they_agree_with_layer_norm_and_every_activation(interpreted):
+    small = {"network": modules.dense, "num_envs": 9, "batch_size": 9, "learning_rate": 0.02}
+    interpreted("parity", modules.ON_CART_POLE | small | {"n_step": 1, "max_steps": 2}, 2, False)
 
 
 def test_they_agree_with_masks_and_loops_over_actions(interpreted):

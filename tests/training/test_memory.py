@@ -57,7 +57,9 @@ class Peak(TorchDispatchMode):
     def __torch_dispatch__(self, operation, _types, args=(), kwargs=None):
         result = operation(*args, **kwargs or {})
         if not any(value.alias_info for value in operation._schema.returns):
-            for storage in (tensor.untyped_storage() for tensor in tree_leaves(result) if tensor is not None):
+            for storage in (
+                tensor.untyped_storage() for tensor in tree_leaves(result) if tensor is not None
+            ):
                 self.add(storage.nbytes())
                 weakref.finalize(storage, self.add, -storage.nbytes())
         return result
