@@ -81,8 +81,7 @@ class Config(Generic[Unset]):
     """Stop after this many evaluations in a row with no new best."""
 
     conv: Convolutions | Unset = _LEFT_OUT
-    """Layers for a picture or a grid, or none (by its size): 32k8s4p1 has 32 channels, kernel 8,
-    stride 4 and padding 1; max2 and avg2 pool."""
+    """Layers for a picture, or none: 32k8s4p1 (channels, kernel, stride, padding), max2, avg2."""
     hidden: tuple[Count, ...] | Unset = _LEFT_OUT
     """The widths of the dense hidden layers."""
     activation: Literal["relu", "tanh", "elu", "gelu", "silu"] | Unset = _LEFT_OUT
@@ -90,8 +89,7 @@ class Config(Generic[Unset]):
     layer_norm: bool | Unset = _LEFT_OUT
     """LayerNorm before each hidden layer's activation."""
     network: Code | None = None
-    """file.py:function, from (observation_shape, outputs) to an nn.Sequential. It replaces the
-    four settings above, and --init."""
+    """Your own layers: file.py:function, from (observation_shape, outputs) to an nn.Sequential."""
     history: Steps | Unset = _LEFT_OUT
     """The network sees this many of the last observations, and the actions between them (1)."""
     init: Literal["torch", "glorot"] | Unset = _LEFT_OUT

@@ -120,11 +120,12 @@ class _Translator:
 
     def _as_torch_takes_it(self, module: Any) -> None:
         """Give the observation a channel axis, or move that to the front, if it needs that."""
+        own = self._inputs.picture
+        channels_last = own and np.array_equal(self.order, own.places)
         if self.order.ndim == (1 if isinstance(module, _ONE_AXIS) else 2):
             self.x, self.order = self.x[:, None], self.order[None]
-        elif (own := self._inputs.picture) and np.array_equal(self.order, own.places):
-            if getattr(module, "in_channels", 0) in (0, own.shape[2]):
-                self.x, self.order = self.x.permute(0, 3, 1, 2), self.order.transpose(2, 0, 1)
+        elif channels_last and getattr(module, "in_channels", 0) in (0, self.order.shape[2]):
+            self.x, self.order = self.x.permute(0, 3, 1, 2), self.order.transpose(2, 0, 1)
 
     def _rearrange(self, module: nn.Module, before: torch.Tensor) -> None:
         """Follow a module that only moves values about, as `Flatten` and a permutation do."""

@@ -114,7 +114,8 @@ def _greedy(policy: Policy, task: Task, plane: Plane) -> tuple[np.ndarray, np.nd
         values = [value[start : start + POINTS_AT_ONCE] for value in plane.values]
         flat, legal = finder.at(values) if finder else (columns.to_flat(values, layout), None)
         with np.errstate(invalid="ignore"):  # where no action is legal
-            q = policy.flat_q_values(History(policy.info.history, policy.actions).reset(flat), legal)
+            first = History(policy.info.history, policy.actions).reset(flat)  # no step came before
+            q = policy.flat_q_values(first, legal)
         known = np.isfinite(q) & (q != 0) if policy.info.grid else np.isfinite(q)  # 0 is unlearned
         parts.append((q.max(1), q.argmax(1), ~known.any(1)))
     shape = len(plane.y), len(plane.x)

@@ -124,3 +124,8 @@ def test_other_dynamics_are_other_kernels(compile_for):
         for given in ((), ("gravity=0.003",))
     )
     assert first.hash != second.hash
+
+
+def test_layer_norm_fits(compile_for):
+    layers = {"hidden": (70,), "layer_norm": True, "activation": "silu"}
+    assert len(compile_for(90, only=["learn"], algorithm="pqn", **layers)) == 1

@@ -14,6 +14,8 @@ from gymnasium.wrappers import FrameStackObservation
 import fastdqn
 from fastdqn.backends import choice
 from fastdqn.experiments.sweeps import space
+from fastdqn.experiments.sweeps.options import Sweep
+from fastdqn.experiments.sweeps.search import Search
 from fastdqn.training.plan import Plan
 from fastdqn.training.resolve import resolve
 from fastdqn.training.starting_point import unit_scales
@@ -190,6 +192,9 @@ def test_convolutions_can_be_searched():
     found = space.read(["conv=16k3+max2,8k3x5,none"])
     assert list(found["conv"].values()) == [("16k3", "max2"), ("8k3x5",), ()]
     assert space.read(space.to_text(found).split()) == found
+    small = {"num_seeds": 1, "trials": 1, "final_seeds": 1, "quiet": True}
+    sweep = Sweep(env=Beside, space=("conv=2k3+max2",), **QUICK | small)
+    assert Search(sweep).run()["settings"] == {"conv": ("2k3", "max2")}
 
 
 def test_a_gpu_gets_convolutions_through_torch(monkeypatch):
