@@ -60,6 +60,6 @@ if __name__ == "__main__":
     from scoring import mean_return
 
     try:
-        print(f"the rule of thirds: {mean_return(Battery(*sys.argv[1:2]), heuristic):.1f}")
+        print(f"the rule of thirds: {mean_return(Battery(*sys.argv[1:2]), heuristic):.5g}")
     except fastdqn.ConfigError as error:
         sys.exit(str(error))

@@ -91,7 +91,8 @@ def _change_of_task(saved: Identity, now: Identity, on_the_host: bool) -> str | 
     retraced = traced_alike and saved["formula"] != now["formula"]
     sources = zip(saved.get("source") or now["source"], now["source"], strict=True)
     edited = [before != after for before, after in sources]
-    return "its code differs" if retraced or any(edited[: 1 if traced_alike else 2]) else None
+    differs = retraced or any(edited[: 1 if traced_alike else 2])
+    return "its code differs, or the data that it reads" if differs else None
 
 
 def check(saved: Identity, plan: Plan, seed: int) -> None:

@@ -75,7 +75,10 @@ def as_numpy(table: torch.Tensor | np.ndarray) -> tuple[np.ndarray, torch.dtype]
     """A constant's entries, not copied, and the type that they are computed in."""
     entries = table.numpy(force=True) if isinstance(table, torch.Tensor) else np.asarray(table)
     if entries.dtype.kind not in "biuf" or entries.itemsize > 8:
-        raise TraceError(f"a table must hold plain numbers, not {entries.dtype}")
+        raise TraceError(
+            f"a table must hold plain numbers, not {entries.dtype}; "
+            "to make a vector of values, write torch.stack([x, y])"
+        )
     if isinstance(table, np.ma.MaskedArray):
         raise TraceError("a table cannot have masked entries; write table.filled(value)")
     return entries, getattr(torch, _WIDENED.get(entries.dtype.name, entries.dtype.name))
