@@ -73,13 +73,13 @@ class FrameFormat:
     def __init__(self, parts: Sequence[Part], masked_actions: int) -> None:
         self._parts, self.values = parts, sum(part.size for part in parts)
         self.picks = len(parts) if all(part.kind == "one_hot" for part in parts) else 0
-        self._runs, value, word = list[_Run](), 0, self.picks
+        self.runs, value, word = list[_Run](), 0, self.picks
         for kind, alike in itertools.groupby(() if self.picks else parts, lambda part: part.kind):
             size, (bits, lowest) = sum(p.size for p in alike), _BITS_AND_LOWEST.get(kind, (0, 0))
             packing = Packing(size, bits) if bits else None
             words = packing.words if packing else size
             places = slice(value, value + size), slice(word, word + words)
-            self._runs.append(_Run(kind, *places, packing, lowest))
+            self.runs.append(_Run(kind, *places, packing, lowest))
             value, word = value + size, word + words
         self.mask, self.observation_words = Packing(masked_actions), word
         self.words = word + self.mask.words
@@ -105,7 +105,7 @@ class FrameFormat:
             elif self.picks:
                 ones = where(flat.reshape(-1) != 0)[0]
                 frames[:, : self.picks] = ones.reshape(len(flat), self.picks) % self.values
-            for kind, values, words, packing, lowest in self._runs:
+            for kind, values, words, packing, lowest in self.runs:
                 if not packing:
                     frames[:, words] = flat[:, values]
                     continue
@@ -124,7 +124,7 @@ class FrameFormat:
         for pick, part in enumerate(self._parts[: self.picks]):
             ones = [(frame[pick] == first + i).float() for i in vectors.positions(part.size)]
             yield slice(first, first := first + part.size), ones
-        for _, values, words, packing, lowest in self._runs:
+        for _, values, words, packing, lowest in self.runs:
             if packing:
                 yield values, [(number + lowest).float() for number in packing.unpack(frame[words])]
             else:

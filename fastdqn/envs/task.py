@@ -192,6 +192,23 @@ class Task(abc.ABC):
         """The number of columns, if the environment is a grid world that declares it."""
         return None
 
+    @contextlib.contextmanager
+    def in_python(self) -> Iterator["Task"]:
+        """The task that gives the final score: the user's own class, if this one is compiled."""
+        yield self
+
+    @contextlib.contextmanager
+    def audited(self, env_steps: int) -> Iterator["Task | None"]:
+        """A task for one episode that is compared with the user's own class, if one is due.
+
+        A difference raises a `TrainingError`, which says that training was at `env_steps`.
+        """
+        yield None
+
+    def follow_variables(self) -> list[str]:
+        """Compile again if the user's program has changed variables; returns their names."""
+        return []
+
     def verify(self) -> None:  # noqa: B027
         """Raise a `ConfigError` if compiled steps differ from the user's code. It runs once."""
 

@@ -46,7 +46,16 @@ def has_wide_registers() -> bool:
     return "zmm" in _machine().emit_assembly(llvm.parse_assembly(b.finish()))
 
 
-def _emit(module: str) -> bytes:
+def _optimize(parsed: llvm.ModuleRef) -> None:
+    parsed.data_layout = str(_machine().target_data)
+    parsed.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=3)
+    options.slp_vectorization = False
+    builder = llvm.create_pass_builder(_machine(), options)
+    builder.getModulePassManager().run(parsed, builder)
+
+
+def _emit(module: str, optimize: bool) -> bytes:
     """The module's object code. LLVM works on another thread, so that this one sees signals."""
     result: concurrent.futures.Future[bytes] = concurrent.futures.Future()
 
@@ -54,6 +63,8 @@ def _emit(module: str) -> bytes:
         try:
             parsed = llvm.parse_assembly(module)
             parsed.triple = llvm.get_process_triple()
+            if optimize:
+                _optimize(parsed)
             result.set_result(_machine().emit_object(parsed))
         except Exception as error:
             result.set_exception(error)
@@ -67,13 +78,16 @@ def _emit(module: str) -> bytes:
 
 
 @functools.cache
-def load(module: str) -> int:
-    """The address of the module's `entry`. The machine code is cached on disk by its content."""
+def load(module: str, optimize: bool = False) -> int:
+    """The address of the module's `entry`. The machine code is cached on disk by its content.
+
+    Code that is generated as it should run needs no `optimize`, which inlines and vectorizes.
+    """
     name = "f" + cache.digest(module, cpu(), llvm.llvm_version_info)
     with _LOCK:
         code = cache.read(name)
         if code is None:
-            code = _emit(module.replace('@"entry"', f'@"{name}"'))
+            code = _emit(module.replace('@"entry"', f'@"{name}"'), optimize)
             cache.write(name, code)
         _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
         _engine().finalize_object()

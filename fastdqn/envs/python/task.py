@@ -65,26 +65,26 @@ class PythonTask(HostedTask):
         if isinstance(origin, str):
             options: Any = {"max_episode_steps": max_steps, "disable_env_checker": True}
             origin = functools.partial(gymnasium.make, origin, **options)
-        self._factory = EnvFactory(name, functools.partial(origin, **given), masks)
+        self.factory = EnvFactory(name, functools.partial(origin, **given), masks)
         with (
             reported(f"cannot make {name}"),
             generators.PrivateStates(generators.GLOBAL_RNGS, 0),
-            self._factory.examined() as env,
+            self.factory.examined() as env,
         ):
-            self.notes = self._factory.notes
+            self.notes = self.factory.notes
             self._read_spec(env, max_steps, given)
-            bare = normalizers.without(env, self._factory.removals.always)
-            if self._factory.removals.always:
-                with generators.PrivateStates(self._factory.shared_rngs, 0):
-                    self._factory.walk(bare)
-            self.read_spaces(bare.observation_space, bare.action_space, self._factory.examples)
-        self.pool, self._own_notes = Pool(self, self._factory), self.notes
-        self.masked = (found := self._factory.masks) is not None
+            bare = normalizers.without(env, self.factory.removals.always)
+            if self.factory.removals.always:
+                with generators.PrivateStates(self.factory.shared_rngs, 0):
+                    self.factory.walk(bare)
+            self.read_spaces(bare.observation_space, bare.action_space, self.factory.examples)
+        self.pool, self._own_notes = Pool(self, self.factory), self.notes
+        self.masked = (found := self.factory.masks) is not None
         if found and found.depth is not None:
             if found.table is None and not self.action_space:
-                seen = self._factory.examples, self._factory.example_masks
+                seen = self.factory.examples, self.factory.example_masks
                 self.mask_start = start_in_wrapped(bare, *seen)
-        elif self._factory.mask_in_observation:
+        elif self.factory.mask_in_observation:
             self.mask_start = start_in(self.description)
 
     def _read_spec(self, env: Any, max_steps: int | None, given: Mapping[str, Any]) -> None:
@@ -109,9 +109,13 @@ class PythonTask(HostedTask):
         self.set_limits(max_steps, usual, threshold)
         self.has_success = self.threshold is not None
 
+    def add_note(self, note: str) -> None:
+        """Add a line to `notes`."""
+        self.notes = self._own_notes = (*self._own_notes, note)
+
     def reserve(self, num_envs: int, workers: int | None = None) -> None:
         """Raises if several copies are wanted, and a second one cannot be made."""
-        self._factory.one_at_a_time, self.pool.asked = num_envs == 1, workers
+        self.factory.one_at_a_time, self.pool.asked = num_envs == 1, workers
         if num_envs > 1 and self._second_copy_error:
             raise self._second_copy_error
         self.scaling_batches = (4,) if num_envs > 1 else (1, 1, 1, 1)
@@ -124,17 +128,17 @@ class PythonTask(HostedTask):
     @functools.cached_property
     def _second_copy_error(self) -> ConfigError | None:
         """It also shows whether the constructor writes to what all copies share."""
-        state = self._factory.shared_state.again()
+        state = self.factory.shared_state.again()
         try:
-            with contextlib.closing(GymnasiumSimulator(Pool(self, self._factory, 0), 2, 0)) as two:
+            with contextlib.closing(GymnasiumSimulator(Pool(self, self.factory, 0), 2, 0)) as two:
                 two.open()
-                self._factory.shared_writes += state.again().changed_since(state)
+                self.factory.shared_writes += state.again().changed_since(state)
         except ConfigError as error:
             return error
         return None
 
     def most_at_once(self, wanted: int) -> int:
-        alone = wanted == 1 or self._factory.one_at_a_time or self._second_copy_error
+        alone = wanted == 1 or self.factory.one_at_a_time or self._second_copy_error
         return 1 if alone else wanted
 
     def batches(self, episodes: int, seed: int) -> Iterator[tuple[int, int]]:
@@ -146,12 +150,12 @@ class PythonTask(HostedTask):
 
     def renderable(self) -> Task:
         task = copy.copy(self)
-        task._factory = self._factory.renderable(self.max_steps)
-        task.pool = Pool(task, task._factory)
+        task.factory = self.factory.renderable(self.max_steps)
+        task.pool = Pool(task, task.factory)
         return task
 
     def grid_width(self) -> int | None:
-        with self._factory.make() as env:
+        with self.factory.make() as env:
             world = env.unwrapped
             width = getattr(world, "ncol", None) or getattr(world, "shape", [None])[-1]
         return width

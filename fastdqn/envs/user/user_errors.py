@@ -18,10 +18,11 @@ class LocatedError(TraceError):
     """A tracing error whose message already holds the user's line, if one was found."""
 
 
-def located(text: str, stack: Sequence[tuple[str, int]]) -> str:
+def located(text: str, stack: Sequence[tuple[str, int]], any_file: bool = False) -> str:
     """`text`, prefixed with the last line of the user's own code in a stack of (file, line).
 
-    A simulator may be an installed package too: then it is the line that fastdqn called.
+    A simulator may be an installed package too: then it is the line that fastdqn called or, with
+    `any_file`, the last of all.
     """
     own = [place for place in stack if not is_library_file(place[0])]
     called = [
@@ -31,7 +32,7 @@ def located(text: str, stack: Sequence[tuple[str, int]]) -> str:
     ]
     if called and not (own and stack.index(own[-1]) >= stack.index(called[-1])):
         own = called
-    if not own:
+    if not (own := own or list(stack[-1:] if any_file else ())):
         return text
     file, line = own[-1]
     return f"{file}:{line}: {text}\n    {linecache.getline(file, line).strip()}".rstrip()

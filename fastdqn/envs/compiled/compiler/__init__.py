@@ -1,0 +1,1 @@
+"""Compiles Python functions to LLVM IR, with the types that they are called with."""

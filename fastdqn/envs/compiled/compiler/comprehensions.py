@@ -1,0 +1,206 @@
+"""Compiles comprehensions, and calls, whose argument may be a generator expression."""
+
+import ast
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastdqn.envs.compiled.compiler import liveness
+from fastdqn.envs.compiled.compiler.calls import calls_library
+from fastdqn.envs.compiled.compiler.emitter import Value, const, packed
+from fastdqn.envs.compiled.compiler.expressions import Expressions
+from fastdqn.envs.compiled.compiler.flow import RESULT, Path
+from fastdqn.envs.compiled.compiler.registry import MODELS, Immutable, Method, Super, Unsupported
+from fastdqn.envs.compiled.compiler.types import Const, Struct
+from fastdqn.envs.compiled.compiler.world import LONGEST_TUPLE
+
+_ONLY_READ = (min, max, sum, any, all, len, sorted, enumerate, zip, tuple)
+_TOTAL = "$total"
+
+
+def _reads_lists(callee: Value, count: int) -> tuple[bool, bool]:
+    """Whether it takes a tuple as it takes a list; and whether it does so for nested ones too."""
+    if isinstance(callee.type, Struct) and callee.type.cls is Method:
+        owner = getattr(callee.items[1].type, "cls", object)
+        return issubclass(owner, Immutable), False
+    function = callee.constant if isinstance(callee.type, Const) else None
+    in_numpy = (getattr(function, "__module__", None) or "").startswith("numpy")
+    in_numpy = in_numpy or isinstance(function, np.ufunc)
+    return in_numpy or (
+        any(function is one for one in _ONLY_READ) and (count == 1 or function is zip)
+    ), in_numpy
+
+
+class Comprehensions(Expressions):
+    """A generator expression is compiled only where it is used up at once."""
+
+    def _generate(
+        self,
+        node: Any,
+        each: Callable[[], list[Path]],
+        first: Value | None = None,
+        more: Sequence[str] = (),
+    ) -> list[Path]:
+        """Run `each` with every binding of the variables; return the paths that reach the end."""
+        clauses: list[ast.comprehension] = node.generators
+        changing = [*dict(liveness.assignments(node)), *more]
+
+        def clause(number: int, iterable: Value | None = None) -> list[Path]:
+            if number == len(clauses):
+                return each()
+
+            def body(item: Value) -> list[Path]:
+                self.assign(clauses[number].target, item)
+                tests = clauses[number].ifs
+                passed, skipped = self.condition(ast.BoolOp(ast.And(), tests))
+                return skipped + self.turn(passed, lambda _: clause(number + 1), item, None)
+
+            return self.for_each(
+                iterable or self.read_only(clauses[number].iter), changing, None, body
+            )
+
+        return clause(0, first)
+
+    def _scoped(self, node: Any, action: Callable[[Value], Value]) -> Value:
+        """Run `action` on the first iterable, with the comprehension's variables its own."""
+        first = self.read_only(node.generators[0].iter)
+        names = dict(liveness.assignments(ast.Tuple([one.target for one in node.generators])))
+        outer = {name: self.variables.pop(name) for name in names if name in self.variables}
+        result = action(first)
+        self.variables = {k: v for k, v in self.variables.items() if k not in names} | outer
+        return result
+
+    def _collect(self, node: Any, maker: Any, method: str, parts: list[ast.expr]) -> Value:
+        def fill(first: Value) -> Value:
+            made = self.library(maker)
+
+            def add() -> list[Path]:
+                self.call_method(made, method, *map(self.evaluate, parts))
+                return [self.here()]
+
+            self.merge(self._generate(node, add, first))
+            return made
+
+        return self._scoped(node, fill)
+
+    def ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Value:
+        return self._collect(node, "list display", "append", [node.elt])
+
+    def SetComp(self, node: ast.SetComp) -> Value:
+        return self._collect(node, set, "add", [node.elt])
+
+    def DictComp(self, node: ast.DictComp) -> Value:
+        return self._collect(node, "dict display", "__setitem__", [node.key, node.value])
+
+    def GeneratorExp(self, _node: ast.GeneratorExp) -> Value:
+        raise Unsupported("a generator must be used up where it stands; write a list, in [ ]")
+
+    def _search(self, node: ast.GeneratorExp, function: Any, default: Value | None) -> Value:
+        """`any`, `all` or `next`, which stop early."""
+        found: list[Path] = []
+
+        def look() -> list[Path]:
+            if function is next:
+                found.append(self.here(**{RESULT: self.evaluate(node.elt)}))
+                return []
+            stopping, going = self.condition(node.elt)[:: 1 if function is any else -1]
+            found.extend(self.attempt(stopping, lambda: const(function is any)))
+            return going
+
+        def at_the_end() -> Value:
+            if function is not next:
+                return const(function is all)
+            return default or self.fail(StopIteration, "next() found nothing")
+
+        def search(first: Value) -> Value:
+            ended = self.attempt(self._generate(node, look, first), at_the_end)
+            self.merge(found + ended, dict(liveness.assignments(node)).keys() | self.source.locals)
+            return self.variables.pop(RESULT)
+
+        return self._scoped(node, search)
+
+    def _sum(self, node: ast.GeneratorExp) -> Value:
+        total = _TOTAL + self.new_register()
+
+        def add() -> list[Path]:
+            item = self.evaluate(node.elt)
+            return [self.here(**{total: self.operate("add", self.variables[total], item)})]
+
+        def run(first: Value) -> Value:
+            self.variables[total] = const(0)
+            self.merge(self._generate(node, add, first, [total]))
+            return self.variables.pop(total)
+
+        return self._scoped(node, run)
+
+    def _tuple(self, node: ast.GeneratorExp) -> Value:
+        """It has a fixed length if it is made from something that has one."""
+
+        def unrolled(first: Value) -> Value:
+            size = self.call_method(self.call_method(first, "_iterate"), "__len__")
+            if not size.is_constant or size.constant > LONGEST_TUPLE:
+                return self.library(tuple, self._collect_from(node, first))
+            items = []
+            for item in self.unpacked(first):
+                self.assign(node.generators[0].target, item)
+                if all(self.truth(self.evaluate(test)).constant for test in node.generators[0].ifs):
+                    items.append(self.evaluate(node.elt))
+            return packed(items)
+
+        if node.generators[1:] or (node.generators[0].ifs and not self.source.in_library):
+            return self.library(tuple, self.ListComp(node))
+        return self._scoped(node, unrolled)
+
+    def _collect_from(self, node: ast.GeneratorExp, first: Value) -> Value:
+        made = self.library("list display")
+
+        def add() -> list[Path]:
+            self.call_method(made, "append", self.evaluate(node.elt))
+            return [self.here()]
+
+        self.merge(self._generate(node, add, first))
+        return made
+
+    def _on_generator(
+        self, function: Any, node: ast.GeneratorExp, rest: list[ast.expr]
+    ) -> Value | None:
+        if function is next:
+            return self._search(node, next, self.evaluate(rest[0]) if rest else None)
+        if rest:
+            return None
+        if function is any or function is all:
+            return self._search(node, function, None)
+        return (
+            self._sum(node) if function is sum else self._tuple(node) if function is tuple else None
+        )
+
+    def Call(self, node: ast.Call) -> Value:
+        callee, args = self.evaluate(node.func), list[Value]()
+        function = callee.constant if isinstance(callee.type, Const) else None
+        if function is super:
+            own = [ast.Name("__class__"), ast.Name(self.source.positional[0])]
+            return packed(map(self.evaluate, node.args or own), Super)
+        first, *rest = node.args or [node]
+        if isinstance(first, ast.GeneratorExp) and not node.keywords:
+            if result := self._on_generator(function, first, rest):
+                return result
+        only_reads, nested = _reads_lists(callee, len(node.args))
+
+        def argument(one: ast.expr) -> Value:
+            if isinstance(one, ast.GeneratorExp) and calls_library(callee):
+                return self.ListComp(one)
+            return self.read_only(one, nested) if only_reads else self.evaluate(one)
+
+        for one in node.args:
+            args += self.evaluate_all([one]) if isinstance(one, ast.Starred) else [argument(one)]
+        keywords = {}
+        for keyword in node.keywords:
+            if keyword.arg:
+                keywords[keyword.arg] = argument(keyword.value)
+                continue
+            given = self.evaluate(keyword.value)
+            if getattr(given.type, "cls", None) is not MODELS["keywords"]:
+                raise Unsupported("** of a dict is not supported; name each argument")
+            keywords |= zip(given.items[0].constant, given.items[1].items, strict=True)
+        return self.call(callee, args, keywords)

@@ -1,0 +1,300 @@
+"""Compiles expressions, and assignments to their targets."""
+
+import ast
+import builtins
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from fastdqn.envs.compiled.compiler import memory, scalars
+from fastdqn.envs.compiled.compiler.emitter import NOT_ASSIGNED, Value, const, packed
+from fastdqn.envs.compiled.compiler.flow import RESULT, Path
+from fastdqn.envs.compiled.compiler.iteration import Iteration
+from fastdqn.envs.compiled.compiler.registry import MODELS, Cell, Closure, Text, Unsupported
+from fastdqn.envs.compiled.compiler.types import UNBOUND, Const, Ref, Union
+from fastdqn.envs.compiled.compiler.world import LONGEST_TUPLE
+
+OPERATORS = {
+    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Mod: "mod"},
+    **{ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and_"},
+    **{ast.BitOr: "or_", ast.BitXor: "xor", ast.LShift: "lshift", ast.RShift: "rshift"},
+    **{ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"},
+    **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"},
+}
+MOST_TEXTS = 64
+"""An f-string that could have more values than this is a `Text`."""
+
+Branches = tuple[list[Path], list[Path]]
+
+
+def _is_cell(value: Value) -> bool:
+    return isinstance(value.type, Ref) and value.type.cls is Cell
+
+
+class Expressions(Iteration):
+    """Has a method for each class of node, by its name."""
+
+    def evaluate(self, node: ast.expr) -> Value:
+        """The value of an expression."""
+        if not (compile_node := getattr(self, type(node).__name__, None)):
+            raise Unsupported(f"`{ast.unparse(node)}` cannot be compiled")
+        outer, self.node = self.node, node
+        try:
+            return compile_node(node)
+        finally:
+            self.node = outer
+
+    def read_only(self, node: ast.expr, nested: bool = False) -> Value:
+        """The value of an expression that is used up at once, so a list can be a cheaper tuple."""
+        if not isinstance(node, ast.List | ast.Tuple) or len(node.elts) > LONGEST_TUPLE:
+            return self.evaluate(node)
+        if any(isinstance(one, ast.Starred) for one in node.elts):
+            return self.evaluate(node)
+        return packed(self.read_only(n, True) if nested else self.evaluate(n) for n in node.elts)
+
+    def evaluate_all(self, nodes: Sequence[ast.expr]) -> list[Value]:
+        """The values of several, of which some may have a star."""
+        values = []
+        for node in nodes:
+            starred = isinstance(node, ast.Starred)
+            values += self.unpacked(self.evaluate(node.value)) if starred else [self.evaluate(node)]  # type: ignore[attr-defined]
+        return values
+
+    def assign(self, target: ast.expr, value: Value) -> None:
+        """`target = value`."""
+        if isinstance(target, ast.Name):
+            self.set_variable(target.id, value)
+        elif isinstance(target, ast.Attribute):
+            self.set_attribute(self.evaluate(target.value), self.private(target.attr), value)
+        elif isinstance(target, ast.Subscript):
+            owner = self.evaluate(target.value)
+            self.call_method(owner, "__setitem__", self.evaluate(target.slice), value)
+        elif isinstance(target, ast.Tuple | ast.List):
+            if any(isinstance(one, ast.Starred) for one in target.elts):
+                raise Unsupported("a target with * is not supported; use a slice")
+            for one, item in zip(target.elts, self.unpacked(value, len(target.elts)), strict=True):
+                self.assign(one, item)
+
+    def set_variable(self, name: str, value: Value) -> None:
+        """Bind a local variable."""
+        if name in self.source.globals or (
+            name in self.source.nonlocals and name not in self.variables
+        ):
+            raise Unsupported(f"{name} is state outside the environment; keep it on self")
+        if _is_cell(cell := self.variables.get(name, NOT_ASSIGNED)):
+            memory.store_field(self, cell, "value", value)
+        else:
+            self.variables[name] = value
+
+    def private(self, name: str) -> str:
+        """An attribute's real name: in a class, `__x` means `_Class__x`."""
+        owners = self.source.function.__qualname__.split(".")[:-1]
+        if name.startswith("__") and not name.endswith("__") and owners:
+            return f"_{owners[-1].lstrip('_')}{name}"
+        return name
+
+    def Constant(self, node: ast.Constant) -> Value:
+        if isinstance(node.value, complex):
+            raise Unsupported("complex numbers are not supported; use a pair of floats")
+        return const(node.value)
+
+    def Name(self, node: ast.Name) -> Value:
+        name, function = node.id, self.source.function
+        if name in self.variables or name in self.source.locals:
+            value = self.variables.get(name, NOT_ASSIGNED)
+            value = memory.load_field(self, value, "value") if _is_cell(value) else value
+            return self.unless(value, UNBOUND, lambda: self.fail(NameError, f"{name} has no value"))
+        if name in (free := function.__code__.co_freevars):
+            holder: Any = (function.__closure__ or ())[free.index(name)]
+            name, found = "cell_contents", scalars.folded(self, getattr, holder, "cell_contents")
+        elif name in (holder := function.__globals__) or name in (holder := vars(builtins)):
+            found = holder[name]
+        else:
+            self.fail(NameError, f"{name} is not defined")
+        if not self.source.in_library:
+            self.program.world.note(holder, name, found)
+        return memory.shared_value(self, found)
+
+    def NamedExpr(self, node: ast.NamedExpr) -> Value:
+        self.assign(node.target, value := self.evaluate(node.value))
+        return value
+
+    def Attribute(self, node: ast.Attribute) -> Value:
+        return self.attribute(self.evaluate(node.value), self.private(node.attr))
+
+    def Subscript(self, node: ast.Subscript) -> Value:
+        whole = self.evaluate if isinstance(node.slice, ast.Slice) else self.read_only
+        owner, index = whole(node.value), self.evaluate(node.slice)
+        if (
+            getattr(owner.type, "cls", None) is tuple
+            and index.type.key is int
+            and index.is_constant
+        ):
+            return scalars.folded(self, list.__getitem__, owner.items, index.constant)
+        return self.call_method(owner, "__getitem__", index)
+
+    def Slice(self, node: ast.Slice) -> Value:
+        parts = (
+            self.evaluate(n) if n else const(None) for n in (node.lower, node.upper, node.step)
+        )
+        return packed(parts, MODELS[slice])
+
+    def Tuple(self, node: ast.Tuple) -> Value:
+        return packed(self.evaluate_all(node.elts))
+
+    def List(self, node: ast.List) -> Value:
+        if not any(isinstance(one, ast.Starred) for one in node.elts):
+            return self.library("list display", *self.evaluate_all(node.elts))
+        return self._collected(self.library("list display"), node.elts, "append", "extend")
+
+    def Set(self, node: ast.Set) -> Value:
+        if all(isinstance(one, ast.Constant) for one in node.elts) and len(node.elts) > 2:
+            made = eval(
+                compile(ast.Expression(node), "", "eval")
+            )  # Python orders these its own way
+            return self.call_method(
+                memory.shared_value(self, vars(node).setdefault("made", made)), "_clone"
+            )
+        return self._collected(self.library(set), node.elts, "add", "update")
+
+    def _collected(self, made: Value, nodes: list[ast.expr], add: str, add_all: str) -> Value:
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                self.call_method(made, add_all, self.evaluate(node.value))
+            else:
+                self.call_method(made, add, self.evaluate(node))
+        return made
+
+    def Dict(self, node: ast.Dict) -> Value:
+        pairs = [
+            (key and self.evaluate(key), self.evaluate(value))
+            for key, value in zip(node.keys, node.values, strict=True)
+        ]
+        if all(key for key, _ in pairs):
+            return self.library("dict display", *(packed(pair) for pair in pairs))  # type: ignore[arg-type]
+        made = self.library("dict display")
+        for key, value in pairs:
+            self.call_method(made, *(("__setitem__", key) if key else ("update",)), value)  # type: ignore[arg-type]
+        return made
+
+    def JoinedStr(self, node: ast.JoinedStr) -> Value:
+        fields = [one for one in node.values if isinstance(one, ast.FormattedValue)]
+        values = [self.evaluate(one.value) for one in fields]
+        known = all(isinstance(member, Const) for one in values for member in one.type.members)
+        plain = all(one.conversion < 0 and not one.format_spec for one in fields)
+        if not (known and plain) or math.prod(len(v.type.members) for v in values) > MOST_TEXTS:
+            return packed((), Text)
+        pieces = (getattr(one, "value", None) for one in node.values)
+        pattern = "".join(
+            p.replace("{", "{{").replace("}", "}}") if type(p) is str else "{}" for p in pieces
+        )
+        return self.all_cases(values, lambda *each: self.call(const(pattern.format), each))
+
+    def Lambda(self, node: ast.Lambda | ast.FunctionDef) -> Value:
+        source = self.source.nested(node, self.variables)
+        outer = (
+            name for name in source.free if name not in self.variables and name in self.source.free
+        )
+        found = {name: self.Name(ast.Name(name)) for name in outer} | self.variables
+        captured = packed(found.get(name, NOT_ASSIGNED) for name in source.free)
+        defaults = packed(map(self.evaluate, source.defaults.values()))
+        return packed([const(source), captured, defaults], Closure)
+
+    def BinOp(self, node: ast.BinOp) -> Value:
+        left = self.evaluate(node.left)
+        return self.operate(OPERATORS[type(node.op)], left, self.evaluate(node.right))
+
+    def UnaryOp(self, node: ast.UnaryOp) -> Value:
+        if isinstance(node.op, ast.Not):
+            return scalars.negated(self, self.truth(self.evaluate(node.operand)))
+        return self.unary(OPERATORS[type(node.op)], self.evaluate(node.operand))
+
+    def IfExp(self, node: ast.IfExp) -> Value:
+        yes, no = self.condition(node.test)
+        paths = self.attempt(yes, lambda: self.evaluate(node.body))
+        return self.result_of(paths + self.attempt(no, lambda: self.evaluate(node.orelse)))
+
+    def _first_or(self, first: Value, stops_at: bool, later: Any) -> Value:
+        """`first` if its truth is `stops_at`, and otherwise the result of `later`."""
+
+        def once(one: Value) -> Value:
+            kept = const(stops_at) if one.type.key is bool else one
+            truth = self.truth(one)
+            return self.either(
+                truth if stops_at else scalars.negated(self, truth), lambda: kept, later
+            )
+
+        def unbound() -> Value:
+            return NOT_ASSIGNED
+
+        if not isinstance(first.type, Union):
+            return once(first)
+        rest, later = later, unbound  # so that it is compiled once, not for each member
+        return self.unless(self.cases(first, once), UNBOUND, rest)
+
+    def BoolOp(self, node: ast.BoolOp, start: int = 0) -> Value:
+        first, later = node.values[start], lambda: self.BoolOp(node, start + 1)
+        if start + 1 == len(node.values):
+            return self.evaluate(first)
+        if not self._narrowed(first) or isinstance(first, ast.Name):
+            return self._first_or(self.evaluate(first), isinstance(node.op, ast.Or), later)
+        stops_at = isinstance(node.op, ast.Or)
+        stopping, going = self.condition(first)[:: 1 if stops_at else -1]
+        stopped = [
+            Path(path.block, path.variables | {RESULT: const(stops_at)}) for path in stopping
+        ]
+        return self.result_of(stopped + self.attempt(going, later))
+
+    def Compare(self, node: ast.Compare, left: Value | None = None, start: int = 0) -> Value:
+        left, how = left or self.evaluate(node.left), node.ops[start]
+        if isinstance(how, ast.In | ast.NotIn):
+            other = node.comparators[start]
+            right = self.read_only(ast.Tuple(other.elts) if isinstance(other, ast.Set) else other)
+            result = self.truth(self.call_method(right, "__contains__", left))
+        elif isinstance(how, ast.Is | ast.IsNot):
+            result = self.identical(left, right := self.evaluate(node.comparators[start]))
+        else:
+            right = self.evaluate(node.comparators[start])
+            result = self.operate(OPERATORS[type(how)], left, right)
+        if isinstance(how, ast.NotIn | ast.IsNot):
+            result = scalars.negated(self, result)
+        if start + 1 == len(node.ops):
+            return result
+        return self._first_or(result, False, lambda: self.Compare(node, right, start + 1))
+
+    def _narrowed(self, test: ast.expr) -> str | None:
+        """The variable of several types that `test` tells apart, if there is one."""
+        subject = test
+        if isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Is | ast.IsNot):
+            subject = test.left if len(test.ops) == 1 else test
+        elif isinstance(test, ast.Call) and getattr(test.func, "id", "") == "isinstance":
+            subject = test.args[0]
+        name = subject.id if isinstance(subject, ast.Name) else ""
+        return name if isinstance(self.variables.get(name, NOT_ASSIGNED).type, Union) else None
+
+    def _condition_on(self, paths: list[Path], test: ast.expr) -> Branches:
+        found: list[Branches] = []
+        self.attempt(paths, lambda: found.append(self.condition(test)))
+        return found[0] if found else ([], [])
+
+    def condition(self, test: ast.expr) -> Branches:
+        """The paths on which `test` is true, and those on which it is false."""
+        if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+            return self.condition(test.operand)[::-1]
+        if isinstance(test, ast.BoolOp):
+            order = 1 if isinstance(test.op, ast.And) else -1
+            going, stopped = [self.here()], list[Path]()
+            for part in test.values:
+                going, more = self._condition_on(going, part)[::order]
+                stopped += more
+            return (going, stopped)[::order]
+        if not (name := self._narrowed(test)):
+            return self.fork(self.truth(self.evaluate(test)))
+        value, yes, no = self.variables[name], list[Path](), list[Path]()
+        for path, member in self.members(value):
+            self.enter(path)
+            true, false = self._condition_on(
+                [self.here(**{name: self.narrow(value, member)})], test
+            )
+            yes, no = yes + true, no + false
+        return yes, no

@@ -1,0 +1,18 @@
+"""Stand-ins for Python's, numpy's and Gymnasium's functions, in the Python that the compiler takes.
+
+Each is compiled for the types that it is called with, so `isinstance`, `len` of a tuple and tests
+of constants cost nothing at run time. Importing a module registers its stand-ins.
+"""
+
+from fastdqn.envs.compiled.library import (  # noqa: F401
+    array_making,
+    builtin_functions,
+    dicts,
+    lists,
+    numbers,
+    randomness,
+    reductions,
+    spaces,
+    texts,
+    ufuncs,
+)

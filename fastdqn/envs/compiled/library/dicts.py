@@ -1,0 +1,321 @@
+"""Dicts, and keyword arguments.
+
+While a dict is only used with constant strings, each key is a field with a type of its own. Once
+code does anything else with it, such as a loop, it is a hash table throughout the program.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastdqn.envs.compiled.compiler import memory
+from fastdqn.envs.compiled.compiler.emitter import Unsplit, Value, const
+from fastdqn.envs.compiled.compiler.registry import (
+    MODELS,
+    Immutable,
+    Item,
+    Model,
+    Storage,
+    constant,
+    fresh,
+    model,
+    overload,
+    staged,
+)
+from fastdqn.envs.compiled.compiler.statements import Frame
+from fastdqn.envs.compiled.compiler.types import UNBOUND
+from fastdqn.envs.compiled.library.hashing import key_hash, python_hash
+from fastdqn.envs.compiled.library.intrinsics import (
+    flag,
+    is_constant,
+    load,
+    new_storage,
+    store,
+    unsupported,
+)
+from fastdqn.envs.compiled.library.sequences import View, matches
+
+INT32 = np.dtype(np.int32)
+SLOTS_PER_ITEM = 2
+
+
+@constant
+def _field(key: str) -> str:
+    return f"[{key}"
+
+
+def _capacity_for(size: int) -> int:
+    """A power of two."""
+    return 1 << max(size - 1, 1).bit_length()
+
+
+@staged
+def _new_dict(frame: Frame, cls: Value, pairs: Unsplit) -> Value:
+    """With a field for each of `pairs`, if all their keys are constant strings."""
+    keys = [pair.items[0] for pair in pairs.items]
+    named = all(key.is_constant and isinstance(key.constant, str) for key in keys)
+    site = memory.site_here(frame, cls.constant)
+    if flag.function(frame, Value(site.ref), const("table"), const(not named)).constant:
+        made = memory.new_object(frame, cls.constant, {"size": const(0), "capacity": const(0)})
+        frame.call_method(made, "_start_table", pairs)
+        return made
+    fields = {_field(pair.items[0].constant): pair.items[1] for pair in pairs.items}
+    return memory.new_object(frame, cls.constant, {"size": const(len(fields)), **fields})
+
+
+@model(dict)
+class Dict(Model):
+    """As a table, `slots` has the number of an item, or -1, where its key's hash leads."""
+
+    size: int
+    capacity: int
+    key_data: Any
+    value_data: Any
+    slots: Any
+
+    def _by_name(self, key: Any) -> bool:
+        return not flag(self, "table", not (is_constant(key) and isinstance(key, str)))
+
+    def _start_table(self, pairs: Any) -> None:
+        self.capacity = capacity = _capacity_for(len(pairs))
+        self.key_data, self.value_data = new_storage(capacity), new_storage(capacity)
+        self._reindex()
+        for key, value in pairs:
+            self[key] = value
+
+    def _slot(self, key: Item) -> int:
+        """That of `key`, or the free one where it belongs."""
+        mask = SLOTS_PER_ITEM * self.capacity - 1
+        slot = key_hash(key) & mask
+        while (item := int(load(self.slots, slot))) >= 0 and not matches(
+            load(self.key_data, item), key
+        ):
+            slot = (slot + 1) & mask
+        return slot
+
+    def _find(self, key: Item) -> int:
+        return int(load(self.slots, self._slot(key)))
+
+    def _reindex(self) -> None:
+        self.slots = new_storage(SLOTS_PER_ITEM * self.capacity, INT32)
+        for slot in range(SLOTS_PER_ITEM * self.capacity):
+            store(self.slots, slot, -1)
+        for item in range(self.size):
+            store(self.slots, self._slot(load(self.key_data, item)), item)
+
+    def _grow(self) -> None:
+        self.capacity *= 2
+        keys, values = new_storage(self.capacity), new_storage(self.capacity)
+        for item in range(self.size):
+            store(keys, item, load(self.key_data, item))
+            store(values, item, load(self.value_data, item))
+        self.key_data, self.value_data = keys, values
+        self._reindex()
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __contains__(self, key: Any) -> bool:
+        return hasattr(self, _field(key)) if self._by_name(key) else self._find(key) >= 0
+
+    def __missing__(self, _key: Any) -> Any:
+        raise KeyError("the dict has no such key")
+
+    def __getitem__(self, key: Any) -> Any:
+        if self._by_name(key):
+            return getattr(self, _field(key)) if key in self else self.__missing__(key)
+        item = self._find(key)
+        return load(self.value_data, item) if item >= 0 else self.__missing__(key)
+
+    def get(self, key: Any, default: Item = None) -> Any:
+        if self._by_name(key):
+            return getattr(self, _field(key), default)
+        item = self._find(key)
+        return load(self.value_data, item) if item >= 0 else default
+
+    def __setitem__(self, key: Any, value: Item) -> None:
+        if self._by_name(key):
+            if key not in self:
+                self.size += 1
+            return setattr(self, _field(key), value)
+        if (item := self._find(key)) < 0:
+            if self.size == self.capacity:
+                self._grow()
+            item = self.size
+            store(self.slots, self._slot(key), item)
+            store(self.key_data, item, key)
+            self.size += 1
+        store(self.value_data, item, value)
+
+    def __delitem__(self, key: Any) -> None:
+        flag(self, "table", True)
+        if (found := self._find(key)) < 0:
+            raise KeyError("the dict has no such key")
+        self.size -= 1
+        for item in range(found, self.size):
+            store(self.key_data, item, load(self.key_data, item + 1))
+            store(self.value_data, item, load(self.value_data, item + 1))
+        self._reindex()
+
+    def pop(self, key: Any, *default: Any) -> Any:
+        if key not in self:
+            if not default:
+                raise KeyError("the dict has no such key")
+            return default[0]
+        value = self[key]
+        del self[key]
+        return value
+
+    def setdefault(self, key: Any, default: Item = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def clear(self) -> None:
+        flag(self, "table", True)
+        self.size = 0
+        self._reindex()
+
+    def update(self, other: Any = (), **more: Any) -> None:
+        for key, value in other.items() if isinstance(other, dict) else other:
+            self[key] = value
+        for key, value in more.items():
+            self[key] = value
+
+    def copy(self) -> Any:
+        return make_dict(self)
+
+    def __or__(self, other: Any) -> Any:
+        return {**self, **other}
+
+    def __ior__(self, other: Any) -> Any:
+        self.update(other)
+        return self
+
+    def __eq__(self, other: Any) -> Any:
+        if not isinstance(other, dict):
+            return NotImplemented
+        return len(self) == len(other) and all(
+            k in other and matches(v, other[k]) for k, v in self.items()
+        )
+
+    def _view(self, part: str) -> Any:
+        flag(self, "table", True)
+        return DictView(self, part, self.size)
+
+    def keys(self) -> Any:
+        return self._view("keys")
+
+    def values(self) -> Any:
+        return self._view("values")
+
+    def items(self) -> Any:
+        return self._view("items")
+
+    _iterate = keys
+
+    @classmethod
+    def from_python(cls, original: Any, name: str) -> Any:
+        capacity = _capacity_for(len(original))
+        if name.startswith("["):
+            return dict.get(original, name[1:], UNBOUND.value)
+        if name in ("size", "capacity"):
+            return len(original) if name == "size" else capacity
+        if name != "slots":
+            items = list(original if name == "key_data" else original.values())
+            return Storage((name, id(original)), items + [UNBOUND.value] * (capacity - len(items)))
+        slots = [-1] * (SLOTS_PER_ITEM * capacity)
+        for item, key in enumerate(original):
+            slot = python_hash(key) % len(slots)
+            while slots[slot] >= 0:
+                slot = (slot + 1) % len(slots)
+            slots[slot] = item
+        return Storage((name, id(original)), np.array(slots, INT32))
+
+    @classmethod
+    def to_python(cls, fields: dict[str, Any]) -> Any:
+        """Its (key, value) pairs, of which a dict with fields knows only those that code names."""
+        if "key_data" not in fields or "size" not in fields:
+            by_name = "slots" not in fields and "value_data" not in fields
+            return {name[1:]: value for name, value in fields.items() if name[0] == "[" and by_name}
+        values = fields.get("value_data")
+        items = range(fields["size"])
+        return Pairs(
+            (fields["key_data"][n], values[n] if values else NotImplemented) for n in items
+        )
+
+
+class Pairs(list[tuple[Any, Any]]):
+    """All the items of a dict, as read from an image."""
+
+
+class DictView(Immutable, View):
+    runs_out = True  # it does not follow later changes, as Python's would
+
+    owner: Any
+    part: str
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def _has(self, index: int) -> bool:
+        if self.owner.size != self.size:
+            raise RuntimeError("the dict changed size during the loop")
+        return index < self.size
+
+    def _at(self, index: int) -> Any:
+        if self.part == "items":
+            return load(self.owner.key_data, index), load(self.owner.value_data, index)
+        return load(self.owner.key_data if self.part == "keys" else self.owner.value_data, index)
+
+    def __eq__(self, _other: Any) -> Any:
+        return unsupported("views of dicts cannot be compared; put them in set() or list()")
+
+
+@overload("dict display")
+@fresh
+def dict_of(*pairs: Any) -> Any:
+    return _new_dict(Dict, pairs)
+
+
+@overload(dict)
+@fresh
+def make_dict(other: Any = (), **more: Any) -> Any:
+    if isinstance(other, tuple) and len(other) == 0:
+        return _new_dict(Dict, more.items())
+    made = _new_dict(Dict, ())
+    made.update(other, **more)
+    return made
+
+
+class Keywords(Immutable):
+    """What `**name` holds. It cannot be changed."""
+
+    models = dict
+
+    names: Any
+    given: Any
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __contains__(self, name: Any) -> bool:
+        return name in self.names
+
+    def __getitem__(self, name: Any) -> Any:
+        if name not in self.names:
+            raise KeyError("there is no such keyword argument")
+        return self.given[self.names.index(name)]
+
+    def get(self, name: Any, default: Item = None) -> Any:
+        return self[name] if name in self.names else default
+
+    def items(self) -> Any:
+        return zip(self.names, self.given, strict=True)
+
+    def _iterate(self) -> Any:
+        return self.names
+
+
+MODELS["keywords"] = Keywords

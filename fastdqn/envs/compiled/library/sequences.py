@@ -1,0 +1,296 @@
+"""What all sequences have in common; tuples, ranges and slices; and the lazy iterators."""
+
+from typing import Any
+
+from fastdqn.envs.compiled.compiler.emitter import Value, const, packed
+from fastdqn.envs.compiled.compiler.registry import (
+    MODELS,
+    Immutable,
+    Item,
+    Model,
+    model,
+    overload,
+    staged,
+)
+from fastdqn.envs.compiled.compiler.statements import Frame
+from fastdqn.envs.compiled.library.intrinsics import (
+    along,
+    as_index,
+    is_constant,
+    is_fixed,
+    position,
+    same_object,
+    select,
+    unsupported,
+)
+
+
+def matches(a: Item, b: Item) -> bool:
+    """How containers compare their items."""
+    return same_object(a, b) or bool(a == b)
+
+
+class View(Model):
+    """What a `for` loops over. A subclass has `__len__`, and `_at` for an index within that."""
+
+    def _iterate(self: Any) -> Any:
+        return self
+
+    def _has(self: Any, index: int) -> bool:
+        return index < len(self)
+
+    def __contains__(self: Any, wanted: Item) -> bool:
+        return any(matches(item, wanted) for item in self)
+
+
+class Sequence(View):
+    """It compares with those of the same `_family`."""
+
+    def index(self: Any, wanted: Item, start: int = 0) -> int:
+        for index, item in enumerate(self):
+            if index >= start and matches(item, wanted):
+                return index
+        raise ValueError("the item is not there")
+
+    def count(self: Any, wanted: Item) -> int:
+        return sum(matches(item, wanted) for item in self)
+
+    def __eq__(self: Any, other: Any) -> Any:
+        if not isinstance(other, self._family):
+            return NotImplemented
+        return len(self) == len(other) and all(matches(a, b) for a, b in zip(self, other))  # noqa: B905
+
+    def _precedes(self: Any, other: Any, if_equal: bool) -> Any:
+        if not isinstance(other, self._family):
+            return NotImplemented
+        for a, b in zip(self, other):  # noqa: B905
+            if not matches(a, b):
+                return a < b
+        return len(self) < len(other) + if_equal
+
+    def __lt__(self, other: Any) -> Any:
+        return self._precedes(other, False)
+
+    def __le__(self, other: Any) -> Any:
+        return self._precedes(other, True)
+
+
+@model(slice)
+class Slice(Immutable):
+    start: Any
+    stop: Any
+    step: Any
+
+    def indices(self, size: int) -> tuple[int, int, int]:
+        step = 1 if self.step is None else as_index(self.step)
+        if step == 0:
+            raise ValueError("a slice's step cannot be zero")
+        low, high = (0, size) if step > 0 else (-1, size - 1)
+        start = _within(self.start, size, low, high, low if step > 0 else high)
+        return start, _within(self.stop, size, low, high, high if step > 0 else low), step
+
+    def _range(self, size: int) -> "Range":
+        return make_range(*self.indices(size))
+
+    @classmethod
+    def to_python(cls, fields: dict[str, Any]) -> Any:
+        return slice(*fields.values())
+
+
+def _within(given: Any, size: int, low: int, high: int, default: int) -> int:
+    if given is None:
+        return default
+    index = as_index(given)
+    return max(index + size, low) if index < 0 else min(index, high)
+
+
+@overload(slice)
+def make_slice(*args: Any) -> Slice:
+    return Slice(None, args[0], None) if len(args) == 1 else Slice(*(*args, None)[:3])
+
+
+@model(range)
+class Range(Immutable, Sequence):
+    start: int
+    size: int
+    step: int
+
+    _family = range
+
+    def __len__(self) -> int:
+        return self.size
+
+    def _at(self, index: int) -> int:
+        return along(self.start, index, self.step)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            part = index._range(self.size)
+            return Range(self._at(part.start), part.size, self.step * part.step)
+        return self._at(position(index, self.size))
+
+    @classmethod
+    def from_python(cls, original: range, name: str) -> Any:
+        return len(original) if name == "size" else getattr(original, name)
+
+
+@overload(range)
+def make_range(first: Any, stop: Any = None, step: Any = 1) -> Range:
+    start, end = (0, as_index(first)) if stop is None else (as_index(first), as_index(stop))
+    by = as_index(step)
+    if by == 0:
+        raise ValueError("a range's step cannot be zero")
+    span = end - start if by > 0 else start - end
+    return Range(start, max(0, span if abs(by) == 1 else (span - 1) // abs(by) + 1), by)
+
+
+@staged
+def _sliced(_frame: Frame, items: Value, part: Value) -> Value:
+    return packed(items.items[slice(*(one.constant for one in part.items))])
+
+
+@staged
+def joined(_frame: Frame, first: Value, second: Value, times: Value) -> Value:
+    """`(first + second) * times`, for fixed tuples."""
+    return packed((first.items + second.items) * times.constant)
+
+
+class FixedTuple(Sequence):
+    """The methods of a tuple whose length is part of its type."""
+
+    _family = tuple
+
+    __len__ = staged(lambda _frame, items: const(len(items.items)))
+    _at = select
+
+    def __getitem__(self: Any, index: Any) -> Any:
+        if not isinstance(index, slice):
+            return select(self, position(index, len(self)))
+        if is_constant((index.start, index.stop, index.step)):
+            return _sliced(self, index)
+        return tuple(list(self)[index])
+
+    def __add__(self: Any, other: Any) -> Any:
+        if not isinstance(other, tuple):
+            return NotImplemented
+        return joined(self, other, 1) if is_fixed(other) else tuple([*self, *other])
+
+    def __mul__(self: Any, times: Any) -> Any:
+        if is_constant(times) and times * len(self) <= 32:
+            return joined(self, (), as_index(times))
+        return tuple(list(self) * times)
+
+    __rmul__ = __mul__
+
+
+MODELS["tuple"] = FixedTuple
+
+
+class Iterator(Immutable, View):
+    """A view that Python could go through only once."""
+
+    runs_out = True
+
+
+def view_of(iterable: Any) -> Any:
+    """Its `View`."""
+    return iterable._iterate()
+
+
+class Enumerated(Iterator):
+    view: Any
+    start: Any
+
+    def __len__(self) -> int:
+        return len(self.view)
+
+    def _has(self, index: int) -> bool:
+        return self.view._has(index)
+
+    def _at(self, index: int) -> Any:
+        return along(self.start, index, 1), self.view._at(index)
+
+
+class Zipped(Iterator):
+    views: Any
+
+    def __len__(self) -> int:
+        return min(tuple(len(view) for view in self.views))
+
+    def _has(self, index: int) -> bool:
+        return all(view._has(index) for view in self.views)
+
+    def _at(self, index: int) -> Any:
+        return tuple(view._at(index) for view in self.views)
+
+
+class Reversed(Iterator):
+    """It stops if the list has become shorter than where it is."""
+
+    view: Any
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def _has(self, index: int) -> bool:
+        return index < self.size and self.view._has(along(self.size - 1, index, -1))
+
+    def _at(self, index: int) -> Any:
+        return self.view._at(along(self.size - 1, index, -1))
+
+
+class Mapped(Iterator):
+    function: Any
+    view: Any
+
+    def __len__(self) -> int:
+        return len(self.view)
+
+    def _has(self, index: int) -> bool:
+        return self.view._has(index)
+
+    def _at(self, index: int) -> Any:
+        return self.function(*self.view._at(index))
+
+
+@staged
+def _numbered(_frame: Frame, items: Value) -> Value:
+    return packed(packed([const(number), item]) for number, item in enumerate(items.items))
+
+
+@staged
+def _paired(_frame: Frame, tuples: Value) -> Value:
+    return packed(map(packed, zip(*(one.items for one in tuples.items), strict=False)))
+
+
+@staged
+def _all_fixed(frame: Frame, values: Value) -> Value:
+    return const(all(is_fixed.function(frame, one).constant for one in values.items))
+
+
+@overload(enumerate)
+def enumerated(iterable: Any, start: Any = 0) -> Any:
+    if is_fixed(iterable) and is_constant(start) and start == 0:
+        return _numbered(iterable)
+    return Enumerated(view_of(iterable), as_index(start))
+
+
+@overload(zip)
+def zipped(*iterables: Any, strict: bool = False) -> Any:
+    views = tuple(view_of(one) for one in iterables)
+    if strict and any(len(view) != len(views[0]) for view in views):
+        raise ValueError("zip's arguments differ in length")
+    return _paired(iterables) if _all_fixed(iterables) else Zipped(views)
+
+
+@overload(reversed)
+def backward(sequence: Any) -> Any:
+    if isinstance(sequence, Iterator):
+        unsupported("an iterator cannot be reversed; put it in list()")
+    return sequence[::-1] if is_fixed(sequence) else Reversed(view_of(sequence), len(sequence))
+
+
+@overload(map)
+def mapped(function: Any, *iterables: Any) -> Any:
+    return Mapped(function, Zipped(tuple(view_of(one) for one in iterables)))
