@@ -60,6 +60,21 @@ class Builder(ir.IRBuilder):
         """Store a vector at any element."""
         self.store(vector, self.bitcast(pointer, vector.type.as_pointer()), align=4)
 
+    def prefetch(self, pointer: Register, to_write: bool = False) -> None:
+        """Ask for a cache line early. The address need not be valid."""
+        signature = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
+        prefetch = self.module.declare_intrinsic("llvm.prefetch.p0", (), signature)
+        self.call(prefetch, [pointer, I32(int(to_write)), I32(3), I32(1)])
+
+    def prefetch_row(self, pointer: Register, width: int, to_write: bool = False) -> None:
+        """The same for `width` floats."""
+
+        def one(i: Register) -> Sequence[Register]:
+            self.prefetch(self.at(pointer, i, VECTOR), to_write)
+            return ()
+
+        self.repeat(width // VECTOR, 8, one, ())
+
     def add_to(self, pointer: Register, vector: Register) -> None:
         """Add a vector to the one in memory."""
         self.write(pointer, self.fadd(self.read(pointer), vector))

@@ -112,6 +112,8 @@ def forward(b: Builder, layer: Layer, before: Layer, tile: Tile, y: Matrix) -> N
         multiply(common, None)
         combine(b.fadd, for_all, usual)
         combine(lambda value, _: b.fneg(value), usual, usual)
+        # The next position's weights, which another core may have just updated.
+        b.each(channels, lambda c: b.prefetch_row(at.w.at(c, 0, channels), pitch))
         _each_lane(b, b.and_(at.leading, others), lambda lane: multiply(lane, usual))
         _each_lane(
             b, others, lambda i: combine(b.fadd, turned.at(i, 0), products.at(at.leader(i), 0))
@@ -187,6 +189,7 @@ def backward(b: Builder, layer: Layer, before: Layer, tile: Tile, dy: Matrix, su
 
         def of_channel(c: Register) -> None:
             x, mask, dw = at.x.at(c, 0), at.leading, sums.part(at.first, 0)
+            b.prefetch_row(dw.at(c, 0, channels), pitch, to_write=True)
             if often_zero(before):
                 mask = b.and_(mask, sparse.lane_mask(b, tile.lanes, x))
 

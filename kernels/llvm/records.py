@@ -1,18 +1,10 @@
 """Moves values between a tile's rows and records that lie one after another in memory."""
 
-from llvmlite import ir
-
 from .. import TILE, VECTOR
 from .builder import F32, I32, I64, ZEROS, Builder, Register
 
 PREFETCHED = 128
 """Floats at the start of a record. The CPU itself fetches ahead through a longer one."""
-
-
-def _prefetch(b: Builder, pointer: Register) -> None:
-    signature = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
-    prefetch = b.module.declare_intrinsic("llvm.prefetch.p0", (), signature)
-    b.call(prefetch, [pointer, I32(0), I32(3), I32(1)])
 
 
 def gather_module(size: int) -> str:
@@ -30,7 +22,7 @@ def gather_module(size: int) -> str:
     def request(lane: Register) -> None:
         first, reach = record(lane), min(size, PREFETCHED) - 1
         for offset in (*range(0, reach, VECTOR), reach):
-            _prefetch(b, b.at(first, offset))
+            b.prefetch(b.at(first, offset))
 
     def copy(lane: Register) -> None:
         starts = [record(b.add(lane, I64(i))) for i in range(VECTOR)]
