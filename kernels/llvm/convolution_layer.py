@@ -101,7 +101,7 @@ def forward(b: Builder, layer: Convolution, _before: Layer | None, tile: Tile, y
             )
             dense.multiply(b, product)
 
-        b.loop(0, width, 1, position)
+        b.each(width, position)
 
     b.each(height, lambda down: b.each(tile.lanes, lambda lane: line(down, lane), VECTOR))
 
@@ -157,6 +157,6 @@ def backward(
 
             b.in_pieces(layer.outputs, VECTOR, channels)
 
-        b.loop(0, width, 1, position)
+        b.each(width, position)
 
     path.backward(before, lambda lane, dx: b.each(height, lambda down: line(down, lane, dx)))

@@ -86,7 +86,7 @@ def forward(b: Builder, layer: LayerNorm, _before: Layer | None, tile: Tile, y: 
                 value = b.intrinsic("fmuladd", group.normalized(i, v), gain, bias)
                 store_output(b, layer, group.at(y, i, v), value)
 
-        b.loop(0, layer.outputs, 1, one)
+        b.each(layer.outputs, one)
 
     _each_group(b, layer, tile, normalize)
 
@@ -125,12 +125,12 @@ def backward(
                 store_gradient(b, before, place, b.fmul(total, group.scales[v]))
 
         if before and before.end:
-            b.loop(0, layer.outputs, 1, store)
+            b.each(layer.outputs, store)
 
     def add_up(first: Register) -> None:
         turned = b.transpose([b.read(partial.at(first, 0, i)) for i in range(VECTOR)])
         b.add_to(sums.at(0, first), b.total(turned))
 
-    b.loop(0, 2 * layer.pitch, 1, lambda row: b.write(partial.at(row, 0), ZEROS))
+    b.each(2 * layer.pitch, lambda row: b.write(partial.at(row, 0), ZEROS))
     _each_group(b, layer, tile, of_group)
     b.loop(0, (1 + layer.bias) * layer.pitch, VECTOR, add_up)

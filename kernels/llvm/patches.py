@@ -1,7 +1,7 @@
 """Finds the lanes of a tile that have the same patch of the picture under a convolution's window.
 
 Patches are compared by a fingerprint: their float64 sum with fixed random weights. Two that differ
-agree in it about once in 10^15.
+agree in it about once in 10^14.
 """
 
 import math
@@ -55,8 +55,8 @@ def _choose(b: Builder, lanes: Register, prints: Register, table: Register, out:
     def enter(lane: Register) -> None:
         b.store(b.trunc(lane, BYTE), slot(lane))
 
-    b.loop(0, lanes, 1, enter)
-    b.loop(0, lanes, 1, look_up)
+    b.each(lanes, enter)
+    b.each(lanes, look_up)
 
 
 def find_leaders(path: Path) -> None:

@@ -89,9 +89,9 @@ class Path:
             def store(row: Register) -> None:
                 store_gradient(b, before, x.at(row, lane), b.read(dx.at(row, 0)))
 
-            b.loop(0, before.units, 1, lambda row: b.write(dx.at(row, 0), ZEROS))
+            b.each(before.units, lambda row: b.write(dx.at(row, 0), ZEROS))
             body(lane, dx)
-            b.loop(0, before.units, 1, store)
+            b.each(before.units, store)
 
         b.loop(0, self.tile.lanes, VECTOR, vector)
 
