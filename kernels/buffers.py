@@ -39,7 +39,7 @@ class Sizes(NamedTuple):
 
     @property
     def remembered(self) -> int:
-        """The most iterations for which an observation is referred to, after the one that made it."""
+        """For at most this many iterations after its own, an observation is referred to."""
         return self.replay_rows + self.history_rows + self.window
 
     @property

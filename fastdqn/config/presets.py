@@ -186,7 +186,10 @@ PQN: Preset = {
 PQN_HOSTED: Preset = {"num_envs": 16, "rollout_steps": 32, "epochs": 4, "batch_size": 64}
 """Overrides `PQN` for the kinds of task in `BY_KIND`."""
 
-PQN_BY_ENV: dict[str, Preset] = {"MountainCar-v0": {"max_hold": 20}}
+PQN_BY_ENV: dict[str, Preset] = {
+    "MountainCar-v0": {"max_hold": 20},
+    "Acrobot-v1": {"gamma": 0.997, "epsilon_end": 0.02, "exploration_fraction": 0.1, "max_hold": 4},
+}
 """What `BY_ENV` is for DQN."""
 
 _TEXTBOOK: Preset = {

@@ -99,8 +99,10 @@ def played(rig):
         rig.run(1)
         actions = ahead if hosted or c.algorithm == "pqn" else _rows(rig, "actions").action
         steps = []
-        for (seen, taken), now, action in zip(episodes, obs.numpy(), actions.int(), strict=True):
-            assert legal(now[0])[action := int(action)]
+        for (seen, taken), now, action in zip(
+            episodes, obs.numpy(), actions.int().tolist(), strict=True
+        ):
+            assert legal(now[0])[action]
             x, reward, terminated = drift(now[0], action)
             seen.append(now)
             before = _window(seen, taken, c.history)
