@@ -12,7 +12,6 @@ from fastdqn.envs.compiled.compiler.registry import (
     OVERLOADS,
     Indices,
     Storage,
-    Unsupported,
     constant,
     fresh,
     overload,
@@ -28,14 +27,12 @@ from fastdqn.envs.compiled.library.arrays import (
     broadcast,
     empty,
     get,
-    packed_steps,
     put,
     view,
 )
 from fastdqn.envs.compiled.library.intrinsics import (
     as_index,
     fixed,
-    is_constant,
     is_number,
     unsupported,
 )
@@ -94,19 +91,19 @@ def _shape_and_dtype(value: Any, dtype: Any) -> Any:
     shape, common = _shape_and_dtype(value[0], dtype)
     if dtype is None:
         for item in value:
-            common = _promoted(common, _shape_and_dtype(item, None)[1])
+            common = promoted(common, _shape_and_dtype(item, None)[1])
     return (len(value), *shape), common
 
 
 @constant
-def _promoted(a: Any, b: Any) -> Any:
+def promoted(a: Any, b: Any) -> Any:
     return np.promote_types(a, b)
 
 
-def _fill(target: Any, value: Any) -> None:
+def fill(target: Any, value: Any) -> None:
     if is_sequence(value) and target.shape and len(value) == len(target):
         for index, item in enumerate(value):
-            _fill(view(target, (index,)), item)
+            fill(view(target, (index,)), item)
     elif isinstance(value, np.ndarray) and value.shape == target.shape:
         for each in Indices(target.shape):
             put(target, each, get(value, each))
@@ -118,7 +115,7 @@ def _fill(target: Any, value: Any) -> None:
 
 def _filled(shape: Any, dtype: Any, value: Any) -> Any:
     made = empty(shape, dtype)
-    _fill(made, value)
+    fill(made, value)
     return made
 
 
@@ -199,90 +196,3 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> An
     for index in range(size):
         put(made, (index,), first + index * ((first + step) - first))
     return made
-
-
-def is_packed(values: Any) -> bool:
-    """Whether its items lie in order, with no gaps."""
-    usual = zip(values.shape, values.steps, packed_steps(values.shape)[0], strict=True)
-    return all(size == 1 or step == wanted for size, step, wanted in usual)
-
-
-@overload(np.reshape)
-def reshape(a: Any, shape: Any) -> Any:
-    values, sizes = as_array(a), as_shape(shape)
-    known = math.prod(tuple(1 if size < 0 else size for size in sizes))
-    sizes = tuple(values.size // max(known, 1) if size < 0 else size for size in sizes)
-    steps, size = packed_steps(sizes)
-    if size != values.size:
-        raise ValueError("the array cannot take this shape")
-    if values.ndim == 1 and not (is_constant(values.steps) and values.steps == (1,)):
-        steps = tuple(step * values.steps[0] for step in steps)
-    elif not is_packed(values):
-        values = array(values)
-    return Array(values.storage, values.offset, sizes, steps, values.dtype)
-
-
-@array_function(np.ravel)
-def ravel(a: Any) -> Any:
-    values = as_array(a)
-    values = values if is_packed(values) else array(values)
-    return Array(values.storage, values.offset, (values.size,), (1,), values.dtype)
-
-
-@constant
-def axis_of(axis: int, ndim: int) -> int:
-    """An axis from 0."""
-    if not -ndim <= axis < ndim:
-        raise Unsupported(f"an array here has no axis {axis}")
-    return axis % ndim
-
-
-@overload(np.transpose)
-def transpose(a: Any, axes: Any = None) -> Any:
-    values = as_array(a)
-    order = tuple(range(values.ndim))[::-1] if axes is None else as_shape(axes)
-    shape, steps = tuple(values.shape[n] for n in order), tuple(values.steps[n] for n in order)
-    return Array(values.storage, values.offset, shape, steps, values.dtype)
-
-
-def _loose(function: Any) -> Any:
-    """As a method, which takes a tuple or its items."""
-    return lambda values, *args: function(values, args[0] if len(args) == 1 else args or None)
-
-
-Array.reshape, Array.transpose = _loose(reshape), _loose(transpose)
-Array.T, Array.flatten = property(transpose), lambda values: ravel(array(values))
-
-
-@overload(np.concatenate)
-def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
-    parts = tuple(ravel(one) if axis is None else as_array(one) for one in arrays)
-    along, common, size = axis_of(axis or 0, parts[0].ndim), parts[0].dtype, 0
-    for part in parts:
-        common, size = _promoted(common, part.dtype), size + part.shape[along]
-    shape = (*parts[0].shape[:along], size, *parts[0].shape[along + 1 :])
-    return _joined(parts, along, shape, common if dtype is None else np.dtype(dtype))
-
-
-def _joined(parts: Any, axis: int, shape: Any, dtype: Any) -> Any:
-    made, start = empty(shape, dtype), 0
-    for part in parts:
-        own = (*shape[:axis], part.shape[axis], *shape[axis + 1 :])
-        _fill(Array(made.storage, start * made.steps[axis], own, made.steps, dtype), part)
-        start += part.shape[axis]
-    return made
-
-
-OVERLOADS[np.append] = lambda arr, values, axis=None: concatenate((arr, values), axis)
-
-
-@array_function(np.nonzero)
-def nonzero(a: Any) -> Any:
-    values = as_array(a)
-    found, count = empty((values.ndim, int(np.count_nonzero(values))), np.dtype(int)), 0
-    for index in Indices(values.shape):
-        if get(values, index):
-            for axis, place in enumerate(index):
-                put(found, (axis, count), place)
-            count += 1
-    return fixed(found)

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from fastdqn.envs.compiled.compiler.registry import Indices, constant, overload
-from fastdqn.envs.compiled.library.array_making import as_array, axis_of, ravel, transpose
+from fastdqn.envs.compiled.library.array_making import as_array
 from fastdqn.envs.compiled.library.arrays import Array, array_function, empty, get, put, view
 from fastdqn.envs.compiled.library.intrinsics import cast
+from fastdqn.envs.compiled.library.shaping import axis_of, ravel, transpose
 
 
 @constant
