@@ -92,9 +92,65 @@ class EvalProgram:
         return layout.unpack(select(before.playing > 0, layout.pack(after), layout.pack(before)))
 
 
-_cached = functools.lru_cache(maxsize=32)(EvalProgram)
+class GreedyProgram:
+    """Fills `actions` for a simulator on the host that takes one step before each phase `step`.
+
+    It spends nothing on a tile whose episodes have all ended.
+    """
+
+    def __init__(self, network: Network, stepper: Stepper) -> None:
+        self._stepper, trace = stepper, Tracer(stepper.task.observations, network.size)
+        episode = declare("env_state", Layout(**stepper.fields, playing=None), "num_envs", "state")
+        host_step = declare("host_step", stepper.task.host_step, "num_envs", "state")
+        actions = declare("actions", None, "num_envs", "state")
+        weights = declare("parameters", None, "parameters", "state")
+        q, waiting = local("q", network.outputs), local("waiting", None)
+        windows = Windows(trace, Observations(trace, network, stepper), stepper)
+        obs = windows.of_episode(episode, "obs")
+        choose = trace.apply(self.choose, [q, obs.mask], [actions, waiting])
+        once = While(
+            waiting, scalars("turn"), (*obs.passes, Forward(weights, obs.inputs, q), choose)
+        )
+        begin = trace.apply(self.begin, [LANE, host_step], [episode, waiting])
+        follow = trace.apply(self.follow, [LANE, actions, host_step, episode], [episode, waiting])
+        count = Stage("count", None, (trace.apply(self.count, [], [trace.counters]),))
+        start, step = (Stage("choose", "num_envs", (first, once)) for first in (begin, follow))
+        self.program = Program(network, start=(start,), step=(step, count))
+
+    def begin(
+        self, counters: Fields, settings: Fields, lane: Value, host_step: Fields
+    ) -> tuple[Fields, Value]:
+        """A new episode, and that it waits for an action."""
+        new = self._stepper.begin(counters, settings, lane, counters.iteration, host_step)
+        return changed(new, playing=1.0), 1.0
+
+    def follow(
+        self,
+        counters: Fields,
+        settings: Fields,
+        lane: Value,
+        action: Value,
+        host_step: Fields,
+        before: Fields,
+    ) -> tuple[Fields, Value]:
+        """The episode after the simulator's step, and whether it waits for an action."""
+        rng = Random(counters.seed, Stream.NOISE, counters.iteration, lane)
+        after, result, _ = self._stepper.advance(settings, before, action, rng, host_step, False)
+        playing = torch.where(result.ended, 0.0, before.playing)
+        return changed(after, playing=playing), playing
+
+    def choose(
+        self, _counters: Fields, _settings: Fields, q: Sequence[Value], mask: Sequence[Value]
+    ) -> tuple[Value, Value]:
+        """The greedy action, and that none is awaited any more."""
+        return Actions(len(q), mask).argmax(q), 0.0
+
+    def count(self, counters: Fields, _settings: Fields) -> Fields:
+        """The counters after a step."""
+        return changed(counters, iteration=counters.iteration + 1)
 
 
-def describe(network: Network, stepper: Stepper) -> EvalProgram | None:
-    """The program, unless the task's simulator is on the host, where no backend can step it."""
-    return None if stepper.task.hosted else _cached(network, stepper)
+@functools.lru_cache(maxsize=32)
+def describe(network: Network, stepper: Stepper) -> EvalProgram | GreedyProgram:
+    """The program that evaluates a traced task, or that acts for a compiled one."""
+    return (GreedyProgram if stepper.task.hosted else EvalProgram)(network, stepper)

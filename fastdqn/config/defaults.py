@@ -14,6 +14,9 @@ UNLIMITED_EPISODE_STEPS = 2**24
 SMALL_RUN = (8, 200_000)
 """Up to this many environments and steps, every episode is recorded."""
 
+SMALL_COMPILED_RUN = (64, 1_000_000)
+"""Up to this many environments, or under this many steps, a run must make much of each step."""
+
 BUDGETS = ("total_steps", "total_episodes", "learning_starts", "buffer_size")
 
 POINTS = {"log_every": 40, "eval_every": 10}
@@ -55,6 +58,25 @@ def env_of(given: Settings) -> Any:
     return (_named(given) | given).get("env", presets.DEFAULT_ENV)
 
 
+def simulator_of(given: Settings) -> str:
+    """How a Gymnasium class is to be stepped. A single copy, or workers, mean Python."""
+    chosen = _named(given) | given
+    in_python = chosen.get("num_envs") == 1 or "workers" in chosen
+    return (
+        "python"
+        if in_python and chosen.get("simulator", "auto") == "auto"
+        else chosen.get("simulator", "auto")
+    )
+
+
+def _kind_of(given: Settings, task: TaskInfo) -> str:
+    """The key of `presets.BY_KIND`. A small run of a compiled class is tuned as one in Python."""
+    chosen, (most_envs, most_steps) = _named(given) | given, SMALL_COMPILED_RUN
+    short = "total_episodes" in chosen or chosen.get("total_steps", most_steps) < most_steps
+    small = chosen["num_envs"] <= most_envs if "num_envs" in chosen else short
+    return "python" if task.kind == "compiled" and small else task.kind
+
+
 def _algorithm_of(given: Settings) -> str:
     return (presets.GENERAL | _named(given) | given)["algorithm"]
 
@@ -90,9 +112,10 @@ def prescribes_evaluation(given: Settings) -> bool:
 
 def _preset_for(given: Settings, task: TaskInfo) -> Settings:
     """The preset for this task, with its budgets fitted to the number of environments."""
-    preset = presets.GENERAL | presets.BY_KIND.get(task.kind, {})
+    kind = _kind_of(given, task)
+    preset = presets.GENERAL | presets.BY_KIND.get(kind, {})
     if pqn := _algorithm_of(given) == "pqn":
-        preset |= presets.PQN | (presets.PQN_HOSTED if task.kind in presets.BY_KIND else {})
+        preset |= presets.PQN | (presets.PQN_HOSTED if kind in presets.EXPENSIVE_KINDS else {})
     preset |= pictures.preset_for(given, task, preset, pqn)
     if given.get("history", 1) > 1:
         preset["max_hold"] = min(preset["max_hold"], presets.HISTORY_HOLD)
@@ -119,7 +142,7 @@ def _preset_for(given: Settings, task: TaskInfo) -> Settings:
     online = preset["buffer_size"] == preset["num_envs"]
     if online:  # there is no replay, so it holds one step of each environment
         preset["buffer_size"] = round(preset["buffer_size"] * ratio)
-    if ratio < 1 or online or task.kind in presets.EXPENSIVE_KINDS:
+    if ratio < 1 or online or kind in presets.EXPENSIVE_KINDS:
         preset["updates_per_step"] *= ratio
     else:
         preset |= {budget: round(preset[budget] * ratio) for budget in preset.keys() & BUDGETS}

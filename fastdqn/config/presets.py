@@ -91,7 +91,22 @@ GYMNASIUM: Preset = {
 }
 """For simulators that Python steps, where steps are expensive and updates cheap."""
 
-BY_KIND: dict[str, Preset] = {"python": GYMNASIUM, "vector": GYMNASIUM}
+COMPILED: Preset = {
+    "num_envs": 1024,
+    "total_steps": 1024 * 6000,
+    "learning_starts": 1024 * 100,
+    "updates_per_step": 4.0,
+    "learning_rate": 2e-3,
+    "dueling": True,
+    "advantage": 0.8,
+    "n_step": 6,
+    "exploration_fraction": 0.3,
+    "max_hold": 4,
+    "eval_share": 0.2,
+}
+"""For compiled Gymnasium classes."""
+
+BY_KIND: dict[str, Preset] = {"python": GYMNASIUM, "vector": GYMNASIUM, "compiled": COMPILED}
 """Overrides `GENERAL`, by the task's `kind`."""
 
 EXPENSIVE_KINDS = ("python", "vector")
@@ -184,7 +199,7 @@ PQN: Preset = {
 """Overrides `GENERAL` and `BY_KIND` with `--algorithm pqn`."""
 
 PQN_HOSTED: Preset = {"num_envs": 16, "rollout_steps": 32, "epochs": 4, "batch_size": 64}
-"""Overrides `PQN` for the kinds of task in `BY_KIND`."""
+"""Overrides `PQN` for the kinds of task in `EXPENSIVE_KINDS`."""
 
 PQN_BY_ENV: dict[str, Preset] = {
     "MountainCar-v0": {"max_hold": 20},

@@ -110,3 +110,21 @@ def make_task(
             single = found if isinstance(found, type) else ExpectingSingle(found)
             return PythonTask(name, single, max_steps, values, masks)
     return VectorTask(name, found, max_steps, values, masks)
+
+
+def stepped_as(task: Task, simulator: str) -> Task:
+    """`task`, compiled if it is a Gymnasium class and `simulator` says so. See `Config.simulator`."""
+    if simulator == "compiled" and task.kind == "vector":
+        raise ConfigError(
+            f"--simulator compiled needs a single environment, and {task.name} is a vector one"
+        )
+    if simulator == "python" or not isinstance(task, PythonTask):
+        return task
+    try:
+        from fastdqn.envs.compiled.task import compiled_or_python
+    except ImportError as error:  # LLVM is missing
+        if simulator == "compiled":
+            raise ConfigError(f"--simulator compiled cannot run here: {error}") from error
+        return task
+    with user_errors.reported(f"cannot make {task.name}"):
+        return compiled_or_python(task, required=simulator == "compiled")

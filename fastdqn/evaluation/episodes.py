@@ -6,7 +6,7 @@ Taking the first episodes to finish instead would favour the short ones.
 import contextlib
 import enum
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -123,16 +123,22 @@ def play_stepwise(
 
 
 def play_fused(
-    policy: Policy | None, task: Task, count: int, seed: int, on: BackendChoice
+    policy: Policy | None,
+    task: Any,
+    count: int,
+    seed: int,
+    on: BackendChoice,
+    check: Callable[[], None] = lambda: None,
 ) -> Episodes | None:
-    """One batch, inside the backend; or None if no backend can step the task."""
+    """One batch, inside the backend; or None if that cannot step the task."""
+    if task.hosted and not (policy and task.kind == "compiled" and on.name == "numba"):
+        return None
     network = policy.network if policy else Network.of((task.observations, task.actions))
     stepper = (
         Stepper(task, tuple(policy.info.grid), policy.info.history) if policy else Stepper(task)
     )
-    if not (evaluation := playing.describe(network, stepper)):
-        return None
-    state = allocate(evaluation.program, sizes := Sizes(count), 1, on.device)
+    evaluation, sizes = playing.describe(network, stepper), Sizes(count, window=stepper.history)
+    state = allocate(evaluation.program, sizes, 1, on.device)
     counters.set_counters(state[0], seed=seed)
     layout = counters.settings_layout(task.observations)
     settings = np.zeros(layout.size, np.float32)
@@ -143,6 +149,11 @@ def play_fused(
     if policy:
         state.parameters.copy_(torch.from_numpy(network.flatten(policy.layers)))
 
+    if isinstance(evaluation, playing.GreedyProgram):
+        from fastdqn.evaluation import compiled  # it imports LLVM
+
+        how = seed, task.max_steps or LONGEST_EPISODE, on.threads, check
+        return Episodes(*compiled.play(evaluation, state, sizes, task, *how))
     on.module.run_start(evaluation.program, sizes, state, on.threads)
     result = evaluation.layout.unpack(by_lane(state.env_state[0].cpu(), count).numpy())
     if result.faults.any():
@@ -163,6 +174,6 @@ def play(
     parts = []
     for count, batch_seed in task.batches(episodes, seed):
         check()
-        played = play_fused(policy, task, count, batch_seed, on)
+        played = play_fused(policy, task, count, batch_seed, on, check)
         parts.append(played or play_stepwise(policy, task, count, batch_seed, lambda _: check()))
     return Episodes.joined(parts)

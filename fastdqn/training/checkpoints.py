@@ -26,7 +26,7 @@ class Checkpointer:
         self._plan, self._stopwatch = context.plan, context.stopwatch
         self._folder, self._state, self._policies = folder, state, policies
         self._identity = identity.identity_of(self._plan, seed)
-        self._due_at = CHECKPOINT_SECONDS
+        self._simulator_state, self._due_at = context.simulator_state, CHECKPOINT_SECONDS
 
     def is_due_by_time(self) -> bool:
         """Whether the run has no `checkpoint_every`, and has gone long enough without saving."""
@@ -41,8 +41,7 @@ class Checkpointer:
         folder.add_to_history(last, plan.config.keep_checkpoints)
         if with_state and plan.config.save_state:
             policies.history.log_sizes = folder.log_sizes()
-            snapshot.save(
-                folder.state, plan, self._state, policies.scales, policies.history, self._identity
-            )
+            known = policies.scales, policies.history, self._identity, self._simulator_state()
+            snapshot.save(folder.state, plan, self._state, *known)
         now = self._stopwatch()
         self._due_at = now + max(CHECKPOINT_SECONDS, (now - began) / CHECKPOINT_SHARE)

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from fastdqn.backends.choice import BackendChoice
 from fastdqn.terminal.console import Console
 from fastdqn.terminal.interrupts import Interrupts
@@ -28,4 +30,5 @@ class RunContext:
     console: Console
     interrupts: Interrupts
     on_evaluation: Callable[[Evaluation], object] | None
+    simulator_state: Callable[[], dict[str, np.ndarray]]  # empty if there is none to save
     stopwatch: Stopwatch = dataclasses.field(default_factory=Stopwatch)

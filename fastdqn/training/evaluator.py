@@ -24,6 +24,13 @@ SELECTION_SHARE, MOST_SELECTION_EPISODES = 0.02, 2**20
 """Short episodes are played for this share of the run's steps before a policy is chosen. With
 fewer, a policy that risks a rare, large loss would win whenever that loss did not occur."""
 
+AUDITED_SHARE = 1 / 4000
+"""Of a compiled class's training steps, about this share is compared with Python at evaluations."""
+
+PYTHON_STEP_COST, FEWEST_PYTHON_STEPS, FEWEST_IN_PYTHON = 25, 20_000, 32
+"""A compiled class's final score is played in Python. Within `eval_share`, a step there counts as
+this many of training; but it may always take that many steps, and that many episodes."""
+
 MOST_DOUBLINGS = 3
 """How often the final score's episodes are doubled while its interval spans the threshold."""
 
@@ -37,9 +44,9 @@ class Evaluator:
         self._context, self._seed, self._history = context, seed, history
         self._task, self._count = context.plan.task, context.plan.config.eval_episodes
         config, self._latest = context.plan.config, None
-        self._budget = (
-            EvalBudget(config, self._task, history.evaluations) if config.eval_share else None
-        )
+        self._is_compiled, self._audited_steps = self._task.kind == "compiled", 0
+        budgeted = config.eval_share and not self._is_compiled
+        self._budget = EvalBudget(config, self._task, history.evaluations) if budgeted else None
 
     @contextlib.contextmanager
     def _timed_as_evaluation(self) -> Iterator[None]:
@@ -50,10 +57,23 @@ class Evaluator:
 
     def _play(self, policy: Policy, purpose: Purpose, count: int, *batch: int) -> Episodes:
         context, seed = self._context, derive_seed(self._seed, purpose, *batch)
-        with self._timed_as_evaluation():
+        own = (
+            self._task.in_python()
+            if purpose == Purpose.REPORT
+            else contextlib.nullcontext(self._task)
+        )
+        with self._timed_as_evaluation(), own as task:
             return episodes.play(
-                policy, self._task, count, seed, context.choice, context.interrupts.check
+                policy, task, count, seed, context.choice, context.interrupts.check
             )
+
+    def _audit(self, policy: Policy, env_steps: int) -> None:
+        """Play one episode both compiled and in Python. Raises `TrainingError` if they differ."""
+        with self._timed_as_evaluation(), self._task.audited(env_steps) as task:
+            if task:
+                watch = self._context.interrupts.check
+                played = episodes.play_stepwise(policy, task, 1, 0, lambda _: watch())
+                self._audited_steps += int(played.lengths[0])
 
     def can_afford(self, env_steps: int, episodes: int) -> bool:
         """Whether to evaluate when it is due, after training's `episodes` in `env_steps` steps."""
@@ -66,6 +86,8 @@ class Evaluator:
 
         Also returns what a budget wants noted beside the score.
         """
+        if self._audited_steps <= AUDITED_SHARE * env_steps:
+            self._audit(policy, env_steps)
         if not (budget := self._budget):
             return self._play(policy, Purpose.PROGRESS, self._count), {}
         count = budget.for_progress(env_steps, episodes) or budget.fewest(self._count)
@@ -88,10 +110,15 @@ class Evaluator:
         wanted = FINAL_EPISODES * self._count
         if self._budget:
             return self._conclude_within(self._budget, policies, best, env_steps, episodes)
-        policy = policies[0]
+        policy, chosen, most = policies[0], None, math.inf
         if len(policies) > 1:
-            policy = self._select(policies, wanted, SELECTION_SHARE * env_steps)[0]
-        return policy, self._settled(policy, self._play(policy, Purpose.REPORT, wanted))
+            policy, chosen, _ = self._select(policies, wanted, SELECTION_SHARE * env_steps)
+        self._audit(policy, env_steps)
+        if self._is_compiled and (share := self._context.plan.config.eval_share):
+            lengths = (chosen or self._play(policy, Purpose.SELECTION, self._count)).lengths
+            most = max(share * env_steps / PYTHON_STEP_COST, FEWEST_PYTHON_STEPS) / lengths.mean()
+            wanted = min(wanted, max(int(most), FEWEST_IN_PYTHON))
+        return policy, self._settled(policy, self._play(policy, Purpose.REPORT, wanted), most)
 
     def _conclude_within(
         self,

@@ -179,6 +179,10 @@ class RunMonitor:
         self.context.console.say(self.progress())
 
         answer = self.context.on_evaluation(result) if self.context.on_evaluation else None
+        if self.context.on_evaluation and (changed := self.plan.task.follow_variables()):
+            self.context.console.say(
+                f"{changed[0]} has changed: new copies of the environment begin"
+            )
         if answer is True or answer is np.True_:
             return stopping.BY_THE_CALLER
         return next(iter(stopping.rules_met(self.config, history.evaluations)), None)

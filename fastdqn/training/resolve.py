@@ -11,7 +11,7 @@ from fastdqn.config.renamed import ADDED, renamed
 from fastdqn.config.settings import TYPES, Config, ResolvedConfig
 from fastdqn.config.validators import flag
 from fastdqn.envs import BUILT_IN, recorded
-from fastdqn.envs.registry import make_task, name_of
+from fastdqn.envs.registry import make_task, name_of, stepped_as
 from fastdqn.envs.task import Task
 from fastdqn.envs.user import trusted_code
 from fastdqn.errors import ConfigError
@@ -26,7 +26,8 @@ _NEVER_TAKEN_OVER = (
 
 def _task(given: Settings) -> Task:
     env, masks = defaults.env_of(given), given.get("action_masks", True)
-    return make_task(env, given.get("env_params", ()), given.get("max_steps"), masks)
+    task = make_task(env, given.get("env_params", ()), given.get("max_steps"), masks)
+    return stepped_as(task, defaults.simulator_of(given))
 
 
 def _check_trusted(stored: Settings, given: Settings) -> None:
@@ -67,6 +68,7 @@ def _merge_with_file(given: Settings, path: str) -> Settings:
     if "env" in given and name_of(given["env"]) != before:
         if short_name(name_of(given["env"])) != short_name(before):
             stale += _lacking_in(Path(path))  # they only say what 0.1.0 did with its environment
+            stale += ["simulator"]
         stale += ["env_params", "max_steps"] if before in BUILT_IN else []
     merged = {name: value for name, value in from_file.items() if name not in stale} | given
 
@@ -149,11 +151,13 @@ def _check(c: ResolvedConfig) -> None:
             raise ConfigError(message)
 
 
-def resolve(config: Config) -> tuple[ResolvedConfig, Task]:
-    """`config` with every default filled in and `env` as text, and that environment's task."""
+def resolve(config: Config, task: Task | None = None) -> tuple[ResolvedConfig, Task]:
+    """`config` with every default filled in and `env` as text, and that environment's `task`."""
     given = gather(config)
     defaults.check_algorithm(given)
-    env, task = defaults.env_of(given), _task(given)
+    env, task = defaults.env_of(given), task or _task(given)
+    if task.kind == "python":  # so that a release which can compile it still resumes the run
+        given["simulator"] = "python"
     given["env_defaults"] = recorded.defaults_of(task, env, given.get("env_params", ()))
     if task.picture and "start_from" in given and not given.keys() & {"conv", "network"}:
         given |= {} if starting_point.loaded(given["start_from"]).info.picture else {"conv": ()}

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any, cast
 
 import torch
 
@@ -22,7 +23,7 @@ from fastdqn.runs.run_folder import RunFolder
 from fastdqn.terminal import waiting
 from fastdqn.terminal.console import Console
 from fastdqn.terminal.interrupts import Interrupted, Interrupts
-from fastdqn.training import initial_state, memory
+from fastdqn.training import initial_state, memory, snapshot
 from fastdqn.training.context import Evaluation, RunContext
 from fastdqn.training.monitor import RunMonitor
 from fastdqn.training.plan import Plan
@@ -92,7 +93,8 @@ class SeedBatch:
         Folders must be empty if they are `new`; otherwise each goes on from what it holds.
         """
         self._console = console or self._console
-        context = RunContext(self.plan, self.choice, self._console, interrupts, on_evaluation)
+        shared = self.plan, self.choice, self._console, interrupts, on_evaluation
+        context = RunContext(*shared, simulator_state=lambda: getattr(self.loop, "saved", dict)())
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.accelerator.device_index(self.choice.device.index))
             stack.callback(lambda: self.loop.close())
@@ -104,7 +106,7 @@ class SeedBatch:
                 stack.callback(monitors[-1].metrics.events.close)
                 monitors[-1].history.compile_seconds += self.compile_seconds
             try:
-                self.start(monitors[0].seed, monitors[0].iteration)
+                self.start(monitors[0].seed, monitors[0].iteration, monitors[0].folder.state)
                 context.stopwatch.restart()
                 self._drive(monitors, interrupts)
             except (TrainingError, Interrupted) as error:  # the loop stopped between iterations
@@ -113,12 +115,23 @@ class SeedBatch:
                         monitor.abort(error if isinstance(error, TrainingError) else None, True)
         return monitors
 
-    def start(self, seed: int, iteration: int) -> Simulator | None:
-        """Begin the episodes, unless they are under way. Returns any simulator on the host."""
+    def start(self, seed: int, iteration: int, saved: Path | None = None) -> Simulator | None:
+        """Begin the episodes, unless they go on from the state `saved`, at a later `iteration`.
+
+        Returns the simulator, if Python steps it. That cannot be saved, so it always begins anew.
+        """
         task, count, simulator = self.plan.task, self.plan.sizes.num_envs, None
-        if self.plan.algorithm.frames:  # a simulator cannot be saved: resuming starts new episodes
-            simulator = task.simulator(count, derive_seed(seed, Purpose.TRAINING, iteration))
-            algorithm, state = self.plan.algorithm, self.state[0]
+        algorithm, state = self.plan.algorithm, self.state[0]
+        seed = derive_seed(seed, Purpose.TRAINING, iteration)
+        if task.kind == "compiled":
+            from fastdqn.backends.compiled import CompiledLoop  # it imports LLVM
+
+            made = self._backend_loop, algorithm, cast(Any, task), state, self.plan.sizes, seed
+            self.loop = loop = CompiledLoop(*made)
+            if iteration and saved:
+                loop.restore(snapshot.simulator_state(saved))
+        elif task.hosted:
+            simulator = task.simulator(count, seed)
             self.loop = HostedLoop(self._backend_loop, algorithm, task, simulator, state, count)
         if simulator or not iteration:
             self.loop.start()

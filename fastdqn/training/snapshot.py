@@ -18,6 +18,7 @@ from fastdqn.training import frame_migration, identity, initial_state
 from fastdqn.training.plan import Plan
 
 VALUES_AT_ONCE = 2**22
+_SIMULATOR = "simulator."
 
 _FILLED_IN_TIME = ("replay", "frames")
 """Only their first rows are stored, and they are too large to hold twice."""
@@ -47,6 +48,7 @@ def save(
     scales: Scales,
     history: RunHistory,
     trained_on: identity.Identity,
+    simulator: dict[str, np.ndarray],
 ) -> None:
     """Write one seed's state, but for what follows from the config."""
     counted = counters.counters_of(state)
@@ -56,11 +58,19 @@ def save(
         tensors["frames"] = state.frames[: referred_to(plan.algorithm, state).nonzero()[0][-1] + 1]
     arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
     arrays |= {"center": scales.center, "scale": scales.scale}
+    arrays |= {_SIMULATOR + name: array for name, array in simulator.items()}
     noted = dict(vars(history))
     if (weights := noted.pop("best_weights")) is not None:
         arrays["best_weights"] = weights
     info = {"counters": counted, "reward_scale": scales.reward_scale, "books": noted}
     storage.save(path, "state", arrays, info | {"identity": trained_on})
+
+
+def simulator_state(path: Path) -> dict[str, np.ndarray]:
+    """What `save` was given as `simulator`."""
+    with storage.opened(path, "state", verify=False) as (file, _, _):
+        names = filter(lambda name: name.startswith(_SIMULATOR), file.keys())
+        return {name.removeprefix(_SIMULATOR): file.get_tensor(name) for name in names}
 
 
 def check_identity(run: Path, plan: Plan, seed: int) -> None:

@@ -76,7 +76,9 @@ class Executable:
         shared = {key: self._shared(key) for key in code.keys}
         threads = min(threads, max(count_of(sizes.num_envs, TILE), self._shards))
         bindings = [np.array([*(shared | self._own(code.keys)).values()]) for _ in range(threads)]
-        ends = itertools.accumulate(map(len, program.phases.values()), initial=0)
+        described.insert(len(program.start), (0, 0, 0, 0))  # see `Team.precede_step`
+        counts = (len(own) + (name == "step") for name, own in program.phases.items())
+        ends = itertools.accumulate(counts, initial=0)
         phases = dict(zip(program.phases, itertools.pairwise(ends), strict=True))
         episodes = state.counters[EPISODES].data_ptr()
         self.team = Team(np.array(described, np.int64), phases, bindings, episodes, sizes)

@@ -18,7 +18,7 @@ from ..llvm import jit
 from ..state import zeros
 from . import loop
 from .intrinsics import entry_point
-from .job import JOB, MOST_TASKS, SPACING
+from .job import ITEMS, JOB, MOST_TASKS, RUN, SPACING
 from .thread_tuner import ThreadTuner
 
 SHORTEST_TIMED = 0.002
@@ -69,8 +69,9 @@ class Team:
         episodes: int,
         sizes: Sizes,
     ) -> None:
-        self._stages, self._phases, self._bindings, self._sizes = stages, phases, bindings, sizes
-        self._addresses = [table.ctypes.data for table in bindings]
+        self._stages, self._phases, self._sizes = stages, phases, sizes
+        self._bindings = [np.insert(table, 0, 0) for table in bindings]
+        self._addresses = [table[1:].ctypes.data for table in self._bindings]
         self._board = zeros(((2 + MOST_TASKS) * SPACING // 8,), torch.int64).numpy()
         self._job = job = np.zeros(1, JOB)[0]
         job["stages"], job["board"] = stages.ctypes.data, self._board.ctypes.data
@@ -91,6 +92,15 @@ class Team:
         job["first"], job["stop"], job["threads"], job["iterations"] = first, stop, 1, 1
         job["updates"] = self._updates.ctypes.data
         return job
+
+    def precede_step(self, function: int, argument: int, items: int) -> None:
+        """Fill the empty stage that begins the phase "step".
+
+        `function` is the address of a stage's `run`, which finds `argument` before its bindings.
+        """
+        self._stages[self._phases["step"][0], [RUN, ITEMS]] = function, items
+        for table in self._bindings:
+            table[0] = argument
 
     def _work(self, thread: int) -> int:
         began = time.thread_time()

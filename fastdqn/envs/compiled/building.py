@@ -117,9 +117,8 @@ class Build:
         try:
             self._play_at_random()
         except Disagreement as error:
-            raise NotCompilable(
-                f"compiled, it does not do what it does in Python: {error}"
-            ) from error
+            what = "it failed" if error.both_raised else "compiled, it differed from Python"
+            raise NotCompilable(f"{what} {error}") from error
 
     def _copies_differ(self) -> bool:
         """Whether other copies, given the same random numbers, reset to another state."""

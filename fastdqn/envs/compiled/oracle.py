@@ -26,6 +26,8 @@ STATE_EVERY = 4
 class Disagreement(Exception):
     """The two differ, or one of them has raised. The message says where."""
 
+    both_raised = False
+
 
 class Twins:
     """One Python environment, which is in the state of image `number`, and one compiled lane."""
@@ -120,7 +122,13 @@ class Twins:
             with feeding.fed(self._places):
                 expected = self._python_step(resets)
         except Exception as error:
-            raise Disagreement(f"{when}, Python raised: {describe(error)}") from error
+            lanes.advance()
+            both = bool((fault := lanes.fault()) and fault.is_pythons)
+            found = Disagreement(
+                f"{when}{'' if both else ', only Python raised'}: {describe(error)}"
+            )
+            found.both_raised = both
+            raise found from error
         lanes.advance()
         if fault := lanes.fault():
             raise Disagreement(f"{when}, only the compiled code raised: {fault}")

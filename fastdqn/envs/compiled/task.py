@@ -30,7 +30,7 @@ _ONE_PYTHON = threading.RLock()
 class CompiledTask(HostedTask):
     """It has the spaces and the limits of its `original`. Making one raises `NotCompilable`."""
 
-    kind, thread_safe, cpu_only = "compiled", True, ""
+    kind, thread_safe = "compiled", True
     eval_batch = 4096
     original: PythonTask
 
@@ -80,6 +80,8 @@ class CompiledTask(HostedTask):
             try:
                 yield _Audited.of(self, self.build.next_twins())
             except Disagreement as error:
+                if error.both_raised:
+                    raise TrainingError(f"{self.name} failed {error}") from error
                 raise TrainingError(
                     f"after {env_steps:,} steps, compiled {self.name} and its Python class were "
                     f"found to differ {error}\n{IN_PYTHON}."

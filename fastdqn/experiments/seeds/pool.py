@@ -39,7 +39,7 @@ def seed_batches_of(
     """The seeds that share each loop, given the iteration that each seed is at."""
     c = plan.config
     by_episode = c.episode_table or c.total_episodes
-    alone = choice.name == "numba" or not plan.task.thread_safe or by_episode
+    alone = choice.name == "numba" or plan.task.hosted or by_episode
     most = 1 if alone else max(1, memory.room_for(plan, choice.device))
     by_iteration = collections.defaultdict(list)
     for seed, iteration in iterations.items():

@@ -48,8 +48,8 @@ class TrialPlans:
         return self._plan(settings).config
 
     def _plan(self, settings: Mapping[str, Any]) -> Plan:
-        config, _ = resolve(dataclasses.replace(self._base, **settings))
-        return Plan(config, self._base_plan.task)  # one task, so that nothing is traced again
+        task = self._base_plan.task  # for all, so that nothing is traced or compiled again
+        return Plan(*resolve(dataclasses.replace(self._base, **settings), task))
 
     def plan(self, settings: Mapping[str, Any]) -> Plan:
         """The plan of a run with these settings that is only there to be scored."""
