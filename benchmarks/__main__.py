@@ -22,6 +22,7 @@ Part = Literal[
     "costs",
     "features",
     "gymnasium",
+    "compiled",
     "pqn",
     "pqn_minatar",
 ]

@@ -19,7 +19,7 @@ from .report import Effort, Table, peer
 
 LIGHT = {"num_envs": 32, "hidden": (64,), "batch_size": 32, "updates_per_step": 0.25}
 """A learner that costs little beside the simulator."""
-QUIET = {"eval_every": 0, "eval_episodes": 1}
+QUIET = {"eval_every": 0, "eval_episodes": 1, "simulator": "python"}
 TASKS: dict[str, tuple[str, dict[str, Any]]] = {  # the package that each needs, and its keywords
     "LunarLander-v3": ("Box2D", {}),
     "MiniGrid-Empty-8x8-v0": ("minigrid", {}),
@@ -131,7 +131,7 @@ def _taxi(effort: Effort) -> dict[str, Any]:
     task = max(name for name in gymnasium.registry if name.startswith("Taxi-"))
     maker = functools.partial(gymnasium.make, task, disable_env_checker=True)
     speed, theirs = _training(env=task), _bare_loop(maker, effort.seconds)
-    row = {"fastdqn": f"default flags on {task}", "beside": "a bare loop"}
+    row = {"fastdqn": f"--simulator python on {task}", "beside": "a bare loop"}
     return row | {"ours": round(speed), "theirs": round(theirs), "ratio": speed / theirs}
 
 

@@ -36,3 +36,9 @@ def run(folder: str, module: str, *args: Any, status: int = 0, **env: str) -> Co
         raise RuntimeError(f"{module} {args} failed:\n{done.stderr}")
     peak = float(done.stdout.split()[-1]) * 1024 / 1e6 if sys.platform == "linux" else float("nan")
     return Cost(seconds, peak)
+
+
+def output(script: str, **env: str) -> str:
+    """What a Python script prints, in a new process."""
+    env = os.environ | {"PYTHONPATH": str(ROOT)} | env
+    return subprocess.check_output([sys.executable, "-c", script], env=env, text=True)

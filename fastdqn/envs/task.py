@@ -124,6 +124,7 @@ class Task(abc.ABC):
     is_gymnasium = False  # whether the user wrote it for Gymnasium, however it is stepped
     thread_safe = True  # whether several runs may step it at once, in one process
     cpu_only = ""  # what to call it in a message, if a GPU is no use to it
+    compile_seconds = 0.0  # that making the task has spent on its own code
     hosted = False  # whether a `Simulator` steps it in training, and not the backend
     device = "cpu"  # where that simulator keeps its observations
     host_step = Layout()  # what the traced methods then read of its `BatchStep`

@@ -52,7 +52,7 @@ class SeedBatch:
             self.choice, self.state, loop = first_that_works(choices, build, console.say)
             self._backend_loop = loop
             self.loop: Loop = loop
-            self.compile_seconds = time.perf_counter() - began
+            self.compile_seconds = time.perf_counter() - began + plan.task.compile_seconds
 
     @classmethod
     def announced(

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -47,7 +48,10 @@ class CompiledTask(HostedTask):
                 "your program keeps its environments; let their maker only return them"
             )
         with _ONE_PYTHON:
+            began = time.perf_counter()
             self.build, self._variables = Build(original), factory.shared_state.again()
+            self.compile_seconds = time.perf_counter() - began
+        self.notes += ("its class is compiled, and is compared with itself in Python as it trains",)
 
     def lanes(self, count: int, seed: int) -> Lanes:
         """`count` environments that need a reset."""
