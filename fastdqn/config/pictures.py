@@ -24,6 +24,33 @@ LARGE: Preset = {
 }
 """Each overrides the preset of the task's kind. PQN takes only the layers."""
 
+COMPILED_GRID: Preset = {
+    "num_envs": 128,
+    "total_steps": 8_000_000,
+    "learning_starts": 50_000,
+    "buffer_size": 2**19,
+    "hidden": (128,),
+    "batch_size": 128,
+    "updates_per_step": 1.0,
+    "learning_rate": 1e-3,
+    "gamma": 0.99,
+    "n_step": 5,
+    "advantage": 0.8,
+    "polyak": 0.01,
+    "exploration_fraction": 0.2,
+    "epsilon_end": 0.02,
+    "max_hold": 4,
+    "eval_episodes": 64,
+}
+"""For a compiled class's grid, where the network costs far more than the steps. Tuned on MinAtar."""
+
+COMPILED_GRID_PQN: Preset = {
+    "num_envs": 128,
+    "rollout_steps": 32,
+    "batch_size": 128,
+    "learning_rate": 5e-4,
+}
+
 REPLAY_BYTES = 2**31
 """The default replay is shortened until its frames fit in this."""
 
@@ -69,5 +96,12 @@ def preset_for(given: Preset, task: Any, usual: Preset, pqn: bool) -> Preset:
     area = sides[0] * sides[1]
     preset = SMALL if area <= SMALL_AREA else MEDIUM if area <= MEDIUM_AREA else LARGE
     layers = {"conv": _convolutions(sides), "hidden": preset["hidden"]}
+    if task.kind == "compiled" and usual["num_envs"] > presets.GYMNASIUM["num_envs"]:
+        is_grid = area <= GRID_AREA  # a larger picture's network leaves time for few steps
+        preset = COMPILED_GRID if is_grid else presets.GYMNASIUM | preset
+        if pqn:
+            few = presets.PQN_HOSTED | {"total_steps": preset["total_steps"]}
+            return layers | (COMPILED_GRID_PQN if is_grid else few)
     frames = REPLAY_BYTES // (4 * task.frame_format.words)
-    return layers if pqn else preset | layers | {"buffer_size": min(usual["buffer_size"], frames)}
+    size = min((usual | preset)["buffer_size"], frames)
+    return layers if pqn else preset | layers | {"buffer_size": size}

@@ -51,7 +51,7 @@ class CompiledTask(HostedTask):
             began = time.perf_counter()
             self.build, self._variables = Build(original), factory.shared_state.again()
             self.compile_seconds = time.perf_counter() - began
-        self.notes += ("its class is compiled, and is compared with itself in Python as it trains",)
+        self.notes += ("its class is compiled, and is compared with Python as it trains",)
 
     def lanes(self, count: int, seed: int) -> Lanes:
         """`count` environments that need a reset."""

@@ -80,7 +80,12 @@ def is_plain_class(cls: Any) -> bool:
     """Whether all that its objects hold is in their attributes."""
     stateless = ("typing", "abc", "collections.abc")
     bases = [one for one in cls.__mro__[:-1] if one.__module__ not in stateless]
+    in_c = (types.WrapperDescriptorType, types.MethodDescriptorType)
+    written = (member for one in bases for member in vars(one).values())
     in_python = all(one.__flags__ & 1 << 9 and is_compilable(one) for one in bases)  # heap types
+    in_python = in_python and not any(
+        getattr(m, "__objclass__", 0) in bases for m in written if isinstance(m, in_c)
+    )
     return cls is types.SimpleNamespace or (
         bool(bases) and in_python and not issubclass(cls, FIXED)
     )
