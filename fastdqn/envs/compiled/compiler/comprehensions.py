@@ -57,14 +57,14 @@ class Comprehensions(Expressions):
                 return skipped + self.turn(passed, lambda _: clause(number + 1), item, None)
 
             return self.for_each(
-                iterable or self.read_only(clauses[number].iter), changing, None, body
+                iterable or self.looped_over(clauses[number].iter), changing, None, body
             )
 
         return clause(0, first)
 
     def _scoped(self, node: Any, action: Callable[[Value], Value]) -> Value:
         """Run `action` on the first iterable, with the comprehension's variables its own."""
-        first = self.read_only(node.generators[0].iter)
+        first = self.looped_over(node.generators[0].iter)
         names = dict(liveness.assignments(ast.Tuple([one.target for one in node.generators])))
         outer = {name: self.variables.pop(name) for name in names if name in self.variables}
         result = action(first)

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -31,6 +32,15 @@ def _is_cell(value: Value) -> bool:
     return isinstance(value.type, Ref) and value.type.cls is Cell
 
 
+@functools.lru_cache(maxsize=4096)
+def _folded_set(node: ast.Set) -> frozenset[Any] | None:
+    """The constant that Python makes of a display, which decides its order."""
+    if any(isinstance(one, ast.Name) for one in ast.walk(node)):
+        return None
+    constants = compile(ast.Expression(node), "", "eval").co_consts
+    return constants[0] if len(constants) == 1 and type(constants[0]) is frozenset else None
+
+
 class Expressions(Iteration):
     """Has a method for each class of node, by its name."""
 
@@ -51,6 +61,11 @@ class Expressions(Iteration):
         if any(isinstance(one, ast.Starred) for one in node.elts):
             return self.evaluate(node)
         return packed(self.read_only(n, True) if nested else self.evaluate(n) for n in node.elts)
+
+    def looped_over(self, node: ast.expr) -> Value:
+        """The value after the `in` of a `for`."""
+        folded = _folded_set(node) if isinstance(node, ast.Set) else None
+        return self.read_only(node) if folded is None else memory.shared_value(self, folded)
 
     def evaluate_all(self, nodes: Sequence[ast.expr]) -> list[Value]:
         """The values of several, of which some may have a star."""
@@ -148,13 +163,8 @@ class Expressions(Iteration):
         return self._collected(self.library("list display"), node.elts, "append", "extend")
 
     def Set(self, node: ast.Set) -> Value:
-        if all(isinstance(one, ast.Constant) for one in node.elts) and len(node.elts) > 2:
-            made = eval(
-                compile(ast.Expression(node), "", "eval")
-            )  # Python orders these its own way
-            return self.call_method(
-                memory.shared_value(self, vars(node).setdefault("made", made)), "_clone"
-            )
+        if (folded := _folded_set(node)) is not None:
+            return self.library(set, memory.shared_value(self, folded))
         return self._collected(self.library(set), node.elts, "add", "update")
 
     def _collected(self, made: Value, nodes: list[ast.expr], add: str, add_all: str) -> Value:

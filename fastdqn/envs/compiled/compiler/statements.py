@@ -244,7 +244,7 @@ class Frame(Comprehensions):
                 self.function.line = node.lineno
 
         if isinstance(node, ast.For):
-            ended = self.for_each(self.read_only(node.iter), changing, live, body)
+            ended = self.for_each(self.looped_over(node.iter), changing, live, body)
         else:
             ended = self.counted(changing, live, lambda _: self.condition(node.test), body)
         self.merge(self._branch(ended, node.orelse) + breaks, self._live_after(node))

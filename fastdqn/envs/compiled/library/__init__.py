@@ -15,6 +15,7 @@ from fastdqn.envs.compiled.library import (  # noqa: F401
     products,
     randomness,
     reductions,
+    sets,
     shaping,
     spaces,
     texts,

@@ -88,7 +88,8 @@ def has_attribute(frame: Frame, owner: Value, name: Value) -> Value:
 def _extreme(comparison: str, args: Any, key: Any, default: Any) -> Any:
     if len(args) == 2 and key is None:
         return args[1] if operate(comparison, args[1], args[0]) else args[0]
-    view = view_of(args[0] if len(args) == 1 else args)
+    items = args[0] if len(args) == 1 else args
+    view = items._iterate() if key is None else view_of(items)
     if not view._has(0):
         if "default" not in default:
             raise ValueError("the sequence is empty")

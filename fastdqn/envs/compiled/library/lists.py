@@ -317,7 +317,7 @@ def sorting_order(keys: Any, reverse: bool = False) -> Any:
 @overload(sorted)
 @fresh
 def make_sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> Any:
-    items = make_list(iterable)
+    items = make_list(iterable._iterate() if key is None else iterable)
     order = sorting_order(items if key is None else [key(item) for item in items], reverse)
     data = new_storage(items.size)
     for index in range(items.size):

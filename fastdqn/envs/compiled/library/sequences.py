@@ -193,8 +193,8 @@ class Iterator(Immutable, View):
 
 
 def view_of(iterable: Any) -> Any:
-    """Its `View`."""
-    return iterable._iterate()
+    """Its `View`, for a use that depends on the order."""
+    return iterable._in_order() if isinstance(iterable, set | frozenset) else iterable._iterate()
 
 
 class Enumerated(Iterator):
