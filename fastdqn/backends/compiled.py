@@ -1,7 +1,7 @@
 """Trains with compiled Gymnasium environments.
 
 On `numba` their step is one more stage of the fused loop, on all its threads. Any other backend's
-learner is fed from the host. Frames get the same numbers either way, so a run can move between them.
+learner is fed from the host. Frames get the same numbers either way, so a run can change backend.
 """
 
 import time
@@ -69,7 +69,7 @@ class CompiledLoop:
         return self._lanes.saved()
 
     def restore(self, saved: dict[str, np.ndarray]) -> None:
-        """Go on from `saved`: with its episodes if it fits this code, and otherwise with new ones."""
+        """Go on from `saved`: with its episodes if it fits this code, or else with new ones."""
         if not self._lanes.restore(saved):
             self._loop.start()  # the next step is idle, and joins no episode
 

@@ -61,7 +61,7 @@ def env_of(given: Settings) -> Any:
 def simulator_of(given: Settings) -> str:
     """How a Gymnasium class is to be stepped. A single copy, or workers, mean Python."""
     chosen = _named(given) | given
-    in_python = chosen.get("num_envs") == 1 or "workers" in chosen
+    in_python = chosen.get("num_envs") == 1 or ("workers" in given and "resume" not in given)
     return (
         "python"
         if in_python and chosen.get("simulator", "auto") == "auto"

@@ -42,7 +42,7 @@ COMPILED_GRID: Preset = {
     "max_hold": 4,
     "eval_episodes": 64,
 }
-"""For a compiled class's grid, where the network costs far more than the steps. Tuned on MinAtar."""
+"""For a compiled class's grid, whose network costs far more than its steps. Tuned on MinAtar."""
 
 COMPILED_GRID_PQN: Preset = {
     "num_envs": 128,

@@ -113,7 +113,7 @@ def make_task(
 
 
 def stepped_as(task: Task, simulator: str) -> Task:
-    """`task`, compiled if it is a Gymnasium class and `simulator` says so. See `Config.simulator`."""
+    """`task`, compiled if it is a Gymnasium class and the setting `simulator` says so."""
     if simulator == "compiled" and task.kind == "vector":
         raise ConfigError(
             f"--simulator compiled needs a single environment, and {task.name} is a vector one"

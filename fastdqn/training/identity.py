@@ -64,9 +64,15 @@ def from_other_files(run: Path) -> Identity:
 
 def _changed_setting(saved: Mapping[str, Any], now: Mapping[str, Any]) -> tuple[str, Any] | None:
     """The name and the saved value of a setting that may not change, but has."""
-    free = (*config_file.FREE_ON_RESUME, *config_file.NOT_SAVED, *_COMPARED_OTHERWISE)
+    free: tuple[str, ...] = (
+        *config_file.FREE_ON_RESUME,
+        *config_file.NOT_SAVED,
+        *_COMPARED_OTHERWISE,
+    )
     if saved["env"] in envs.BUILT_IN and saved["env"] != now["env"]:  # other code may have moved
         return "env", saved["env"]
+    if now["simulator"] == "python":  # Python can take over from compiled code
+        free += ("simulator",)
     for name in (*saved, *now):
         if name not in free and saved.get(name) != now.get(name):
             return name, saved.get(name)

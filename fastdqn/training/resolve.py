@@ -94,7 +94,8 @@ def _merge_with_run(given: Settings) -> Settings:
         if ":" in saved[name] or saved[name].startswith("<"):  # code may have moved
             saved[name] = given[name]
     for name, value in given.items():
-        if name not in config_file.FREE_ON_RESUME and value != saved.get(name):
+        is_free = name in config_file.FREE_ON_RESUME or (name, value) == ("simulator", "python")
+        if not is_free and value != saved.get(name):
             advice = "--start-from begins a new run from this one's policy"
             if name in ("seed", "num_seeds"):
                 advice = "train other seeds in a new folder, with --config and --seed"

@@ -1,1 +1,1 @@
-"""Ordinary Gymnasium classes, compiled to machine code. See docs/compiler.md."""
+"""Ordinary Gymnasium classes, compiled to machine code. See docs/architecture.md."""

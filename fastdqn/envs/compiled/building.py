@@ -103,6 +103,11 @@ class Build:
         self.executable = Executable(driver.advance, self._envs, interface)
         self._twins: dict[int, Twins] = {}
         self._turns = itertools.cycle(range(len(self._envs)))
+        try:
+            self._play_at_random()
+        except Disagreement as error:
+            what = "it failed" if error.both_raised else "compiled, it differed from Python"
+            raise NotCompilable(f"{what} {error}") from error
 
     def _build(self) -> None:
         self._made = 0
@@ -114,11 +119,6 @@ class Build:
             for _ in range(max(COMPARED_COPIES, min(DIFFERING_COPIES, MOST_BYTES // size))):
                 self._new_copy()
             self._compile(interface)
-        try:
-            self._play_at_random()
-        except Disagreement as error:
-            what = "it failed" if error.both_raised else "compiled, it differed from Python"
-            raise NotCompilable(f"{what} {error}") from error
 
     def _copies_differ(self) -> bool:
         """Whether other copies, given the same random numbers, reset to another state."""

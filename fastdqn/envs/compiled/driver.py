@@ -42,7 +42,7 @@ from fastdqn.kernels import TILE
 COUNTER, ELAPSED, SCORE, REWARD, STATUS, LAST_ROW, REPORTS_SUCCESS, SUCCEEDED = range(
     HEAP_WORDS, HEAP_WORDS + 8
 )
-"""The rest of a lane. The score and the reward are float64. `LAST_ROW` counts in the second ring."""
+"""The rest of a lane. The score and the reward are float64. `LAST_ROW` is in the second ring."""
 
 NEEDS_RESET, PLAYING, RESTARTED, FINISHED = range(4)
 """A `STATUS`. A reset on its own is reported as an idle step. After `RESTARTED`, `ELAPSED` and

@@ -91,7 +91,7 @@ class Executable:
     @functools.cached_property
     def digest(self) -> str:
         """Images mean the same to every executable that has this one."""
-        return cache.digest(self._text, hashlib.sha256(self._shared).hexdigest())
+        return cache.digest(self._text, hashlib.sha256(self._shared.data).hexdigest())
 
     @functools.cached_property
     def address(self) -> int:

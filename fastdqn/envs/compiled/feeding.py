@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import gymnasium
@@ -20,7 +20,7 @@ def _stand_in(value: Any) -> Any:
     """The library's counterpart of a generator, or of a function that draws or makes one."""
     if isinstance(value, GENERATORS):
         return MODELS[type(value)]() if type(value) in MODELS else None
-    if type(value).__hash__ and not isinstance(value, tuple) and value in STAND_INS:
+    if isinstance(value, Hashable) and not isinstance(value, tuple) and value in STAND_INS:
         return STAND_INS[value]
     owner = getattr(value, "__self__", None)
     return (
@@ -33,7 +33,7 @@ def _get(holder: Any, name: str) -> Any:
 
 
 def _put(holder: Any, name: str, value: Any) -> None:
-    (dict.__setitem__ if isinstance(holder, dict) else setattr)(holder, name, value)  # type: ignore[operator]
+    (dict.__setitem__ if isinstance(holder, dict) else setattr)(holder, name, value)
 
 
 def random_places(found: Iterable[Place], env: gymnasium.Env[Any, Any]) -> list[Place]:

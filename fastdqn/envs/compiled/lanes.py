@@ -59,7 +59,7 @@ class Lanes:
         self.set(RING=1, TWO_ROWS=1, KEEPS_LAST=1, MAX_STEPS=task.max_steps or 0)
 
     def set(self, **fields: Any) -> None:
-        """Set fields of the job, by their names in `driver`. An array or a tensor gives its address."""
+        """Set fields of the job by their names in `driver`. An array stands for its address."""
         for name, value in fields.items():
             address = value.ctypes.data if isinstance(value, np.ndarray) else value
             self.job[getattr(driver, name)] = (
@@ -86,7 +86,7 @@ class Lanes:
         )
 
     def observed(self, row: int, lanes: Any = slice(None)) -> tuple[np.ndarray, np.ndarray | None]:
-        """The flat observations and masks: in row 0 to act on, and in row 1 the last of an episode."""
+        """Flat observations and masks: in row 0 to act on, and in row 1 an episode's last."""
         return read_frames(self._format, self.frames[row, lanes])
 
     def floats(self, field: int) -> np.ndarray:
@@ -106,7 +106,7 @@ class Lanes:
         }
 
     def restore(self, saved: dict[str, np.ndarray]) -> bool:
-        """The inverse of `saved`; false if other code wrote the heaps, so that episodes start anew."""
+        """The inverse of `saved`. If other code wrote the heaps, it is false: episodes restart."""
         self.table[:, HEAP_WORDS:] = saved["lanes"]
         if saved["digest"].tobytes().hex() != self.heaps.executable.digest:
             self.table[:, driver.STATUS] = driver.NEEDS_RESET

@@ -28,8 +28,8 @@ def _leaves(description: spaces.Description, path: tuple[Any, ...] = ()) -> Iter
 
 
 def frame_plan(description: spaces.Description, frames: FrameFormat) -> list[tuple[Any, ...]]:
-    """For each part of the observation: its keys, the function that writes it, and its constants."""
-    plan, value, pick = [], 0, 0
+    """For each part of the observation: its keys, the function that writes it, and constants."""
+    plan, value, pick = list[tuple[Any, ...]](), 0, 0
     for path, leaf in _leaves(description):
         size, run = (
             spaces.flat_size(leaf),
@@ -92,7 +92,7 @@ def write_choices(frame: int, values: Any, word: int, table: Any, as_bits: bool)
 def write_packed(
     frame: int, values: Any, word: int, size: int, first: int, bits: int, lowest: int
 ) -> None:
-    """A part of small whole numbers, the first of which is number `first` of those from `word` on."""
+    """A part of small whole numbers. It begins at number `first` of those from `word` on."""
     row, to_a_word, done = flat(values, size), WORD_BITS // bits, 0
     if row.dtype.kind == "b" and bits == 1 and size >= WORD_BITS and first % WORD_BITS == 0:
         source, done = address_of(row.storage) + row.offset, size - size % WORD_BITS

@@ -24,9 +24,15 @@ STATE_EVERY = 4
 
 
 class Disagreement(Exception):
-    """The two differ, or one of them has raised. The message says where."""
+    """The two differ, or one of them has raised, or `both_raised`. The message says where."""
 
-    both_raised = False
+    def __init__(self, message: str, both_raised: bool = False) -> None:
+        super().__init__(message)
+        self.both_raised = both_raised
+
+
+Outcome = dict[str, Any]
+"""What a step or a reset gave, by the names that a message uses."""
 
 
 class Twins:
@@ -40,111 +46,94 @@ class Twins:
         self.lanes.heaps.load(0, executable.images[number].words())
         self._places = feeding.random_places(executable.module.world.places.values(), env)
         self._write, self._actions = spaces.writer(task.description), JointActions(env.action_space)
-        self._masks = task.factory.masks
 
-    def _seen(self, result: Any, reads_mask: bool) -> tuple[np.ndarray, np.ndarray | None]:
-        observation, info = result
-        flat = np.zeros(self._task.observations, np.float32)
-        self._write(observation, flat)
-        if not self._masks:
-            return flat, None
-        mask = self._masks.reader(self._env)(observation, info) if reads_mask else None
-        return flat, np.ones(self._task.actions, bool) if mask is None else self._masks.legal(
-            mask
-        ).copy()
+    def _seen(self, which: str, observation: Any, info: Any, reads_mask: bool = True) -> Outcome:
+        self._write(observation, flat := np.zeros(self._task.observations, np.float32))
+        legal = None
+        if masks := self._task.factory.masks:
+            mask = masks.reader(self._env)(observation, info) if reads_mask else None
+            legal = np.ones(self._task.actions, bool) if mask is None else masks.legal(mask).copy()
+        return {f"{which} observation": flat, f"{which} mask": legal}
 
-    def _python_step(self, resets: bool) -> dict[str, Any]:
-        """What the compiled lane should report, by the names that a message gives."""
-        expected: dict[str, Any] = {}
-        if not resets:
-            action = self._actions.element(int(self.lanes.actions[0]))
-            observation, reward, terminated, truncated, info = self._env.step(action)
-            self._steps += 1
-            truncated = bool(truncated) or self._steps == self._task.max_steps
-            expected = {
-                "reward": spaces.as_array(reward).item(),
-                "terminated": bool(terminated),
-                "truncated": truncated,
-            }
-            resets, seen = (
-                bool(terminated or truncated),
-                self._seen((observation, info), not terminated),
-            )
-            expected |= zip(
-                ("last observation", "last mask") if resets else ("observation", "mask"),
-                seen,
-                strict=True,
-            )
-        if resets:
-            interface.observation_of(result := self._env.reset())
-            expected |= zip(("observation", "mask"), self._seen(result, True), strict=True)
-        return expected
+    def _python_reset(self) -> Outcome:
+        result, self._steps = self._env.reset(), 0
+        return self._seen("the", interface.observation_of(result), result[1])
 
-    def _reported(self) -> dict[str, Any]:
+    def _python_step(self) -> Outcome:
+        action = self._actions.element(int(self.lanes.actions[0]))
+        observation, reward, terminated, truncated, info = self._env.step(action)
+        self._steps += 1
+        truncated = truncated or self._steps == self._task.max_steps
+        found = {"terminated": bool(terminated), "truncated": bool(truncated)}
+        outcome: Outcome = {"the reward": spaces.as_array(reward).item(), **found}
+        if not (terminated or truncated):
+            return outcome | self._seen("the", observation, info)
+        outcome |= self._seen("the last", observation, info, reads_mask=not terminated)
+        return outcome | self._python_reset()
+
+    def _compiled_outcome(self) -> Outcome:
         lanes, reported = self.lanes, self.lanes.reported()
-        found = {"reward": lanes.floats(driver.REWARD)[0]}
-        found |= {name: bool(getattr(reported, name)[0]) for name in ("terminated", "truncated")}
-        for row, names in enumerate((("observation", "mask"), ("last observation", "last mask"))):
-            if not row or found["terminated"] or found["truncated"]:
-                found |= zip(
-                    names,
-                    (part if part is None else part[0] for part in lanes.observed(row)),
-                    strict=True,
-                )
-        return found
+        ends = {name: bool(getattr(reported, name)[0]) for name in ("terminated", "truncated")}
+        outcome: Outcome = {"the reward": lanes.floats(driver.REWARD).item(), **ends}
+        for row, which in enumerate(("the", "the last")[: 1 + any(ends.values())]):
+            flat, masks = lanes.observed(row)
+            outcome[f"{which} observation"] = flat[0]
+            outcome[f"{which} mask"] = None if masks is None else masks[0]
+        return outcome
 
     def compare_state(self, with_shared: bool = False) -> None:
         """Raises a `Difference`. Rounding errors are not left to grow."""
-        comparison, compiled = Comparison(), self.lanes.heaps.read(0, with_shared)
-        layers: list[Any] = [compiled]
-        while len(layers) < len(stack := wrapper_stack(self._env)):
-            layers.append(
-                layers[-1].fields.get("env") if isinstance(layers[-1], Attributes) else None
-            )
-        for python, layer in zip(stack, reversed(layers), strict=True):
-            if layer is not None:
-                comparison.values(
-                    "self" if python is stack[0] else type(python).__name__, python, layer
-                )
+        comparison, stack = Comparison(), wrapper_stack(self._env)
+        layers = [self.lanes.heaps.read(0, with_shared)]
+        while len(layers) < len(stack) and isinstance(layers[0].fields.get("env"), Attributes):
+            layers.insert(0, layers[0].fields["env"])
+        for python, compiled in zip(stack[-len(layers) :], layers, strict=True):
+            name = "self" if python is stack[0] else type(python).__name__
+            comparison.values(name, python, compiled)
         if not comparison.is_exact:
             with contextlib.suppress(Misfit):
-                self.lanes.heaps.load(
-                    0, self._executable.writer.image(self._env, self._executable.kind).words()
-                )
+                image = self._executable.writer.image(self._env, self._executable.kind)
+                self.lanes.heaps.load(0, image.words())
+
+    def _compare(self, expected: Outcome) -> None:
+        comparison, outcome = Comparison(), self._compiled_outcome()
+        try:
+            for name, value in expected.items():
+                comparison.values(name, value, outcome.get(name))
+            if stream.counter != self._counter():
+                raise Difference("the random stream", "at one place", "at another")
+        except Difference:
+            self.compare_state()  # a field says more
+            raise
+        if not self._steps % STATE_EVERY:
+            self.compare_state()
+
+    def _counter(self) -> np.uint64:
+        return self.lanes.table[0, driver.COUNTER].astype(np.uint64)
 
     def advance(self, _lanes: Any = None) -> None:
-        """Take the lane's action in both. Raises a `Disagreement`."""
-        lanes = self.lanes
-        resets = lanes.table[0, driver.STATUS] == driver.NEEDS_RESET
+        """Take the lane's action in both, or reset both. Raises a `Disagreement`."""
+        resets = self.lanes.table[0, driver.STATUS] == driver.NEEDS_RESET
         when = "in reset" if resets else f"at step {self._steps + 1} of an episode"
-        stream.counter = lanes.table[0, driver.COUNTER].astype(np.uint64)
+        stream.counter = self._counter()
+        self.lanes.advance()
+        fault = self.lanes.fault()
         try:
             with feeding.fed(self._places):
-                expected = self._python_step(resets)
+                expected = self._python_reset() if resets else self._python_step()
         except Exception as error:
-            lanes.advance()
-            both = bool((fault := lanes.fault()) and fault.is_pythons)
-            found = Disagreement(
-                f"{when}{'' if both else ', only Python raised'}: {describe(error)}"
-            )
-            found.both_raised = both
-            raise found from error
-        lanes.advance()
-        if fault := lanes.fault():
-            raise Disagreement(f"{when}, only the compiled code raised: {fault}")
-        if restarted := resets or "last mask" in expected:
-            self._steps = 0
+            who = "" if fault else ", only Python raised"
+            raise Disagreement(f"{when}{who}: {describe(error)}", bool(fault)) from error
+        if fault:
+            who = "" if (invalid := _is_invalid(expected)) else ", only the compiled code raised"
+            raise Disagreement(f"{when}{who}: {fault}", invalid)
         try:
-            try:
-                comparison, reported = Comparison(), self._reported()
-                for name, value in expected.items():
-                    comparison.values(f"the {name}", value, reported.get(name))
-                if stream.counter != lanes.table[0, driver.COUNTER].astype(np.uint64):
-                    raise Difference("the random stream", "at one place", "at another")
-            except Difference:
-                self.compare_state()  # a field says more
-                raise
-            if restarted or not self._steps % STATE_EVERY:
-                self.compare_state()
+            self._compare(expected)
         except Difference as difference:
             raise Disagreement(f"{when}, {difference}") from None
+
+
+def _is_invalid(outcome: Outcome) -> bool:
+    """Whether Python gave something that no simulator takes: NaN, or an empty mask."""
+    finite = all(np.isfinite(value).all() for value in outcome.values() if value is not None)
+    return not finite or (outcome["the mask"] is not None and not outcome["the mask"].any())

@@ -1,4 +1,4 @@
-"""Runs functions both compiled and in Python, and compares what they give to the type and the bit."""
+"""Runs functions both compiled and in Python, and compares the results to the type and the bit."""
 
 import collections
 import copy

@@ -153,3 +153,11 @@ def test_a_callback_may_change_what_the_class_reads(monkeypatch):
     config = fastdqn.Config(env=functools.partial(classes.Walk), quiet=True, **RUN)
     summary = fastdqn.Trainer(config, harder).run().summary
     assert summary["simulator"] == "compiled" and summary["evaluations"][-1]["eval_return"] < 0.9
+
+
+def test_python_can_take_over_a_run_but_not_hand_it_back():
+    train(env=classes.Walk, run_dir="run", **RUN | {"total_steps": 2100})
+    later = train(env=classes.Walk, resume="run", total_steps=2800, simulator="python").summary
+    assert (later["simulator"], later["env_steps"]) == ("python", 2800)
+    with pytest.raises(ConfigError, match="--simulator cannot change"):
+        train(env=classes.Walk, resume="run", total_steps=3500, simulator="compiled")
