@@ -26,7 +26,7 @@ from fastdqn.envs.compiled.compiler.registry import (
     field_names,
 )
 from fastdqn.envs.compiled.compiler.source import Source, source_of
-from fastdqn.envs.compiled.compiler.types import NEVER, Const, Struct, Union, class_of, is_library
+from fastdqn.envs.compiled.compiler.types import NEVER, Const, Union, class_of
 from fastdqn.envs.compiled.compiler.world import (
     FIXED,
     Opaque,
@@ -177,13 +177,10 @@ class Calls(Flow):
         """A value for each parameter, in order."""
         named = [*source.positional, *source.keyword_only]
         given = dict(zip(source.positional, args, strict=False))
-        more, others = args[len(given) :], {k: v for k, v in keywords.items() if k not in named}
-        wrong = [
-            name
-            for name in keywords
-            if name in given or (name in others and not source.double_star)
-        ]
-        given |= keywords
+        own = {k: v for k, v in keywords.items() if k in named[source.positional_only :]}
+        more, others = args[len(given) :], {k: v for k, v in keywords.items() if k not in own}
+        wrong = [name for name in own if name in given] + [*(() if source.double_star else others)]
+        given |= own
         for number, name in enumerate(source.defaults):
             if name not in given:
                 given[name] = default(number)
@@ -207,9 +204,12 @@ class Calls(Flow):
                     given[name],
                     lambda one, name=name: self._call_source(source, given | {name: one}, caller),  # type: ignore[misc]
                 )
+        if source.is_generator:
+            parts = const(source), const(tuple(given)), packed(given.values())
+            return packed(parts, MODELS["generator"])
         callee = self.program.function(source, {n: one.type for n, one in given.items()}, caller)
         self.block.calls.append(Call(callee, self.function.line, self.excused))
-        operands = [f"ptr {self.context}"]
+        operands = [f"ptr {self.context}", "i64 %deeper"]
         for name, kind in callee.parameters.items():
             operands += typed(kind.slots, self.convert(given[name], kind).registers)
         kind, text = callee.result.read(self.function), result_text(callee)
@@ -233,7 +233,7 @@ class Calls(Flow):
             return packed(args, cls)
         if issubclass(cls, enum.Enum):
             return self.library("enum member", const(cls), *args)
-        if issubclass(cls, tuple) and field_names(cls):
+        if issubclass(cls, tuple) and field_names(cls) and "_tuple_new" in cls.__new__.__globals__:
             given = self._by_signature(cls, args, keywords)
             default = functools.partial(memory.shared_value, self)
             return packed(
@@ -256,6 +256,8 @@ class Calls(Flow):
 
     def _dataclass_fields(self, cls: Any, args: Sequence[Value], keywords: Keywords) -> Keywords:
         given = self._by_signature(cls, args, keywords)
+        if inspect.signature(cls).parameters.keys() - {one.name for one in dataclasses.fields(cls)}:
+            raise Unsupported(f"{name_of(cls)} has an InitVar; write its __init__ yourself")
         for field in dataclasses.fields(cls):
             if field.name in given:
                 continue
@@ -266,14 +268,3 @@ class Calls(Flow):
             elif field.default is not dataclasses.MISSING:
                 given[field.name] = memory.shared_value(self, field.default)
         return given
-
-
-def calls_library(callee: Value) -> bool:
-    """Whether a call of `callee` runs none of the user's own code first."""
-    if isinstance(callee.type, Struct) and callee.type.cls is Method:
-        callee = callee.items[0]
-    if not isinstance(callee.type, Const):
-        return False
-    function = callee.constant
-    own = isinstance(function, types.FunctionType | type) and is_compilable(function)
-    return not own or is_library(function)

@@ -1,39 +1,22 @@
-"""Compiles comprehensions, and calls, whose argument may be a generator expression."""
+"""Compiles comprehensions, and the generator expressions that are used up where they stand."""
 
 import ast
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from fastdqn.envs.compiled.compiler import liveness
-from fastdqn.envs.compiled.compiler.calls import calls_library
 from fastdqn.envs.compiled.compiler.emitter import Value, const, packed
-from fastdqn.envs.compiled.compiler.expressions import Expressions
 from fastdqn.envs.compiled.compiler.flow import RESULT, Path
-from fastdqn.envs.compiled.compiler.registry import MODELS, Immutable, Method, Super, Unsupported
-from fastdqn.envs.compiled.compiler.types import Const, Struct
+from fastdqn.envs.compiled.compiler.generators import Generators
+from fastdqn.envs.compiled.compiler.objects import is_users_object
+from fastdqn.envs.compiled.compiler.registry import MODELS
 from fastdqn.envs.compiled.compiler.world import LONGEST_TUPLE
 
-_ONLY_READ = (min, max, sum, any, all, len, sorted, enumerate, zip, tuple)
 _TOTAL = "$total"
 
 
-def _reads_lists(callee: Value, count: int) -> tuple[bool, bool]:
-    """Whether it takes a tuple as it takes a list; and whether it does so for nested ones too."""
-    if isinstance(callee.type, Struct) and callee.type.cls is Method:
-        owner = getattr(callee.items[1].type, "cls", object)
-        return issubclass(owner, Immutable), False
-    function = callee.constant if isinstance(callee.type, Const) else None
-    in_numpy = (getattr(function, "__module__", None) or "").startswith("numpy")
-    in_numpy = in_numpy or isinstance(function, np.ufunc)
-    return in_numpy or (
-        any(function is one for one in _ONLY_READ) and (count == 1 or function is zip)
-    ), in_numpy
-
-
-class Comprehensions(Expressions):
-    """A generator expression is compiled only where it is used up at once."""
+class Comprehensions(Generators):
+    """They are loops in the function that has them."""
 
     def _generate(
         self,
@@ -93,9 +76,6 @@ class Comprehensions(Expressions):
     def DictComp(self, node: ast.DictComp) -> Value:
         return self._collect(node, "dict display", "__setitem__", [node.key, node.value])
 
-    def GeneratorExp(self, _node: ast.GeneratorExp) -> Value:
-        raise Unsupported("a generator must be used up where it stands; write a list, in [ ]")
-
     def _search(self, node: ast.GeneratorExp, function: Any, default: Value | None) -> Value:
         """`any`, `all` or `next`, which stop early."""
         found: list[Path] = []
@@ -115,7 +95,7 @@ class Comprehensions(Expressions):
 
         def search(first: Value) -> Value:
             ended = self.attempt(self._generate(node, look, first), at_the_end)
-            self.merge(found + ended, dict(liveness.assignments(node)).keys() | self.source.locals)
+            self.merge(found + ended)
             return self.variables.pop(RESULT)
 
         return self._scoped(node, search)
@@ -138,8 +118,15 @@ class Comprehensions(Expressions):
         """It has a fixed length if it is made from something that has one."""
 
         def unrolled(first: Value) -> Value:
-            size = self.call_method(self.call_method(first, "_iterate"), "__len__")
-            if not size.is_constant or size.constant > LONGEST_TUPLE:
+            unsized = (
+                getattr(one, "cls", None) is MODELS["generator"] for one in first.type.members
+            )
+            size = (
+                None
+                if any(unsized) or is_users_object(first)
+                else self.call_method(first, "__len__")
+            )
+            if not (size and size.is_constant) or size.constant > LONGEST_TUPLE:
                 return self.library(tuple, self._collect_from(node, first))
             items = []
             for item in self.unpacked(first):
@@ -174,33 +161,3 @@ class Comprehensions(Expressions):
         return (
             self._sum(node) if function is sum else self._tuple(node) if function is tuple else None
         )
-
-    def Call(self, node: ast.Call) -> Value:
-        callee, args = self.evaluate(node.func), list[Value]()
-        function = callee.constant if isinstance(callee.type, Const) else None
-        if function is super:
-            own = [ast.Name("__class__"), ast.Name(self.source.positional[0])]
-            return packed(map(self.evaluate, node.args or own), Super)
-        first, *rest = node.args or [node]
-        if isinstance(first, ast.GeneratorExp) and not node.keywords:
-            if result := self._on_generator(function, first, rest):
-                return result
-        only_reads, nested = _reads_lists(callee, len(node.args))
-
-        def argument(one: ast.expr) -> Value:
-            if isinstance(one, ast.GeneratorExp) and calls_library(callee):
-                return self.ListComp(one)
-            return self.read_only(one, nested) if only_reads else self.evaluate(one)
-
-        for one in node.args:
-            args += self.evaluate_all([one]) if isinstance(one, ast.Starred) else [argument(one)]
-        keywords = {}
-        for keyword in node.keywords:
-            if keyword.arg:
-                keywords[keyword.arg] = argument(keyword.value)
-                continue
-            given = self.evaluate(keyword.value)
-            if getattr(given.type, "cls", None) is not MODELS["keywords"]:
-                raise Unsupported("** of a dict is not supported; name each argument")
-            keywords |= zip(given.items[0].constant, given.items[1].items, strict=True)
-        return self.call(callee, args, keywords)

@@ -64,6 +64,11 @@ def packed(items: Iterable[Value], cls: Any = tuple) -> Value:
     return Value(Struct.of(cls, (item.type for item in items)), registers)
 
 
+def is_tuple(value: Value) -> bool:
+    """Whether it is a tuple whose length is part of its type."""
+    return isinstance(value.type, Struct) and issubclass(value.type.cls, tuple)
+
+
 def literal(number: Any) -> str:
     """A number as LLVM writes it."""
     slot = Number.of(type(number)).slots[0]

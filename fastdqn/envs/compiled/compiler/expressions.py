@@ -4,15 +4,15 @@ import ast
 import builtins
 import functools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from fastdqn.envs.compiled.compiler import memory, scalars
-from fastdqn.envs.compiled.compiler.emitter import NOT_ASSIGNED, Value, const, packed
+from fastdqn.envs.compiled.compiler.emitter import NOT_ASSIGNED, Value, const, is_tuple, packed
 from fastdqn.envs.compiled.compiler.flow import RESULT, Path
 from fastdqn.envs.compiled.compiler.iteration import Iteration
 from fastdqn.envs.compiled.compiler.registry import MODELS, Cell, Closure, Text, Unsupported
-from fastdqn.envs.compiled.compiler.types import UNBOUND, Const, Ref, Union
+from fastdqn.envs.compiled.compiler.rewriting import plain_name
+from fastdqn.envs.compiled.compiler.types import KEPT_ITERATOR, UNBOUND, Const, Ref, Union, runs_out
 from fastdqn.envs.compiled.compiler.world import LONGEST_TUPLE
 
 OPERATORS = {
@@ -67,14 +67,6 @@ class Expressions(Iteration):
         folded = _folded_set(node) if isinstance(node, ast.Set) else None
         return self.read_only(node) if folded is None else memory.shared_value(self, folded)
 
-    def evaluate_all(self, nodes: Sequence[ast.expr]) -> list[Value]:
-        """The values of several, of which some may have a star."""
-        values = []
-        for node in nodes:
-            starred = isinstance(node, ast.Starred)
-            values += self.unpacked(self.evaluate(node.value)) if starred else [self.evaluate(node)]  # type: ignore[attr-defined]
-        return values
-
     def assign(self, target: ast.expr, value: Value) -> None:
         """`target = value`."""
         if isinstance(target, ast.Name):
@@ -85,17 +77,26 @@ class Expressions(Iteration):
             owner = self.evaluate(target.value)
             self.call_method(owner, "__setitem__", self.evaluate(target.slice), value)
         elif isinstance(target, ast.Tuple | ast.List):
-            if any(isinstance(one, ast.Starred) for one in target.elts):
-                raise Unsupported("a target with * is not supported; use a slice")
+            for before, one in enumerate(target.elts):
+                if isinstance(one, ast.Starred):
+                    after = len(target.elts) - before - 1
+                    value = self.library("starred target", value, const(before), const(after))
             for one, item in zip(target.elts, self.unpacked(value, len(target.elts)), strict=True):
-                self.assign(one, item)
+                self.assign(one.value if isinstance(one, ast.Starred) else one, item)
+
+    def check_kept(self, name: str, value: Value) -> None:
+        """Refuse an iterator in a variable that may be read twice."""
+        if not self.source.in_library and runs_out(value.type) and not self.source.reads_once(name):
+            raise Unsupported(KEPT_ITERATOR)
 
     def set_variable(self, name: str, value: Value) -> None:
         """Bind a local variable."""
         if name in self.source.globals or (
             name in self.source.nonlocals and name not in self.variables
         ):
+            name = plain_name(name)
             raise Unsupported(f"{name} is state outside the environment; keep it on self")
+        self.check_kept(name, value)
         if _is_cell(cell := self.variables.get(name, NOT_ASSIGNED)):
             memory.store_field(self, cell, "value", value)
         else:
@@ -119,6 +120,7 @@ class Expressions(Iteration):
             value = self.variables.get(name, NOT_ASSIGNED)
             value = memory.load_field(self, value, "value") if _is_cell(value) else value
             return self.unless(value, UNBOUND, lambda: self.fail(NameError, f"{name} has no value"))
+        name = plain_name(name)
         if name in (free := function.__code__.co_freevars):
             holder: Any = (function.__closure__ or ())[free.index(name)]
             name, found = "cell_contents", scalars.folded(self, getattr, holder, "cell_contents")
@@ -155,11 +157,22 @@ class Expressions(Iteration):
         return packed(parts, MODELS[slice])
 
     def Tuple(self, node: ast.Tuple) -> Value:
-        return packed(self.evaluate_all(node.elts))
+        if not any(isinstance(one, ast.Starred) for one in node.elts):
+            return packed(map(self.evaluate, node.elts))
+        whole = const(())
+        for one in node.elts:
+            if isinstance(one, ast.Starred):
+                more = self.evaluate(one.value)
+                more = more if is_tuple(more) else self.library(tuple, more)
+            else:
+                more = packed([self.evaluate(one)])
+            fixed = is_tuple(whole) and is_tuple(more)
+            whole = packed(whole.items + more.items) if fixed else self.operate("add", whole, more)
+        return whole
 
     def List(self, node: ast.List) -> Value:
         if not any(isinstance(one, ast.Starred) for one in node.elts):
-            return self.library("list display", *self.evaluate_all(node.elts))
+            return self.library("list display", *map(self.evaluate, node.elts))
         return self._collected(self.library("list display"), node.elts, "append", "extend")
 
     def Set(self, node: ast.Set) -> Value:
@@ -182,7 +195,7 @@ class Expressions(Iteration):
         ]
         if all(key for key, _ in pairs):
             return self.library("dict display", *(packed(pair) for pair in pairs))  # type: ignore[arg-type]
-        made = self.library("dict display")
+        made = self.library("dict display") if pairs[0][0] else self.library(dict, pairs.pop(0)[1])
         for key, value in pairs:
             self.call_method(made, *(("__setitem__", key) if key else ("update",)), value)  # type: ignore[arg-type]
         return made

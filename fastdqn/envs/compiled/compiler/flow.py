@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fastdqn.envs.compiled.compiler.emitter import NOT_ASSIGNED, Block, Emitter, Value
 from fastdqn.envs.compiled.compiler.program import Function, Program
-from fastdqn.envs.compiled.compiler.registry import Unsupported
+from fastdqn.envs.compiled.compiler.registry import reason_for
 from fastdqn.envs.compiled.compiler.sites import Fact
 from fastdqn.envs.compiled.compiler.types import (
     BOOL,
@@ -130,10 +130,12 @@ class Flow(Emitter):
             result = action()
         except Unreachable:
             return []
-        except Unsupported as error:  # it may yet turn out to be in dead code
+        except RecursionError:
+            raise
+        except Exception as error:  # it may yet turn out to be in dead code
             if not self.excused:
-                self.block.problems.append((self.function.line, str(error)))
-            self._raise(self.status(None, str(error)))
+                self.block.problems.append((self.function.line, reason_for(error)))
+            self._raise(self.status(None, reason_for(error)))
             return []
         return [self.here(**{RESULT: result} if isinstance(result, Value) else {})]
 
@@ -232,7 +234,8 @@ class Flow(Emitter):
 
     def _raise(self, status: str, kinds: Type | None = None) -> None:
         kinds = kinds or kinds_of(status)
-        line = ("", 0) if self.source.in_library else (self.source.file, self.function.line)
+        source = self.function.source
+        line = ("", 0) if source.in_library else (source.file, self.function.line)
         if self.handlers:
             self.handlers[-1].append(self.here(**{STATUS: Value(INT, (status,))}))
             self.raised[-1].widen(kinds)

@@ -8,7 +8,7 @@ from fastdqn.envs.compiled.compiler import statements
 from fastdqn.envs.compiled.compiler.calls import result_text
 from fastdqn.envs.compiled.compiler.flow import FIELD, KIND_SHIFT, PLACE_SHIFT
 from fastdqn.envs.compiled.compiler.program import Function, Place, Program
-from fastdqn.envs.compiled.compiler.registry import Unsupported
+from fastdqn.envs.compiled.compiler.registry import reason_for
 from fastdqn.envs.compiled.compiler.source import source_of
 from fastdqn.envs.compiled.compiler.types import INT, Type
 
@@ -41,8 +41,8 @@ class Module(Program):
         """Compile all that the entries call, or raise `NotCompilable`."""
         try:
             self.settle(self.entries)
-        except (Unsupported, RecursionError) as error:
-            raise NotCompilable(f"its types could not be worked out ({error})") from error
+        except Exception as error:
+            raise NotCompilable(reason_for(error)) from error
         if problem := self.problem(self.entries):
             raise NotCompilable(*problem)
 
@@ -51,7 +51,7 @@ class Module(Program):
         operands = ", ".join(f"i64 %a{n}" for n in range(count))
         return f"""define internal i64 @entry.{number}({operands}) nounwind {{
             %context = inttoptr i64 %a0 to ptr
-            %both = call {text} {entry.name}(ptr %context, {operands})
+            %both = call {text} {entry.name}(ptr %context, i64 0, {operands})
             %result = extractvalue {text} %both, {len(entry.result.type.slots)}
             ret i64 %result\n}}"""
 

@@ -13,8 +13,8 @@ from fastdqn.envs.compiled.compiler import scalars
 from fastdqn.envs.compiled.compiler.emitter import Value
 from fastdqn.envs.compiled.compiler.flow import Flow
 from fastdqn.envs.compiled.compiler.registry import Storage, Unsupported
-from fastdqn.envs.compiled.compiler.sites import ITEM, Site, places
-from fastdqn.envs.compiled.compiler.types import NUMBERS, Number, Type
+from fastdqn.envs.compiled.compiler.sites import EVERY, ITEM, Site, places
+from fastdqn.envs.compiled.compiler.types import KEPT_ITERATOR, NUMBERS, Number, Type, runs_out
 
 WORD = 8
 YOUNG, OLD, REMEMBERED, SHARED, MOVED = range(5)
@@ -122,6 +122,8 @@ def load_field(flow: Flow, owner: Value, name: str) -> Value:
 
 
 def _fitted(flow: Flow, site: Site, name: str, value: Value) -> Value:
+    if runs_out(value.type):
+        raise Unsupported(KEPT_ITERATOR)
     site.field(name).widen(value.type)
     return flow.convert(value, site.field(name).read(flow.function))
 
@@ -134,14 +136,17 @@ def store_field(flow: Flow, owner: Value, name: str, value: Value, is_new: bool 
     _write(flow, value, _fields(flow, owner, name, value.type), _alias(flow, f".{name}"))
 
 
-def new_object(flow: Flow, cls: Any, fields: Mapping[str, Value], role: str = "") -> Value:
-    """An object with these attributes. Each `role` at one node of the code has its own site."""
+def new_object(flow: Flow, cls: Any, fields: Mapping[str, Value] | None, role: str = "") -> Value:
+    """An object with these attributes. Each `role` at one node of the code has its own site.
+
+    With `None`, the caller sets each field that code names.
+    """
     site = site_here(flow, cls, role)
-    site.allocate(frozenset(fields))
+    site.allocate(frozenset([EVERY] if fields is None else fields))
     size = _late(flow, lambda: WORD * (1 + site.root.layout[1]))
     first = _late(flow, lambda: header(site.root.layout[1], *site.root.layout[1:]))
     made = Value(site.ref, (_allocate(flow, size, first, zeroed=True),))
-    for name, value in fields.items():
+    for name, value in (fields or {}).items():
         store_field(flow, made, name, value, is_new=True)
     return made
 

@@ -52,7 +52,9 @@ def _classes(kind: Any) -> Sequence[type]:
             if (stand_in := MODELS.get(("constant", cls)))
         )
         return *type(kind.value).__mro__, *next(found, object).__mro__
-    return *kind.cls.__mro__, *(MODELS["tuple"].__mro__ if issubclass(kind.cls, tuple) else ())
+    if is_library(kind.cls):
+        return kind.cls.__mro__
+    return *kind.cls.__mro__, *MODELS["tuple" if issubclass(kind.cls, tuple) else "object"].__mro__
 
 
 def _in_classes(classes: Sequence[type], name: str) -> Any:
@@ -310,7 +312,9 @@ class Objects(Calls):
         if isinstance(value.type, Struct) and issubclass(value.type.cls, tuple):
             items = value.items
         else:
-            view = self.call_method(value, "_iterate")
+            view = self.call_method(
+                value, "_in_order" if self.method(value, "_in_order") else "_iterate"
+            )
             size = self.call_method(view, "__len__")
             if count is None and not size.is_constant:
                 raise Unsupported("* needs a fixed length; name each item, or use a tuple")

@@ -5,7 +5,7 @@ A function is compiled again whenever a `Fact` that it has read widens, until no
 
 import collections
 import dataclasses
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from fastdqn.envs.compiled.compiler.registry import Unsupported
@@ -42,6 +42,7 @@ class Function:
     raises: Fact = dataclasses.field(default_factory=Fact)  # a constant for each set of kinds
     sites: dict[Hashable, Site] = dataclasses.field(default_factory=dict)
     stale: bool = True
+    recursive: bool = False  # each cycle of calls has such a function, which limits the depth
     line: int = 0  # that is being compiled
     text: str = ""
     calls: list[Call] = dataclasses.field(default_factory=list)
@@ -104,16 +105,20 @@ class Program:
 
     def reachable(self, entries: list[Function]) -> list[Function]:
         """All that `entries` may call, callees first."""
-        seen = set[Function]()
+        seen, done = set[Function](), dict[Function, None]()
 
-        def visit(function: Function) -> Iterator[Function]:
+        def visit(function: Function) -> None:
             if function not in seen:
                 seen.add(function)
                 for call in function.calls:
-                    yield from visit(call.callee)
-                yield function
+                    visit(call.callee)
+                done[function] = None
+            elif function not in done and not function.recursive:
+                function.recursive = function.stale = True
 
-        return [one for entry in entries for one in visit(entry)]
+        for entry in entries:
+            visit(entry)
+        return list(done)
 
     def settle(self, entries: list[Function]) -> None:
         """Compile until no fact widens. Callers go first, since they may drop a callee."""

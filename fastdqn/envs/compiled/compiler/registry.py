@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import traceback
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, TypeVar
 
@@ -26,6 +27,15 @@ PURE: set[Any] = set()
 
 class Unsupported(Exception):
     """Code that cannot be compiled faithfully. The message says why, and what to write."""
+
+
+def reason_for(error: Exception) -> str:
+    """Why code was not compiled, also if the compiler itself is at fault."""
+    if isinstance(error, Unsupported):
+        return str(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    detail = f"{type(error).__name__} in {place.name}: {str(error).partition(chr(10))[0]:.100}"
+    return f"the compiler does not know this construct ({detail}); write it more plainly"
 
 
 class Model:

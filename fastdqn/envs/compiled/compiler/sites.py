@@ -17,6 +17,10 @@ ITEM = "item"
 """The one field of a `Storage` of anything."""
 
 
+EVERY = "*"
+"""Among the fields of an allocation: a copy, which gets each that code names."""
+
+
 class Fact:
     """A type. When it widens, each function that has read it becomes `stale`."""
 
@@ -79,7 +83,7 @@ class Site:
 
     def _first_type(self, name: str, objects: list[Any], allocations: Iterable[Any]) -> Type:
         declared = self.cls is Storage or name in field_names(self.cls)
-        lacking = not declared and any(name not in given for given in allocations)
+        lacking = not declared and any(not given & {name, EVERY} for given in allocations)
         return join(self._sites.field_type(self.cls, objects, name), UNBOUND if lacking else NEVER)
 
     def field(self, name: str) -> Fact:
@@ -87,9 +91,19 @@ class Site:
         self._sites.settle()
         if name not in (site := self.root).fields:
             site.fields[name] = Fact()
+            site._changed_names()
             site._include(name, list(site.objects), site.allocations)
             self._sites.settle()
         return self.root.fields[name]
+
+    def _changed_names(self) -> None:
+        for reader in self.flags[EVERY].readers if EVERY in self.flags else ():
+            reader.stale = True
+
+    def names(self, reader: Any) -> list[str]:
+        """Those of the fields that code names."""
+        self.flag(EVERY).read(reader)
+        return list(self.root.fields)
 
     def flag(self, name: str) -> Fact:
         """Something that the library notes about all these objects. It is `NEVER` until set."""
@@ -122,6 +136,9 @@ class Site:
             return
         if len(gone.objects) > len(kept.objects):
             kept, gone = gone, kept
+        for one, other in ((kept, gone), (gone, kept)):
+            if other.fields.keys() - one.fields.keys():
+                one._changed_names()
         gone._parent, later = kept, self._sites.pending.append
         for one, lacking in ((kept, gone), (gone, kept)):
             for name in (name for name in one.fields if name not in lacking.fields):

@@ -9,7 +9,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from fastdqn.envs.compiled.compiler import liveness
+from fastdqn.envs.compiled.compiler import liveness, rewriting
 from fastdqn.envs.compiled.compiler.liveness import FUNCTIONS, LOOPS, own_nodes
 from fastdqn.envs.compiled.compiler.registry import Unsupported
 from fastdqn.envs.compiled.compiler.types import is_library
@@ -33,6 +33,7 @@ class Source:
         )
         given = node.args
         self.positional = [one.arg for one in (*given.posonlyargs, *given.args)]
+        self.positional_only = len(given.posonlyargs)
         self.keyword_only = [one.arg for one in given.kwonlyargs]
         self.star, self.double_star = (one and one.arg for one in (given.vararg, given.kwarg))
         with_default = self.positional[len(self.positional) - len(given.defaults) :]
@@ -53,7 +54,8 @@ class Source:
         self.locals -= self.nonlocals | self.globals
         self.is_generator = any(isinstance(n, ast.Yield | ast.YieldFrom) for n in self._nodes)
         self.liveness = liveness.Liveness(self.body)
-        self._nested: dict[ast.AST, Source] = {}
+        self._nested: dict[ast.AST | str, Source] = {}
+        self._functions: dict[ast.AST, ast.FunctionDef] = {}
 
     def _declared(self, kind: type[ast.Nonlocal | ast.Global]) -> set[str]:
         return {name for node in self._nodes if isinstance(node, kind) for name in node.names}
@@ -67,6 +69,47 @@ class Source:
             inner.free = sorted(name for name in named & outer if name != inner.name)
             self._nested[node] = inner
         return self._nested[node]
+
+    def renamed(self, prefix: str) -> "Source":
+        """The same, with `prefix` before each name."""
+        if prefix not in self._nested:
+            free = [prefix + name for name in self.free]
+            self._nested[prefix] = Source(rewriting.renamed(self.node, prefix), self.function, free)
+        return self._nested[prefix]
+
+    def as_function(self, node: ast.GeneratorExp) -> ast.FunctionDef:
+        """A generator expression as a function. Its captured variables must not change."""
+        if node not in self._functions:
+            function = rewriting.generator_function(node)
+            captured = liveness.reads(function) - Source(function, self.function, []).locals
+            for statement in self._nodes:
+                held = getattr(statement, "iter", None) or getattr(statement, "value", None)
+                if isinstance(statement, ast.For | ast.Assign) and node in ast.walk(held):  # type: ignore[arg-type]
+                    self._refuse_changes(captured, statement)
+            self._functions[node] = function
+        return self._functions[node]
+
+    def _refuse_changes(self, names: set[str], statement: ast.For | ast.Assign) -> None:
+        last = statement.end_lineno if isinstance(statement, ast.For) else self.node.end_lineno
+        for name, place in self._assignments:
+            if name in names and statement.lineno <= getattr(place, "lineno", 0) <= (last or 0):
+                name = rewriting.plain_name(name)
+                raise Unsupported(f"{name} changes after a generator has it; write a list, in [ ]")
+
+    def reads_once(self, name: str) -> bool:
+        """Whether no value of a variable can be read twice."""
+        names = (one for one in ast.walk(self.node) if isinstance(one, ast.Name))
+        found = [one for one in names if one.id == name and isinstance(one.ctx, ast.Load)]
+        if len(found) != 1:
+            return not found
+        assigned = {place for own, place in self._assignments if own == name}
+        for node in self._nodes:
+            if isinstance(node, (*LOOPS, *FUNCTIONS, *liveness.COMPREHENSIONS)):
+                once = getattr(getattr(node, "generators", [node])[0], "iter", ast.Pass())
+                repeated = set(ast.walk(node)) - set(ast.walk(once))
+                if found[0] in repeated and not (assigned and assigned <= repeated):
+                    return False
+        return True
 
     @functools.cached_property
     def cells(self) -> list[str]:

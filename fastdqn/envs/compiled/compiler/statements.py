@@ -5,31 +5,28 @@ import importlib
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from fastdqn.envs.compiled.compiler import liveness, memory, scalars
-from fastdqn.envs.compiled.compiler.calls import CLOSURE, name_of, result_text
-from fastdqn.envs.compiled.compiler.comprehensions import Comprehensions
+from fastdqn.envs.compiled.compiler import liveness, scalars
+from fastdqn.envs.compiled.compiler.calls import result_text
 from fastdqn.envs.compiled.compiler.emitter import NOT_ASSIGNED, Value, const, typed
+from fastdqn.envs.compiled.compiler.exceptions import Exceptions
 from fastdqn.envs.compiled.compiler.expressions import OPERATORS
 from fastdqn.envs.compiled.compiler.flow import (
-    CATCHABLE,
     FIELD,
-    KIND_SHIFT,
     PLACE_SHIFT,
     RESULT,
-    STATUS,
     Path,
     Unreachable,
     still_open,
 )
 from fastdqn.envs.compiled.compiler.program import Function, Program
-from fastdqn.envs.compiled.compiler.registry import Cell, Unsupported
-from fastdqn.envs.compiled.compiler.types import BOOL, Type
+from fastdqn.envs.compiled.compiler.registry import Unsupported
+from fastdqn.envs.compiled.compiler.rewriting import pattern_test
+from fastdqn.envs.compiled.compiler.types import KEPT_ITERATOR, runs_out
 
 MOST_TURNS = 2**26
 """Of one `while`. Machine code does not see Ctrl-C, so an endless loop must end by itself."""
 
-_UNKNOWN = ast.parse("f'{0!r}'", mode="eval").body
-"""A caught exception is only a `Text`, which can be shown."""
+DEEPEST_RECURSION = 10_000
 
 
 class _Loop(NamedTuple):
@@ -37,28 +34,28 @@ class _Loop(NamedTuple):
     continues: list[Path]
 
 
-class Frame(Comprehensions):
+class Frame(Exceptions):
     """The compilation of one function. Has a method for each class of statement, by its name."""
 
     def __init__(self, program: Program, function: Function) -> None:
         super().__init__(program, function)
         self._loops: list[_Loop] = []
         self._returns: list[Path] = []
-        self._caught: Any = None  # the status and the kinds that a bare `raise` raises again
 
     def run(self, body: Sequence[ast.stmt]) -> None:
-        """Compile statements along the current path."""
         for node in body:
-            self.function.line, self.node = node.lineno, node
+            self._at_line(node)
+            self.node = node
             if not (compile_node := getattr(self, type(node).__name__, None)):
                 raise Unsupported(f"`{ast.unparse(node).split()[0]}` cannot be compiled here")
             compile_node(node)
 
-    def _branch(self, paths: list[Path], body: Sequence[ast.stmt], live: Any = None) -> list[Path]:
-        return self.attempt(paths, lambda: self.run(body), live) if body else paths
+    def _at_line(self, node: ast.stmt) -> None:
+        if self.source.file == self.function.source.file:  # a generator may be from another
+            self.function.line = node.lineno
 
     def _live_after(self, node: ast.stmt) -> Collection[str] | None:
-        return self.source.liveness.after.get(node)
+        return None if self.consumer else self.source.liveness.after.get(node)
 
     def Pass(self, _node: ast.stmt) -> None:
         pass
@@ -66,19 +63,24 @@ class Frame(Comprehensions):
     Global = Nonlocal = Pass
 
     def Expr(self, node: ast.Expr) -> None:
-        self.evaluate(node.value)
+        if isinstance(node.value, ast.Yield | ast.YieldFrom):
+            self.give(node.value)
+        else:
+            self.evaluate(node.value)
 
     def Return(self, node: ast.Return) -> None:
         value = self.evaluate(node.value) if node.value else const(None)
-        self._returns.append(Path(self.block, {RESULT: value}))
+        if self.consumer:
+            self.consumer.ends.append(self.here())
+        else:
+            self._returns.append(Path(self.block, {RESULT: value}))
         raise Unreachable
 
     def Assign(self, node: ast.Assign) -> None:
         unpacks = all(isinstance(one, ast.Tuple | ast.List) for one in node.targets)
         value = self.read_only(node.value) if unpacks else self.evaluate(node.value)
-        if getattr(getattr(value.type, "cls", None), "runs_out", False) and not unpacks:
-            if not self.source.in_library:
-                raise Unsupported("an iterator cannot be kept for later; put it in list()")
+        if node.targets[1:] and runs_out(value.type):
+            raise Unsupported(KEPT_ITERATOR)
         for target in node.targets:
             self.assign(target, value)
 
@@ -142,76 +144,12 @@ class Frame(Comprehensions):
         paths = self._branch(yes, node.body) + self._branch(no, node.orelse)
         self.merge(paths, self._live_after(node))
 
-    def Assert(self, node: ast.Assert) -> None:
-        holds, fails = self.condition(node.test)
-        shown = node.msg.value if isinstance(node.msg, ast.Constant) else ""
-        self.attempt(fails, lambda: self.fail(AssertionError, str(shown)))
-        self.merge(holds)
-
-    def Raise(self, node: ast.Raise) -> None:
-        if node.exc is None:
-            self.propagate(*self._caught)
-        made = node.exc if isinstance(node.exc, ast.Call) else ast.Call(node.exc, [], [])
-        kind = self.evaluate(made.func).constant
-        if not (isinstance(kind, type) and issubclass(kind, BaseException)):
-            raise Unsupported("only a new exception can be raised; write `raise Name(...)`")
-        shown = made.args[0] if made.args else None
-        self.fail(kind, str(shown.value) if isinstance(shown, ast.Constant) else "")
-
-    def _handle(self, handlers: list[ast.ExceptHandler], kinds: Type, ended: list[Path]) -> None:
-        status, outer = self.variables.pop(STATUS).register, self._caught
-        self._caught = status, kinds
-        for handler in handlers:
-            named = self.evaluate(handler.type).constant if handler.type else BaseException
-            bits = 0
-            for kind in named if isinstance(named, tuple) else [named]:
-                if kind not in CATCHABLE:
-                    raise Unsupported(f"{name_of(kind)} cannot be caught when compiled; use if")
-                bits |= 1 << CATCHABLE.index(kind)
-            if any(int(one.value) & bits for one in kinds.members):  # type: ignore[attr-defined]
-                own = self.emit(f"and i64 {status}, {bits << KIND_SHIFT}")
-                caught, other = self.fork(Value(BOOL, (self.emit(f"icmp ne i64 {own}, 0"),)))
-                error = [ast.Assign([ast.Name(handler.name)], _UNKNOWN, lineno=handler.lineno)]
-                ended.extend(self._branch(caught, error * bool(handler.name) + handler.body))
-                self.merge(other)
-        self._caught = outer
-        self.propagate(status, kinds)
-
-    def Try(self, node: ast.Try) -> None:
-        if node.finalbody:
-            raise Unsupported("`finally` cannot be compiled; move its lines after the `try`")
-        ended, raised, kinds = self.guarded(lambda: self.run(node.body))
-        ended = self._branch(ended, node.orelse)
-        self.attempt(raised, lambda: self._handle(node.handlers, kinds, ended))
-        self.merge(ended)
-
-    def With(self, node: ast.With) -> None:
-        if not all(
-            ast.unparse(one.context_expr).partition("(")[0].endswith(".errstate")
-            for one in node.items
-        ):
-            raise Unsupported("`with` cannot be compiled; open files and locks in __init__")
-        if "raise" in ast.unparse(node).partition("\n")[0]:
-            raise Unsupported("numpy cannot be made to raise in compiled code; test with if")
-        self.run(node.body)
-
-    def _pattern(self, pattern: ast.pattern, subject: ast.expr) -> ast.expr:
-        if isinstance(pattern, ast.MatchValue):
-            return ast.Compare(subject, [ast.Eq()], [pattern.value])
-        if isinstance(pattern, ast.MatchSingleton):
-            return ast.Compare(subject, [ast.Is()], [ast.Constant(pattern.value)])
-        if isinstance(pattern, ast.MatchOr):
-            return ast.BoolOp(ast.Or(), [self._pattern(one, subject) for one in pattern.patterns])
-        if isinstance(pattern, ast.MatchAs) and not pattern.pattern and not pattern.name:
-            return ast.Constant(True)
-        raise Unsupported("only values, | and _ are supported in a `case`; use if")
-
     def Match(self, node: ast.Match) -> None:
         subject = ast.Name(f"$subject{node.lineno}")
         self.variables[subject.id] = self.evaluate(node.subject)
         ended, left = list[Path](), [self.here()]
         for case in node.cases:
-            tests = [self._pattern(case.pattern, subject), *([case.guard] if case.guard else [])]
+            tests = [pattern_test(case.pattern, subject), *([case.guard] if case.guard else [])]
             chosen, left = self._condition_on(left, ast.BoolOp(ast.And(), tests))
             ended += self._branch(chosen, case.body)
         self.merge(ended + left)
@@ -229,11 +167,13 @@ class Frame(Comprehensions):
         live, breaks = self.source.liveness.at_head.get(node), list[Path]()
         assigned = dict(liveness.assignments(node))
         changing = [name for name in assigned if live is None or name in live]
+        if self.consumer:
+            changing, live = [*changing, *self.consumer.changing], None
 
         def body(item: Value) -> list[Path]:
             if isinstance(node, ast.For):
                 self.assign(node.target, item)
-            elif not self.source.in_library:
+            elif self.source.is_generator or not self.source.in_library:
                 going = self.operate("lt", item, const(MOST_TURNS)).register
                 self.check(going, None, f"this loop has not ended after {MOST_TURNS:,} turns")
             self._loops.append(own := _Loop(breaks, []))
@@ -241,7 +181,7 @@ class Frame(Comprehensions):
                 return self._branch([self.here()], node.body) + own.continues
             finally:
                 self._loops.pop()
-                self.function.line = node.lineno
+                self._at_line(node)
 
         if isinstance(node, ast.For):
             ended = self.for_each(self.looped_over(node.iter), changing, live, body)
@@ -252,16 +192,12 @@ class Frame(Comprehensions):
     For = While = _loop
 
     def _begin(self) -> None:
-        source = self.source
-        if source.is_generator:
-            raise Unsupported(f"{source.name} has `yield`; have it return a list")
-        if closure := self.variables.pop(CLOSURE, None):
-            captured = dict(zip(source.free, closure.items[1].items, strict=True))
-            self.variables = {source.name: closure} | captured | self.variables
-        for name in source.cells:
-            first = {"value": self.variables[name]} if name in self.variables else {}
-            self.variables[name] = memory.new_object(self, Cell, first, name)
-        self.run([*source.body, ast.Return(None, lineno=source.node.lineno)])
+        self.do("%deeper = add i64 %depth, 1")
+        if self.function.recursive:
+            within = self.emit(f"icmp ult i64 %depth, {DEEPEST_RECURSION}")
+            self.check(within, None, f"calls are nested over {DEEPEST_RECURSION:,} deep")
+        given, self.variables = self.variables, {}
+        self.start(given)
 
     def _finish(self) -> None:
         function = self.function
@@ -288,7 +224,7 @@ class Frame(Comprehensions):
 
     def translate(self) -> None:
         """Fill in the function."""
-        function, parameters = self.function, ["ptr %context"]
+        function, parameters = self.function, ["ptr %context", "i64 %depth"]
         function.line = self.source.node.lineno
         for name, kind in function.parameters.items():
             self.variables[name] = self._placeholder(kind)

@@ -12,7 +12,9 @@ import numpy as np
 
 from fastdqn.envs.compiled.compiler.registry import Immutable, Unsupported
 
-DEEPEST, MOST_MEMBERS = 12, 1024
+DEEPEST, MOST_MEMBERS = 16, 1024
+MOST_SLOTS = 4096
+KEPT_ITERATOR = "an iterator cannot be kept, or used twice; put it in list()"
 
 NUMBERS: dict[Any, str] = {
     **dict.fromkeys((bool, np.bool_), "i1"),
@@ -91,7 +93,7 @@ class Struct(Type):
         self.depth = 1 + max((item.depth for item in items), default=0)
         alike = issubclass(cls, Immutable)  # so that arrays of other dimensions stay apart
         self.key = cls, tuple(item.key for item in items) if alike else len(items)
-        if self.depth > DEEPEST:
+        if self.depth > DEEPEST or len(self.slots) > MOST_SLOTS:
             raise Unsupported("these tuples are nested without bound; use a list")
 
     @classmethod
@@ -169,6 +171,13 @@ def widened(kind: Type) -> Type:
     if isinstance(kind, Struct) and issubclass(kind.cls, tuple):
         return Struct.of(kind.cls, map(widened, kind.items))
     return Number.of(kind.key) if isinstance(kind, Const) and kind.key in NUMBERS else kind
+
+
+def runs_out(kind: Type) -> bool:
+    """Whether a value may hold an iterator."""
+    if isinstance(kind, Struct):
+        return hasattr(kind.cls, "runs_out") or any(map(runs_out, kind.items))
+    return isinstance(kind, Union) and kind.depth > 0 and any(map(runs_out, kind.members))
 
 
 def class_of(kind: Any) -> Any:

@@ -7,8 +7,11 @@ of constants cost nothing at run time. Importing a module registers its stand-in
 from fastdqn.envs.compiled.library import (  # noqa: F401
     array_making,
     builtin_functions,
+    copying,
     dicts,
+    heaps,
     indexing,
+    iterators,
     joining,
     lists,
     numbers,
@@ -18,6 +21,7 @@ from fastdqn.envs.compiled.library import (  # noqa: F401
     sets,
     shaping,
     spaces,
+    special_dicts,
     texts,
     ufuncs,
 )

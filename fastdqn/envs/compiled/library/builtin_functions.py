@@ -12,17 +12,18 @@ from fastdqn.envs.compiled.compiler.registry import (
     OVERLOADS,
     PURE,
     Closure,
+    Immutable,
     Item,
     Method,
-    fresh,
+    model,
     overload,
     staged,
 )
 from fastdqn.envs.compiled.compiler.statements import Frame
 from fastdqn.envs.compiled.compiler.types import Const, class_of, is_library
 from fastdqn.envs.compiled.compiler.world import Opaque
-from fastdqn.envs.compiled.library.intrinsics import operate
-from fastdqn.envs.compiled.library.sequences import Iterator, view_of
+from fastdqn.envs.compiled.library.intrinsics import is_lazy, operate
+from fastdqn.envs.compiled.library.sequences import view_of
 
 PURE.add(issubclass)
 OVERLOADS[typing.cast] = lambda _kind, value: value
@@ -86,6 +87,11 @@ def has_attribute(frame: Frame, owner: Value, name: Value) -> Value:
 
 
 def _extreme(comparison: str, args: Any, key: Any, default: Any) -> Any:
+    if len(args) == 1 and key is not None and is_lazy(args[0]):  # each key follows its item
+        pairs = [(item, key(item)) for item in args[0]]
+        if not pairs:
+            return _extreme(comparison, ((),), None, default)
+        return _extreme(comparison, (pairs,), lambda pair: pair[1], default)[0]
     if len(args) == 2 and key is None:
         return args[1] if operate(comparison, args[1], args[0]) else args[0]
     items = args[0] if len(args) == 1 else args
@@ -119,42 +125,28 @@ def total(iterable: Any, start: Item = 0) -> Any:
 
 @overload(functools.reduce)
 def reduced(function: Any, iterable: Any, *first: Any) -> Any:
-    items = list(iterable)
-    result = first[0] if first else items.pop(0)
-    for item in items:
-        result = function(result, item)
-    return result
+    for item in iter(iterable):
+        first = (function(first[0], item) if first else item,)
+    if not first:
+        raise TypeError("reduce() of an empty sequence needs a first value")
+    return first[0]
 
 
-class Listed(Iterator):
-    """An iterator whose items have all been worked out."""
-
-    items: Any
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def _at(self, index: int) -> Any:
-        return self.items._at(index)
+@overload(functools.partial)
+def make_partial(function: Any, /, *args: Any, **keywords: Any) -> Any:
+    return Partial(function, args, keywords)
 
 
-OVERLOADS[iter] = lambda iterable: Listed(view_of(iterable))
+@model(functools.partial)
+class Partial(Immutable):
+    func: Any
+    args: Any
+    keywords: Any
 
-
-@overload(next)
-def first_item(iterator: Any, *default: Any) -> Any:
-    """An iterator cannot be kept, so it is a new one."""
-    for item in iterator:
-        return item
-    if not default:
-        raise StopIteration
-    return default[0]
-
-
-@overload(filter)
-@fresh
-def filtered(function: Any, iterable: Any) -> Any:
-    return Listed([item for item in iterable if (item if function is None else function(item))])
+    @staged
+    def __call__(frame: Any, own: Value, /, *args: Unsplit, **keywords: Unsplit) -> Value:
+        function, first, named = own.items
+        return frame.call(function, [*first.items, *args], frame.keywords_in(named) | keywords)
 
 
 def _operator(name: str) -> Any:
@@ -163,5 +155,8 @@ def _operator(name: str) -> Any:
 
 _BINARY = "add sub mul truediv floordiv mod pow and_ or_ xor lt le gt ge eq ne"
 OVERLOADS.update({getattr(operator, name): _operator(name) for name in _BINARY.split()})
-OVERLOADS[operator.itemgetter] = lambda index: lambda items: items[index]
+OVERLOADS[operator.neg] = lambda a: -a
+OVERLOADS[operator.itemgetter] = lambda *keys: (
+    lambda items: tuple(items[key] for key in keys) if keys[1:] else items[keys[0]]
+)
 OVERLOADS[operator.attrgetter] = lambda name: lambda owner: getattr(owner, name)

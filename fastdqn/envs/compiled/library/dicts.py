@@ -4,6 +4,7 @@ While a dict is only used with constant strings, each key is a field with a type
 code does anything else with it, such as a loop, it is a hash table throughout the program.
 """
 
+import collections
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from fastdqn.envs.compiled.compiler import memory
 from fastdqn.envs.compiled.compiler.emitter import Unsplit, Value, const
 from fastdqn.envs.compiled.compiler.registry import (
     MODELS,
+    OVERLOADS,
     Immutable,
     Item,
     Model,
@@ -26,8 +28,10 @@ from fastdqn.envs.compiled.compiler.statements import Frame
 from fastdqn.envs.compiled.compiler.types import UNBOUND
 from fastdqn.envs.compiled.library.hashing import key_hash, python_hash
 from fastdqn.envs.compiled.library.intrinsics import (
+    copy_fields,
     flag,
     is_constant,
+    is_fixed,
     load,
     new_storage,
     store,
@@ -44,13 +48,17 @@ def _field(key: str) -> str:
     return f"[{key}"
 
 
+def _same(value: Item) -> Any:
+    return value
+
+
 def _capacity_for(size: int) -> int:
     """A power of two."""
     return 1 << max(size - 1, 1).bit_length()
 
 
 @staged
-def _new_dict(frame: Frame, cls: Value, pairs: Unsplit) -> Value:
+def new_dict(frame: Frame, cls: Value, pairs: Unsplit) -> Value:
     """With a field for each of `pairs`, if all their keys are constant strings."""
     keys = [pair.items[0] for pair in pairs.items]
     named = all(key.is_constant and isinstance(key.constant, str) for key in keys)
@@ -61,6 +69,11 @@ def _new_dict(frame: Frame, cls: Value, pairs: Unsplit) -> Value:
         return made
     fields = {_field(pair.items[0].constant): pair.items[1] for pair in pairs.items}
     return memory.new_object(frame, cls.constant, {"size": const(len(fields)), **fields})
+
+
+@staged
+def _blank_dict(frame: Frame, like: Value) -> Value:
+    return memory.new_object(frame, like.type.cls, None)
 
 
 @model(dict)
@@ -79,6 +92,7 @@ class Dict(Model):
     def _start_table(self, pairs: Any) -> None:
         self.capacity = capacity = _capacity_for(len(pairs))
         self.key_data, self.value_data = new_storage(capacity), new_storage(capacity)
+        self.slots = new_storage(SLOTS_PER_ITEM * capacity, INT32)
         self._reindex()
         for key, value in pairs:
             self[key] = value
@@ -97,7 +111,6 @@ class Dict(Model):
         return int(load(self.slots, self._slot(key)))
 
     def _reindex(self) -> None:
-        self.slots = new_storage(SLOTS_PER_ITEM * self.capacity, INT32)
         for slot in range(SLOTS_PER_ITEM * self.capacity):
             store(self.slots, slot, -1)
         for item in range(self.size):
@@ -110,6 +123,7 @@ class Dict(Model):
             store(keys, item, load(self.key_data, item))
             store(values, item, load(self.value_data, item))
         self.key_data, self.value_data = keys, values
+        self.slots = new_storage(SLOTS_PER_ITEM * self.capacity, INT32)
         self._reindex()
 
     def __len__(self) -> int:
@@ -147,15 +161,26 @@ class Dict(Model):
             self.size += 1
         store(self.value_data, item, value)
 
-    def __delitem__(self, key: Any) -> None:
-        flag(self, "table", True)
-        if (found := self._find(key)) < 0:
-            raise KeyError("the dict has no such key")
+    def _pop_at(self, found: int) -> Any:
+        pair = load(self.key_data, found), load(self.value_data, found)
         self.size -= 1
         for item in range(found, self.size):
             store(self.key_data, item, load(self.key_data, item + 1))
             store(self.value_data, item, load(self.value_data, item + 1))
         self._reindex()
+        return pair
+
+    def __delitem__(self, key: Any) -> None:
+        flag(self, "table", True)
+        if (found := self._find(key)) < 0:
+            raise KeyError("the dict has no such key")
+        self._pop_at(found)
+
+    def popitem(self) -> Any:
+        flag(self, "table", True)
+        if not self.size:
+            raise KeyError("the dict is empty")
+        return self._pop_at(self.size - 1)
 
     def pop(self, key: Any, *default: Any) -> Any:
         if key not in self:
@@ -176,17 +201,38 @@ class Dict(Model):
         self.size = 0
         self._reindex()
 
-    def update(self, other: Any = (), **more: Any) -> None:
-        for key, value in other.items() if isinstance(other, dict) else other:
+    def update(self, other: Any = (), /, **more: Any) -> None:
+        for key, value in other.items() if isinstance(other, dict) else iter(other):
             self[key] = value
         for key, value in more.items():
             self[key] = value
 
-    def copy(self) -> Any:
-        return make_dict(self)
+    @fresh
+    def _blank(self) -> Any:
+        """For `_fill_from`."""
+        return _blank_dict(self)
 
+    def _fill_from(self: Any, original: Any, change: Any) -> None:
+        if isinstance(self, collections.defaultdict):
+            self.default_factory = original.default_factory
+        if flag(original, "table", flag(self, "table", flag(original, "table", False))):
+            self.size = 0
+            self._start_table(())
+            for key, value in original.items():
+                self[change(key)] = change(value)
+        else:
+            self.size = original.size
+            copy_fields(self, original, change)
+
+    @fresh
+    def copy(self) -> Any:
+        (made := self._blank())._fill_from(self, _same)
+        return made
+
+    @fresh
     def __or__(self, other: Any) -> Any:
-        return {**self, **other}
+        (made := self.copy()).update(other)
+        return made
 
     def __ior__(self, other: Any) -> Any:
         self.update(other)
@@ -201,7 +247,7 @@ class Dict(Model):
 
     def _view(self, part: str) -> Any:
         flag(self, "table", True)
-        return DictView(self, part, self.size)
+        return DictView(self, part)
 
     def keys(self) -> Any:
         return self._view("keys")
@@ -212,13 +258,16 @@ class Dict(Model):
     def items(self) -> Any:
         return self._view("items")
 
-    _iterate = keys
+    def _iterate(self) -> Any:
+        return self.keys()._iterate()
 
     @classmethod
     def from_python(cls, original: Any, name: str) -> Any:
         capacity = _capacity_for(len(original))
         if name.startswith("["):
             return dict.get(original, name[1:], UNBOUND.value)
+        if name == "default_factory":
+            return original.default_factory
         if name in ("size", "capacity"):
             return len(original) if name == "size" else capacity
         if name != "slots":
@@ -249,9 +298,26 @@ class Pairs(list[tuple[Any, Any]]):
     """All the items of a dict, as read from an image."""
 
 
-class DictView(Immutable, View):
-    runs_out = True  # it does not follow later changes, as Python's would
+class DictView(Immutable):
+    """Its keys, its values or its items."""
 
+    owner: Any
+    part: str
+
+    def __len__(self) -> int:
+        return self.owner.size
+
+    def _iterate(self) -> Any:
+        return DictLoop(self.owner, self.part, self.owner.size)
+
+    def __contains__(self, wanted: Any) -> bool:
+        return wanted in (self.owner if self.part == "keys" else self._iterate())
+
+    def __eq__(self, _other: Any) -> Any:
+        return unsupported("views of dicts cannot be compared; put them in set() or list()")
+
+
+class DictLoop(Immutable, View):
     owner: Any
     part: str
     size: int
@@ -269,24 +335,32 @@ class DictView(Immutable, View):
             return load(self.owner.key_data, index), load(self.owner.value_data, index)
         return load(self.owner.key_data if self.part == "keys" else self.owner.value_data, index)
 
-    def __eq__(self, _other: Any) -> Any:
-        return unsupported("views of dicts cannot be compared; put them in set() or list()")
-
 
 @overload("dict display")
 @fresh
 def dict_of(*pairs: Any) -> Any:
-    return _new_dict(Dict, pairs)
+    return new_dict(Dict, pairs)
+
+
+@fresh
+def filled_dict(cls: Any, other: Any, more: Any) -> Any:
+    """What a call of a class of dicts gives."""
+    if is_fixed(other) and len(other) == 0:
+        return new_dict(cls, more.items())
+    made = other.copy() if cls is Dict and type(other) is dict else new_dict(cls, ())
+    if not (cls is Dict and type(other) is dict):
+        made.update(other)
+    made.update(more)
+    return made
 
 
 @overload(dict)
 @fresh
-def make_dict(other: Any = (), **more: Any) -> Any:
-    if isinstance(other, tuple) and len(other) == 0:
-        return _new_dict(Dict, more.items())
-    made = _new_dict(Dict, ())
-    made.update(other, **more)
-    return made
+def make_dict(other: Any = (), /, **more: Any) -> Any:
+    return filled_dict(Dict, other, more)
+
+
+OVERLOADS[dict.fromkeys] = fresh(lambda keys, value=None: {key: value for key in iter(keys)})
 
 
 class Keywords(Immutable):
@@ -314,8 +388,10 @@ class Keywords(Immutable):
     def items(self) -> Any:
         return zip(self.names, self.given, strict=True)
 
-    def _iterate(self) -> Any:
+    def keys(self) -> Any:
         return self.names
+
+    _iterate = keys
 
 
 MODELS["keywords"] = Keywords

@@ -7,12 +7,13 @@ import numpy as np
 
 from fastdqn.envs.compiled.compiler import memory, scalars
 from fastdqn.envs.compiled.compiler.calls import described
-from fastdqn.envs.compiled.compiler.emitter import Unsplit, Value, const, packed
+from fastdqn.envs.compiled.compiler.emitter import NOT_ASSIGNED, Unsplit, Value, const, packed
 from fastdqn.envs.compiled.compiler.flow import STATUS
+from fastdqn.envs.compiled.compiler.objects import is_users_object
 from fastdqn.envs.compiled.compiler.registry import MODELS, Item, Unsupported, overload, staged
 from fastdqn.envs.compiled.compiler.sites import ITEM
 from fastdqn.envs.compiled.compiler.statements import Frame
-from fastdqn.envs.compiled.compiler.types import BOOL, INT, NEVER, NONE, NUMBERS, Struct
+from fastdqn.envs.compiled.compiler.types import BOOL, INT, NEVER, NONE, NUMBERS, UNBOUND, Struct
 
 
 @staged
@@ -49,6 +50,25 @@ def is_number(_frame: Frame, value: Value) -> Value:
 def has_method(frame: Frame, value: Value, name: Value) -> Value:
     """Whether its class, or the stand-in for that, has this method."""
     return const(bool(frame.method(value, name.constant)))
+
+
+@staged
+def is_lazy(frame: Frame, value: Value) -> Value:
+    """Whether a loop over it may run the user's code between the items."""
+    lazy = (getattr(one, "cls", None) is MODELS["generator"] for one in value.type.members)
+    return const(any(lazy) or is_users_object(value))
+
+
+@staged
+def copy_fields(frame: Frame, made: Value, original: Value, change: Value) -> None:
+    """Give an object that was made with no fields `change` of each that code names on it."""
+    for name in made.type.site.names(frame.function):
+        if is_users_object(made) or name.startswith("["):
+            field = memory.load_field(frame, original, name)
+            field = frame.unless(
+                field, UNBOUND, lambda: NOT_ASSIGNED, lambda v: frame.call(change, [v])
+            )
+            memory.store_field(frame, made, name, field, is_new=True)
 
 
 @staged

@@ -15,6 +15,7 @@ from fastdqn.envs.compiled.library.intrinsics import (
     new,
     new_storage,
     position,
+    same_object,
     store,
 )
 from fastdqn.envs.compiled.library.sequences import Sequence, view_of
@@ -127,9 +128,8 @@ class Growing(Stored):
         self.size += 1
 
     def extend(self, iterable: Any) -> None:
-        view = view_of(iterable)
-        for index in range(len(view)):
-            self.append(view._at(index))
+        for item in iter(self.copy() if same_object(iterable, self) else iterable):
+            self.append(item)
 
     def __iadd__(self, iterable: Any) -> Any:
         self.extend(iterable)
@@ -194,8 +194,13 @@ class List(Growing):
     def _like(self, data: Any, size: int) -> Any:
         return new(List, size=size, capacity=size, data=data)
 
+    @fresh
     def copy(self) -> Any:
         return list(self)
+
+    def __imul__(self, times: Any) -> Any:
+        self[:] = self * times
+        return self
 
     def sort(self, *, key: Any = None, reverse: bool = False) -> None:
         for index, item in enumerate(make_sorted(self, key=key, reverse=reverse)):
@@ -250,6 +255,7 @@ class Deque(Growing):
         for _ in range(steps % self.size if self.size else 0):
             self.appendleft(self.pop())
 
+    @fresh
     def copy(self) -> Any:
         return make_deque(self, self.maxlen)
 
@@ -272,6 +278,17 @@ def make_list(iterable: Any = ()) -> Any:
     view = view_of(iterable)
     size = len(view)
     return new(List, size=size, capacity=size, data=copied(view, size, size))
+
+
+@overload("starred target")
+@fresh
+def around_star(iterable: Any, before: int, after: int) -> Any:
+    """The items for targets, of which `before` precede the one with a star, and `after` follow."""
+    items = iterable if is_fixed(iterable) else list(iterable)
+    if len(items) < before + after:
+        raise ValueError("not enough values to unpack")
+    first, last = tuple(items[n] for n in range(before)), tuple(items[n] for n in range(-after, 0))
+    return *first, list(items[before : len(items) - after]), *last
 
 
 @overload(tuple)

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from fastdqn.envs.compiled.compiler.emitter import Value, const, packed
+import numpy as np
+
+from fastdqn.envs.compiled.compiler.emitter import Unsplit, Value, const, packed
 from fastdqn.envs.compiled.compiler.registry import (
     MODELS,
     Immutable,
@@ -16,6 +18,7 @@ from fastdqn.envs.compiled.compiler.statements import Frame
 from fastdqn.envs.compiled.library.intrinsics import (
     along,
     as_index,
+    has_method,
     is_constant,
     is_fixed,
     position,
@@ -123,6 +126,12 @@ class Range(Immutable, Sequence):
     def _at(self, index: int) -> int:
         return along(self.start, index, self.step)
 
+    def __contains__(self, wanted: Any) -> bool:
+        if not isinstance(wanted, int | np.integer):
+            return super().__contains__(wanted)
+        count, rest = divmod(int(wanted) - self.start, self.step)
+        return rest == 0 and 0 <= count < self.size
+
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             part = index._range(self.size)
@@ -163,6 +172,14 @@ class FixedTuple(Sequence):
     __len__ = staged(lambda _frame, items: const(len(items.items)))
     _at = select
 
+    @staged
+    def _replace(frame: Any, items: Value, /, **changes: Unsplit) -> Value:
+        fields = dict(zip(items.type.cls._fields, items.items, strict=True))
+        return frame.call(const(items.type.cls), (), fields | changes)
+
+    def _asdict(self: Any) -> Any:
+        return dict(zip(self._fields, self, strict=True))
+
     def __getitem__(self: Any, index: Any) -> Any:
         if not isinstance(index, slice):
             return select(self, position(index, len(self)))
@@ -197,100 +214,16 @@ def view_of(iterable: Any) -> Any:
     return iterable._in_order() if isinstance(iterable, set | frozenset) else iterable._iterate()
 
 
-class Enumerated(Iterator):
-    view: Any
-    start: Any
+class UsersObject(Model):
+    """What Python derives from the methods of a user's class."""
 
-    def __len__(self) -> int:
-        return len(self.view)
+    def _iterate(self: Any) -> Any:
+        if not has_method(self, "__iter__"):
+            unsupported("looping over this object is not supported; give its class __iter__")
+        return [item for item in self]  # noqa: C416
 
-    def _has(self, index: int) -> bool:
-        return self.view._has(index)
-
-    def _at(self, index: int) -> Any:
-        return along(self.start, index, 1), self.view._at(index)
+    def __contains__(self: Any, wanted: Item) -> bool:
+        return any(matches(item, wanted) for item in self)
 
 
-class Zipped(Iterator):
-    views: Any
-
-    def __len__(self) -> int:
-        return min(tuple(len(view) for view in self.views))
-
-    def _has(self, index: int) -> bool:
-        return all(view._has(index) for view in self.views)
-
-    def _at(self, index: int) -> Any:
-        return tuple(view._at(index) for view in self.views)
-
-
-class Reversed(Iterator):
-    """It stops if the list has become shorter than where it is."""
-
-    view: Any
-    size: int
-
-    def __len__(self) -> int:
-        return self.size
-
-    def _has(self, index: int) -> bool:
-        return index < self.size and self.view._has(along(self.size - 1, index, -1))
-
-    def _at(self, index: int) -> Any:
-        return self.view._at(along(self.size - 1, index, -1))
-
-
-class Mapped(Iterator):
-    function: Any
-    view: Any
-
-    def __len__(self) -> int:
-        return len(self.view)
-
-    def _has(self, index: int) -> bool:
-        return self.view._has(index)
-
-    def _at(self, index: int) -> Any:
-        return self.function(*self.view._at(index))
-
-
-@staged
-def _numbered(_frame: Frame, items: Value) -> Value:
-    return packed(packed([const(number), item]) for number, item in enumerate(items.items))
-
-
-@staged
-def _paired(_frame: Frame, tuples: Value) -> Value:
-    return packed(map(packed, zip(*(one.items for one in tuples.items), strict=False)))
-
-
-@staged
-def _all_fixed(frame: Frame, values: Value) -> Value:
-    return const(all(is_fixed.function(frame, one).constant for one in values.items))
-
-
-@overload(enumerate)
-def enumerated(iterable: Any, start: Any = 0) -> Any:
-    if is_fixed(iterable) and is_constant(start) and start == 0:
-        return _numbered(iterable)
-    return Enumerated(view_of(iterable), as_index(start))
-
-
-@overload(zip)
-def zipped(*iterables: Any, strict: bool = False) -> Any:
-    views = tuple(view_of(one) for one in iterables)
-    if strict and any(len(view) != len(views[0]) for view in views):
-        raise ValueError("zip's arguments differ in length")
-    return _paired(iterables) if _all_fixed(iterables) else Zipped(views)
-
-
-@overload(reversed)
-def backward(sequence: Any) -> Any:
-    if isinstance(sequence, Iterator):
-        unsupported("an iterator cannot be reversed; put it in list()")
-    return sequence[::-1] if is_fixed(sequence) else Reversed(view_of(sequence), len(sequence))
-
-
-@overload(map)
-def mapped(function: Any, *iterables: Any) -> Any:
-    return Mapped(function, Zipped(tuple(view_of(one) for one in iterables)))
+MODELS["object"] = UsersObject

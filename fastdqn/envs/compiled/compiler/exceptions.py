@@ -1,0 +1,86 @@
+"""Compiles the statements that raise and catch exceptions."""
+
+import ast
+from collections.abc import Sequence
+from typing import Any
+
+from fastdqn.envs.compiled.compiler.arguments import Arguments
+from fastdqn.envs.compiled.compiler.calls import name_of
+from fastdqn.envs.compiled.compiler.emitter import Value
+from fastdqn.envs.compiled.compiler.flow import CATCHABLE, KIND_SHIFT, STATUS, Path
+from fastdqn.envs.compiled.compiler.registry import Unsupported
+from fastdqn.envs.compiled.compiler.types import BOOL, Type
+
+_UNKNOWN = ast.parse("f'{0!r}'", mode="eval").body
+"""A caught exception is only a `Text`, which can be shown."""
+
+
+def _shown(message: ast.expr | None) -> str:
+    """A message, with the expressions of an f-string as they are written."""
+    if isinstance(message, ast.JoinedStr):
+        return "".join(map(_shown, message.values))
+    if isinstance(message, ast.FormattedValue):
+        return "{" + ast.unparse(message.value) + "}"
+    return str(message.value) if isinstance(message, ast.Constant) else ""
+
+
+class Exceptions(Arguments):
+    """An exception has a class and a fixed message, but is no object."""
+
+    _caught: Any = None  # the status and the kinds that a bare `raise` raises again
+
+    def _branch(self, paths: list[Path], body: Sequence[ast.stmt]) -> list[Path]:
+        return self.attempt(paths, lambda: self.run(body)) if body else paths
+
+    def Assert(self, node: ast.Assert) -> None:
+        holds, fails = self.condition(node.test)
+        self.attempt(fails, lambda: self.fail(AssertionError, _shown(node.msg)))
+        self.merge(holds)
+
+    def Raise(self, node: ast.Raise) -> None:
+        if node.exc is None and self._caught:
+            self.propagate(*self._caught)
+        made = (
+            node.exc if isinstance(node.exc, ast.Call) else ast.Call(node.exc or _UNKNOWN, [], [])
+        )
+        kind = getattr(self.evaluate(made.func).type, "value", None)
+        if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+            raise Unsupported("only a new exception can be raised; write `raise Name(...)`")
+        self.fail(kind, _shown(made.args[0] if made.args else None))
+
+    def _handle(self, handlers: list[ast.ExceptHandler], kinds: Type, ended: list[Path]) -> None:
+        status, outer = self.variables.pop(STATUS).register, self._caught
+        self._caught = status, kinds
+        for handler in handlers:
+            named = self.evaluate(handler.type).constant if handler.type else BaseException
+            bits = 0
+            for kind in named if isinstance(named, tuple) else [named]:
+                if kind not in CATCHABLE:
+                    raise Unsupported(f"{name_of(kind)} cannot be caught when compiled; use if")
+                bits |= 1 << CATCHABLE.index(kind)
+            if any(int(one.value) & bits for one in kinds.members):  # type: ignore[attr-defined]
+                own = self.emit(f"and i64 {status}, {bits << KIND_SHIFT}")
+                caught, other = self.fork(Value(BOOL, (self.emit(f"icmp ne i64 {own}, 0"),)))
+                error = [ast.Assign([ast.Name(handler.name)], _UNKNOWN, lineno=handler.lineno)]
+                ended.extend(self._branch(caught, error * bool(handler.name) + handler.body))
+                self.merge(other)
+        self._caught = outer
+        self.propagate(status, kinds)
+
+    def Try(self, node: ast.Try) -> None:
+        if node.finalbody:
+            raise Unsupported("`finally` cannot be compiled; move its lines after the `try`")
+        ended, raised, kinds = self.guarded(lambda: self.run(node.body))
+        ended = self._branch(ended, node.orelse)
+        self.attempt(raised, lambda: self._handle(node.handlers, kinds, ended))
+        self.merge(ended)
+
+    def With(self, node: ast.With) -> None:
+        if not all(
+            ast.unparse(one.context_expr).partition("(")[0].endswith(".errstate")
+            for one in node.items
+        ):
+            raise Unsupported("`with` cannot be compiled; open files and locks in __init__")
+        if "raise" in ast.unparse(node).partition("\n")[0]:
+            raise Unsupported("numpy cannot be made to raise in compiled code; test with if")
+        self.run(node.body)
