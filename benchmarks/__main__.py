@@ -25,6 +25,7 @@ Part = Literal[
     "compiled",
     "pqn",
     "pqn_minatar",
+    "minatar",
 ]
 
 

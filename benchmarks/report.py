@@ -43,11 +43,15 @@ class Effort:
 
 @dataclasses.dataclass
 class Table:
-    """With `plotted` columns, it is also drawn as bars against its first column."""
+    """With `plotted` columns, it is also drawn as bars against its first column.
+
+    Or it is drawn as `curves`: for each panel, each run's (seconds, return) points, and some levels.
+    """
 
     title: str
     rows: list[dict[str, Any]]
     plotted: Sequence[str] = ()
+    curves: dict[str, tuple[list[Any], dict[str, float]]] = dataclasses.field(default_factory=dict)
 
     def markdown(self) -> str:
         columns = list(dict.fromkeys(name for row in self.rows for name in row))
@@ -69,6 +73,19 @@ class Table:
         axes.invert_yaxis()
         axes.set_title(self.title)
         figure.legend(loc="outside lower center", ncols=len(self.plotted))
+        figure.savefig(path, dpi=90)
+
+    def plot_curves(self, path: Path) -> None:
+        figure = matplotlib.figure.Figure((2.4 * len(self.curves), 3), layout="constrained")
+        panels = figure.subplots(1, len(self.curves), squeeze=False)[0]
+        for axes, (name, (runs, levels)) in zip(panels, self.curves.items(), strict=True):
+            for points in runs:
+                axes.plot(*zip(*points, strict=True), color="C0")
+            for (label, level), style in zip(levels.items(), (":", "--"), strict=False):
+                axes.axhline(level, color="gray", linestyle=style, label=label)
+            axes.set(title=name, xlabel="training seconds", xlim=0, ylim=0)
+        panels[0].set_ylabel("greedy return")
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
         figure.savefig(path, dpi=90)
 
 
@@ -133,3 +150,5 @@ def write(folder: Path, results: dict[str, list[Table]]) -> None:
         for number, table in enumerate(found, 1):
             if table.plotted:
                 table.plot(folder / f"{part}-{number}.png")
+            elif table.curves:
+                table.plot_curves(folder / f"{part}-{number}.png")

@@ -6,6 +6,7 @@
 | `throughput` | `jax`, `sb3`, `rejax` | training on equal work, in steps per second |
 | `throughput` | `torch` | PQN's network work on MinAtar, likewise; it takes only `seconds` |
 | `solve` | `jax`, `sb3`, `rejax` | training time until the greedy return reaches a threshold |
+| `minatar` | `sb3` | the greedy return on a `game` after training for `seconds` |
 
 A job is the function of that name in `<peer>_peer.py`. The arguments of `throughput` and `solve`
 are the fields of `jobs.Work` and `jobs.Goal`, plus any that the peer's function adds.

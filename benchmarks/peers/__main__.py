@@ -49,7 +49,7 @@ def main() -> None:
     """Parse the command line; keep whatever the peer prints off the standard output."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
     parser.add_argument("peer", choices=PEERS)
-    parser.add_argument("job", choices=("step", "throughput", "solve"))
+    parser.add_argument("job", choices=("step", "throughput", "solve", "minatar"))
     parser.add_argument("args", type=json.loads, nargs="?", default={}, help="a JSON object")
     parser.add_argument("--cores", type=int, default=0, help="use no more than this many")
     command = parser.parse_args()

@@ -82,7 +82,7 @@ def _step_snake(s: Any, action: int) -> tuple[float, bool, bool]:
     s[s[_FIRST]], s[_TAKEN + head], s[_HUNGER] = head, 1, 0 if ate else s[_HUNGER] + 1
     if ate and length < 63:
         _place_food(s)
-    return float(ate), ate and length == 63, s[_HUNGER] >= 128
+    return 1.0 * ate, ate and length == 63, s[_HUNGER] >= 128
 
 
 @inline

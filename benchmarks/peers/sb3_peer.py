@@ -1,6 +1,7 @@
 """Stable-Baselines3's DQN, and sb3-contrib's QR-DQN."""
 
 import importlib
+import time
 from typing import Any
 
 import gymnasium
@@ -8,6 +9,8 @@ import numpy as np
 import torch
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from benchmarks.peers.jobs import Goal, Race, Result, UnsupportedError, Work, rate, thread_counts
 
@@ -133,3 +136,44 @@ def throughput(
 
     best, threads = max((speed(threads), threads) for threads in thread_counts())
     return {"steps_per_second": best, "threads": threads, "device": device}
+
+
+class _GridFeatures(BaseFeaturesExtractor):
+    """MinAtar's own convolution: 16 channels of 3x3."""
+
+    def __init__(self, space: gymnasium.spaces.Box) -> None:
+        super().__init__(space, 16 * 8 * 8)
+        self.convolution = torch.nn.Conv2d(space.shape[2], 16, 3)
+
+    def forward(self, grids: torch.Tensor) -> torch.Tensor:
+        return self.convolution(grids.permute(0, 3, 1, 2)).relu().flatten(1)
+
+
+def minatar(game: str, seconds: float, episodes: int = 32) -> Result:
+    """Train fastdqn's network, batch and replay ratio for this long. Epsilon follows the clock."""
+    base = importlib.import_module("minatar.gym").BaseEnv
+    torch.set_num_threads(max(thread_counts()))
+    model = DQN(
+        "MlpPolicy",
+        make_vec_env(lambda: base(game), 16, seed=0),
+        policy_kwargs={"features_extractor_class": _GridFeatures, "net_arch": [128]},
+        learning_rate=1e-3,
+        batch_size=128,
+        buffer_size=100_000,
+        learning_starts=5000,
+        train_freq=8,
+        n_steps=3,
+        target_update_interval=10_000,
+        seed=0,
+        device="cpu",
+    )
+    began = time.perf_counter()
+    model.exploration_schedule = lambda _: max(
+        0.02, 1 - 5 * (time.perf_counter() - began) / seconds
+    )
+    model.learn(10**9, callback=lambda *_: time.perf_counter() - began < seconds)
+    envs = make_vec_env(lambda: gymnasium.wrappers.TimeLimit(base(game), 5000), episodes, seed=1)
+    return {
+        "return": float(evaluate_policy(model, envs, episodes)[0]),
+        "steps": model.num_timesteps,
+    }

@@ -206,6 +206,7 @@ def advance(bindings: int, first: int, stop: int, _task: int, kind: Any, interfa
         if action < 0 or peek(own, STATUS) == FINISHED:
             poke(own, REWARD, 0)
             continue
+        collector.prefetch_heap(peek(job, LANES) + min(lane + 2, count - 1) * LANE_WORDS * WORD)
         poke(context, collector.COUNTER, peek(own, COUNTER))
         if status := status_of(context, _one_env, job, lane, row, action, report, kind, interface):
             if not peek(context, FAULT):

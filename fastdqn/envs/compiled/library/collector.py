@@ -145,6 +145,21 @@ def collect_after_step(frame: Frame, context: Value, lane: Value) -> None:
     frame.external("i64", COLLECT, f"i64 {context.register}", f"i64 {lane.register}")
 
 
+@staged
+def prefetch(frame: Frame, address: Value) -> None:
+    """Ask for the cache line at an address."""
+    pointer = frame.emit(f"inttoptr i64 {address.register} to ptr")
+    frame.external("void", "llvm.prefetch.p0", f"ptr {pointer}", "i32 1", "i32 3", "i32 1")
+
+
+def prefetch_heap(lane: int) -> None:
+    """Ask for the root and its neighbours, and for the newest objects."""
+    for offset in (0, 64, 128):
+        prefetch(peek(lane, HEAP) + offset)
+    for offset in (-32, 32):
+        prefetch(peek(lane, HEAP_FREE) + offset)
+
+
 def _free_chunks(chunk: int) -> None:
     while chunk:
         before = peek(chunk, 0)

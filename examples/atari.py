@@ -1,0 +1,12 @@
+"""An Atari game with ALE's own preprocessing. It needs `pip install ale-py`.
+
+    python -m fastdqn.train --env examples/atari.py:make --env-params game=boxing
+
+The observation is four frames of 84x84, so it gets the Nature network. Rewards are not clipped.
+"""
+
+from ale_py.vector_env import AtariVectorEnv
+
+
+def make(num_envs, game="boxing"):
+    return AtariVectorEnv(game, num_envs, reward_clipping=False, repeat_action_probability=0.25)
