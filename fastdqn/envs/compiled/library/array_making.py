@@ -1,4 +1,4 @@
-"""numpy's functions that make, copy and reshape arrays."""
+"""numpy's functions that make and copy arrays."""
 
 import collections
 import enum
@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from fastdqn.envs.compiled.compiler.calls import described
 from fastdqn.envs.compiled.compiler.emitter import Value, const
+from fastdqn.envs.compiled.compiler.objects import is_users_object
 from fastdqn.envs.compiled.compiler.registry import (
     OVERLOADS,
+    PURE,
     Indices,
     Storage,
+    Unsupported,
     constant,
     fresh,
     overload,
@@ -19,23 +23,29 @@ from fastdqn.envs.compiled.compiler.registry import (
 )
 from fastdqn.envs.compiled.compiler.sites import ITEM
 from fastdqn.envs.compiled.compiler.statements import Frame
-from fastdqn.envs.compiled.compiler.types import NUMBERS, Ref, Struct
+from fastdqn.envs.compiled.compiler.types import NUMBERS, Ref, Struct, class_of
 from fastdqn.envs.compiled.library.arrays import (
     Array,
     array_function,
+    as_stored,
     assign,
     broadcast,
     empty,
     get,
+    packed_steps,
     put,
     view,
 )
 from fastdqn.envs.compiled.library.intrinsics import (
     as_index,
     fixed,
+    give_up,
+    is_constant,
     is_number,
     unsupported,
 )
+
+PURE.add(np.result_type)
 
 
 def as_shape(shape: Any) -> Any:
@@ -49,10 +59,18 @@ def is_sequence(value: Any) -> bool:
     return isinstance(value, list | tuple | range | collections.deque)
 
 
-@constant
-def dtype_of(value: Any) -> Any:
-    """That of a constant that is no number."""
-    return np.asarray(value).dtype
+@staged
+def _dtype_of(_frame: Frame, item: Value) -> Value:
+    """That which numpy gives to something that is no sequence."""
+    cls = class_of(item.type)
+    if cls in NUMBERS:
+        return const(np.dtype(cls))
+    if item.is_constant and issubclass(cls, str | bytes | enum.Enum | type(None)):
+        return const(np.asarray(item.constant).dtype)
+    hooks = any(hasattr(cls, name) for name in ("__getitem__", "__array__"))
+    if issubclass(cls, dict) or (is_users_object(item) and not hooks):
+        return const(np.dtype(object))
+    raise Unsupported(f"an array cannot be made of a {described(item)}; put its numbers in a list")
 
 
 @staged
@@ -78,13 +96,8 @@ def _shape_and_dtype(value: Any, dtype: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype if dtype is None else dtype
     if not is_sequence(value):
-        if dtype is not None:
-            return (), dtype
-        if not is_number(value) and not isinstance(value, str | bytes):
-            unsupported("an array can hold numbers or strings; use a list for other objects")
-        return (), np.dtype(type(+value if isinstance(value, enum.Enum) else value)) if is_number(
-            value
-        ) else dtype_of(value)
+        own = _dtype_of(value)
+        return (), own if dtype is None else dtype
     if len(value) == 0:
         shape, own = _of_no_items(value)
         return shape, own if dtype is None else dtype
@@ -97,20 +110,26 @@ def _shape_and_dtype(value: Any, dtype: Any) -> Any:
 
 @constant
 def promoted(a: Any, b: Any) -> Any:
+    """The dtype for the items of both."""
     return np.promote_types(a, b)
 
 
 def fill(target: Any, value: Any) -> None:
+    """Set a new array from one of the same shape, or from nested sequences."""
     if is_sequence(value) and target.shape and len(value) == len(target):
         for index, item in enumerate(value):
             fill(view(target, (index,)), item)
     elif isinstance(value, np.ndarray) and value.shape == target.shape:
         for each in Indices(target.shape):
-            put(target, each, get(value, each))
+            item = get(value, each)
+            boxed = target.dtype.kind == "O" and value.dtype.kind in "biuf"
+            put(target, each, item.item() if boxed else item)
     elif target.shape or is_sequence(value) or isinstance(value, np.ndarray):
+        if target.dtype.kind == "O":
+            give_up("an array cannot hold sequences of different lengths; use a list")
         raise ValueError("the parts of the array differ in shape")
     else:
-        put(target, (), value)
+        put(target, (), as_stored(value, target.dtype))
 
 
 def _filled(shape: Any, dtype: Any, value: Any) -> Any:
@@ -119,12 +138,23 @@ def _filled(shape: Any, dtype: Any, value: Any) -> Any:
     return made
 
 
+def _given(dtype: Any) -> Any:
+    """The `np.dtype`; or None if it follows from the items, as the length of a `str` does."""
+    return None if dtype is None or not np.dtype(dtype).itemsize else np.dtype(dtype)
+
+
 @overload(np.array)
-def array(value: Any, dtype: Any = None, *, copy: Any = True) -> Any:
+def array(value: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0) -> Any:
+    if ndmin:
+        made = array(value, dtype, copy=copy)
+        return view(made, (None,) * max(0, ndmin - made.ndim))
     if not copy:
         return as_array(value, dtype)
-    shape, own = _shape_and_dtype(value, None if dtype is None else np.dtype(dtype))
-    return _filled(shape, own, value)
+    shape, own = _shape_and_dtype(value, _given(dtype))
+    if dtype is not None and own.kind != np.dtype(dtype).kind:
+        unsupported("numbers cannot be made strings in compiled code")
+    is_cast = isinstance(value, np.number) and own.kind == "i"
+    return _filled(shape, own, own.type(value) if is_cast else value)
 
 
 @overload(np.asarray, np.asanyarray)
@@ -134,25 +164,64 @@ def as_array(value: Any, dtype: Any = None) -> Any:
     return array(value, dtype)
 
 
+@overload(np.ascontiguousarray)
+def as_contiguous(a: Any, dtype: Any = None) -> Any:
+    values = array(a, dtype, copy=False, ndmin=1)
+    return values if is_packed(values) else array(values)
+
+
+def is_packed(values: Any) -> bool:
+    """Whether its items lie in order, with no gaps."""
+    usual = packed_steps(values.shape)[0]
+    if is_constant((usual, values.steps)) and usual == values.steps:
+        return True
+    each = zip(values.shape, values.steps, usual, strict=True)
+    return all(size == 1 or step == wanted for size, step, wanted in each)
+
+
 @array_function(np.copy)
-def copied(value: Any) -> Any:
-    return array(value)
+def copy(a: Any) -> Any:
+    return array(a)
 
 
-def converted(values: Any, dtype: Any, copy: bool = True) -> Any:
-    return array(values, dtype, copy=copy)
+def astype(values: Any, dtype: Any, *, copy: bool = True) -> Any:
+    return array(values, np.dtype(dtype), copy=copy)
 
 
+@overload(np.ndarray.tolist)
 @fresh
 def to_list(values: Any) -> Any:
     if not values.shape:
         return values.item()
     if values.ndim == 1:
-        return list(map(lambda item: item.item() if is_number(item) else item, values))
+        return list(map(lambda item: item.item() if values.dtype.kind in "biuf" else item, values))
     return list(map(to_list, values))
 
 
-Array.astype, Array.tolist, Array.fill = converted, to_list, assign
+def fill_with(values: Any, value: Any) -> None:
+    if np.ndim(value):
+        unsupported("fill takes one number; write array[:] = ...")
+    assign(values, value)
+
+
+Array.astype, Array.tolist, Array.fill = astype, to_list, fill_with
+Array.__copy__, Array.__deepcopy__ = copy, lambda values, _memo=None: array(values)
+OVERLOADS[np.copyto] = lambda dst, src: assign(dst, castable(src, dst.dtype))
+
+
+def castable(value: Any, dtype: Any) -> Any:
+    """`value`, if numpy would store it in an array of this dtype unasked."""
+    own = np.result_type(type(value)(0), dtype) if is_number(value) else as_array(value).dtype
+    if not np.can_cast(own, dtype, "same_kind"):
+        raise TypeError("the result cannot be cast to the array's dtype")
+    return value
+
+
+@constant
+def _for_items(dtype: Any) -> Any:
+    """The `np.dtype` of a new array, in which a `str` has one character; and its zero."""
+    made = np.zeros(1, dtype)
+    return made.dtype, made.item()
 
 
 @overload(np.full)
@@ -160,39 +229,49 @@ def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
     sizes = as_shape(shape)
     if any(size < 0 for size in sizes):
         raise ValueError("an array cannot have a negative size")
-    made = empty(sizes, as_array(fill_value).dtype if dtype is None else np.dtype(dtype))
-    assign(made, fill_value)
+    made = empty(sizes, as_array(fill_value).dtype if dtype is None else _for_items(dtype)[0])
+    assign(made, as_array(fill_value) if isinstance(fill_value, float | np.number) else fill_value)
     return made
+
+
+@overload(np.zeros)
+def zeros(shape: Any, dtype: Any = None) -> Any:
+    own, zero = _for_items(dtype)
+    return full(shape, zero, own)
+
+
+@overload(np.empty)
+def unset(shape: Any, dtype: Any = None) -> Any:
+    own, zero = _for_items(dtype)
+    return full(shape, None if own.kind == "O" else zero, own)
+
+
+def _like(function: Any, a: Any, dtype: Any, shape: Any, *more: Any) -> Any:
+    like = as_array(a)
+    sizes = like.shape if shape is None else shape
+    return function(sizes, *more, like.dtype if dtype is None else dtype)
 
 
 @overload(np.full_like)
-def full_like(a: Any, fill_value: Any, dtype: Any = None) -> Any:
-    like = as_array(a)
-    return full(like.shape, fill_value, like.dtype if dtype is None else dtype)
+def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    return _like(full, a, dtype, shape, fill_value)
 
 
-@overload(np.zeros, np.empty)
-def zeros(shape: Any, dtype: Any = float) -> Any:
-    return full(shape, "" if np.dtype(dtype).kind in "SU" else 0, np.dtype(dtype))
-
-
-OVERLOADS[np.ones] = lambda shape, dtype=float: full(shape, 1, np.dtype(dtype))
-OVERLOADS[np.zeros_like] = OVERLOADS[np.empty_like] = lambda a, dtype=None: full_like(a, 0, dtype)
-OVERLOADS[np.ones_like] = lambda a, dtype=None: full_like(a, 1, dtype)
+OVERLOADS[np.ones] = lambda shape, dtype=None: full(shape, 1, np.dtype(dtype))
+OVERLOADS[np.zeros_like] = lambda a, dtype=None, *, shape=None: _like(zeros, a, dtype, shape)
+OVERLOADS[np.empty_like] = lambda a, dtype=None, *, shape=None: _like(unset, a, dtype, shape)
+OVERLOADS[np.ones_like] = lambda a, dtype=None, *, shape=None: _like(full, a, dtype, shape, 1)
 OVERLOADS[np.shape] = lambda a: () if is_number(a) else as_array(a).shape
 OVERLOADS[np.ndim] = lambda a: len(np.shape(a))
-OVERLOADS[np.size] = lambda a: as_array(a).size
-OVERLOADS[np.isscalar] = lambda a: is_number(a) or isinstance(a, str)
-OVERLOADS[np.broadcast_to] = lambda array, shape: broadcast(as_array(array), as_shape(shape))
-OVERLOADS[np.ndindex] = lambda *sizes: Indices(as_shape(sizes[0] if len(sizes) == 1 else sizes))
+OVERLOADS[np.size] = lambda a, axis=None: as_array(a).size if axis is None else np.shape(a)[axis]
+OVERLOADS[np.isscalar] = lambda a: is_number(a) or isinstance(a, str | bytes)
+OVERLOADS[np.fromiter] = lambda iter, dtype: array(list(iter), dtype)
 
 
-@overload(np.arange)
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
-    first, end = (0, start) if stop is None else (start, stop)
-    is_float = isinstance(first + end + step, float | np.floating)
-    size = max(0, math.ceil((end - first) / step)) if is_float else len(range(first, end, step))
-    made = empty((size,), np.dtype((float if is_float else int) if dtype is None else dtype))
-    for index in range(size):
-        put(made, (index,), first + index * ((first + step) - first))
-    return made
+@overload(np.broadcast_to)
+def broadcast_to(array: Any, shape: Any) -> Any:
+    values, sizes = as_array(array), as_shape(shape)
+    if values.ndim > len(sizes) or any(size < 0 for size in sizes):
+        raise ValueError("the shapes cannot be broadcast")
+    math.prod(sizes)  # stops if it overflows
+    return broadcast(values, sizes)

@@ -1,10 +1,11 @@
-"""numpy's arrays: what one is, and how it is indexed.
+"""numpy's arrays: what one is, and how its items are read and written.
 
 An array is a value that points into a storage, so views share memory as numpy's do. Its dtype and
 its number of axes are part of its type, and so are the sizes that never change.
 """
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -23,15 +24,13 @@ from fastdqn.envs.compiled.compiler.registry import (
     staged,
 )
 from fastdqn.envs.compiled.compiler.statements import Frame
-from fastdqn.envs.compiled.compiler.types import NONE, NUMBERS, Const, Struct, class_of
+from fastdqn.envs.compiled.compiler.types import INT, NONE, NUMBERS, Const, class_of
 from fastdqn.envs.compiled.library.intrinsics import (
     along,
     checked_position,
-    give_up,
-    is_fixed,
+    is_constant,
     is_number,
     new_storage,
-    position,
     same_object,
 )
 from fastdqn.envs.compiled.library.numbers import Scalar
@@ -61,13 +60,36 @@ def get(frame: Frame, array: Value, index: Value) -> Value:
 
 @staged
 def put(frame: Frame, array: Value, index: Value, item: Value) -> None:
-    """Cast an item, and set it at a tuple of `int`s, which are not checked."""
+    """Cast an item as `astype` does, and set it at a tuple of `int`s, which are not checked."""
     dtype = array.items[4].constant
     if dtype.kind in "SU":
+        if not item.is_constant:
+            raise Unsupported("an array of strings can only take constants; use numbers")
         item = const(scalars.folded(frame, np.array, item.constant, dtype).item())
+    elif dtype.kind == "b":
+        item = frame.truth(item)
+    elif dtype.kind == "f" and item.type is NONE:
+        item = const(math.nan)
     elif dtype.kind != "O":
-        item = scalars.as_number(item) or frame.call(const(float), [item])
+        item = scalars.as_number(item) or frame.call(
+            const(float if dtype.kind == "f" else int), [item]
+        )
     memory.store_item(frame, array.items[0], _offset(frame, array, index), item)
+
+
+@staged
+def as_stored(frame: Frame, item: Value, dtype: Value) -> Value:
+    """numpy assigns its own numbers to signed arrays as it does Python's: only if they fit."""
+    cls, wanted = item.type.key, dtype.constant
+    if wanted.kind == "i" and cls in NUMBERS and not np.can_cast(cls, wanted):
+        return scalars.cast(frame, item, int)
+    return item
+
+
+@staged
+def at_run_time(_frame: Frame, count: Value) -> Value:
+    """An `int` that is no constant, so that a function is not compiled anew for each value."""
+    return Value(INT, (count.register,))
 
 
 def _is(part: Value, cls: type) -> bool:
@@ -106,23 +128,6 @@ def view(frame: Frame, array: Value, parts: Value) -> Value:
     return packed([storage, offset, shape, steps, dtype], Array)
 
 
-def _is_list_like(part: Value) -> bool:
-    members = [one for one in part.type.members if one.key not in NUMBERS]
-    arrays = [one for one in members if isinstance(one, Struct) and one.cls is Array]
-    others = any(issubclass(class_of(one), list | tuple | range) for one in members)
-    return others or any(one.items[2].items for one in arrays)
-
-
-@staged
-def _is_advanced(_frame: Frame, parts: Value) -> Value:
-    return const(any(map(_is_list_like, parts.items)))
-
-
-@staged
-def _has_ellipsis(_frame: Frame, parts: Value) -> Value:
-    return const(any(part.type is Const.of(...) for part in parts.items))
-
-
 @staged
 def packed_steps(frame: Frame, shape: Unsplit) -> Value:
     """The steps of a new array, and its size."""
@@ -134,6 +139,8 @@ def packed_steps(frame: Frame, shape: Unsplit) -> Value:
 
 def empty(shape: Any, dtype: Any) -> "Array":
     """A new array, for a tuple of `int`s and an `np.dtype`. Its items are not set."""
+    if len(shape) > 1 and not is_constant(shape):
+        math.prod(shape)  # stops if it overflows
     steps, size = packed_steps(shape)
     return Array(new_storage(size, dtype), 0, shape, steps, dtype)
 
@@ -170,73 +177,41 @@ def _larger(a: int, b: int) -> int:
     return a
 
 
+def apart(source: Any, target: "Array") -> Any:
+    """`source`, or a copy if writing `target` item by item could change what is yet to be read."""
+    if not isinstance(source, np.ndarray) or not same_object(source.storage, target.storage):
+        return source
+    alike = source.offset == target.offset and source.steps == target.steps
+    return source if alike and source.shape == target.shape else source.copy()
+
+
 def assign(target: "Array", value: Any) -> None:
     """`target[...] = value`."""
-    if not is_number(value) and not isinstance(value, np.ndarray | str | bytes):
-        return assign(target, np.asarray(value, target.dtype))
-    source: Any = value
-    if isinstance(value, np.ndarray) and same_object(source.storage, target.storage):
-        source = source.copy()
-    source = broadcast(source, target.shape)
+    if is_number(value) or isinstance(value, str | bytes):
+        source = as_stored(value, target.dtype)
+    elif isinstance(value, np.ndarray):
+        source = broadcast(apart(value, target), target.shape)
+    else:
+        source = broadcast(np.asarray(value, target.dtype), target.shape)
     for index in Indices(target.shape):
         put(target, index, get(source, index))
 
 
 @constant
-def _picked_axes(kinds: tuple[str, ...], ndim: int) -> Any:
-    """For an index of "pick", "slice", "none" and "...": the axes picked, the rest, and a place."""
-    spare = ndim - sum(kind in ("pick", "slice") for kind in kinds)
-    axes = [k for kind in kinds for k in (["slice"] * spare if kind == "..." else [kind])]
-    axes += ["slice"] * (0 if "..." in kinds else spare)
-    picked = tuple(axis for axis, kind in enumerate(axes) if kind == "pick")
-    rest = tuple(axis for axis in range(len(axes)) if axis not in picked)
-    return picked, rest, picked[0] if picked[-1] - picked[0] < len(picked) else 0
+def _one_item_is_a_number() -> bool:
+    """Whether this version of numpy takes an array with axes for its only item."""
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return float(np.ones(1)) == 1
+        except TypeError:
+            return False
 
 
-def _places(array: "Array", parts: Any) -> Any:
-    """Advanced indexing: the offset of each item of the result in the array's storage."""
-    kinds, basic, picks, sizes = (), (), (), ()
-    for part in parts:
-        if part is None or part is ... or isinstance(part, slice):
-            kinds += ("none" if part is None else "..." if part is ... else "slice",)
-            basic += (part,)
-            continue
-        own = np.asarray(part)
-        each = np.nonzero(own) if own.dtype.kind == "b" else (own,)
-        sizes += own.shape if own.dtype.kind == "b" else (-1,)
-        kinds, basic, picks = (
-            kinds + ("pick",) * len(each),
-            basic + (slice(None),) * len(each),
-            picks + each,
-        )
-    whole = view(array, basic)
-    picked, rest, first = _picked_axes(kinds, array.ndim)
-    shape = ()
-    for pick, size, axis in zip(picks, sizes, picked, strict=True):
-        if size >= 0 and size != whole.shape[axis]:
-            raise IndexError("the mask does not have the array's shape")
-        shape = common_shape(shape, pick.shape)
-    picks, others = (
-        tuple(broadcast(pick, shape) for pick in picks),
-        tuple(whole.shape[n] for n in rest),
-    )
-    places = empty(others[:first] + shape + others[first:], np.dtype(np.int64))
-    for index in Indices(places.shape):
-        place, inner = whole.offset, index[first : first + len(shape)]
-        for pick, axis in zip(picks, picked, strict=True):
-            place += position(get(pick, inner), whole.shape[axis]) * whole.steps[axis]
-        for count, axis in zip(index[:first] + index[first + len(shape) :], rest, strict=True):
-            place += count * whole.steps[axis]
-        put(places, index, place)
-    return places
-
-
-def _as_parts(index: Any, array: "Array") -> Any:
-    if not isinstance(index, tuple):
-        return (index,)
-    if len(index) != array.ndim and not is_fixed(index):
-        give_up("a tuple of varying length must have an item for each axis, as an index")
-    return index if is_fixed(index) else tuple(index[axis] for axis in range(array.ndim))
+def only_item(array: Any, error: Any) -> Any:
+    """The item of an array that stands where a number should."""
+    if array.ndim and (array.size != 1 or not _one_item_is_a_number()):
+        raise error("an array with axes is no number")
+    return get(array, (0,) * array.ndim)
 
 
 @model(np.ndarray)
@@ -268,56 +243,28 @@ class Array(Immutable, View):
         offset = along(self.offset, index, self.steps[0])
         return Array(self.storage, offset, self.shape[1:], self.steps[1:], self.dtype)
 
-    def _all(self) -> "Array":
-        """The whole storage, as a row."""
-        return Array(self.storage, 0, (0,), (1,), self.dtype)
-
-    def __getitem__(self, index: Any) -> Any:
-        parts = _as_parts(index, self)
-        if not _is_advanced(parts):
-            found = view(self, parts)
-            return found if found.shape or _has_ellipsis(parts) else get(found, ())
-        places = _places(self, parts)
-        found = empty(places.shape, self.dtype)
-        for each in Indices(places.shape):
-            put(found, each, get(self._all(), (int(get(places, each)),)))
-        return found
-
-    def __setitem__(self, index: Any, value: Item) -> None:
-        parts = _as_parts(index, self)
-        if _is_advanced(parts):
-            places = _places(self, parts)
-            values = broadcast(
-                value if is_number(value) else np.array(value, self.dtype), places.shape
-            )
-            for each in Indices(places.shape):
-                put(self._all(), (int(get(places, each)),), get(values, each))
-        elif (target := view(self, parts)).shape:
-            assign(target, value)
-        else:
-            put(target, (), value)
-
     def __contains__(self, wanted: Item) -> bool:
         return bool(np.any(self == wanted))
 
     def item(self, *index: Any) -> Any:
         if not index and self.size != 1:
             raise ValueError("only an array of one item is a number")
-        found = (
-            np.ravel(self)[index]
-            if len(index) == 1 and is_number(index[0])
-            else self[(index[0] if len(index) == 1 else index) or (0,) * self.ndim]
-        )
-        return found.item() if is_number(found) else found
+        if len(index) == 1:
+            found = self.flat[index[0]] if is_number(index[0]) else self[index[0]]
+        else:
+            found = self[index or (0,) * self.ndim]
+        if isinstance(found, np.ndarray):
+            raise ValueError("item takes an index for each axis")
+        return found.item() if isinstance(found, np.generic) else found
 
     def __bool__(self) -> bool:
         return bool(self.item())
 
     def __int__(self) -> int:
-        return int(self.item())
+        return int(only_item(self, TypeError))
 
     def __float__(self) -> float:
-        return float(self.item())
+        return float(only_item(self, TypeError))
 
     def __index__(self) -> int:
         if self.shape:
@@ -326,6 +273,8 @@ class Array(Immutable, View):
 
     @classmethod
     def from_python(cls, original: np.ndarray, name: str) -> Any:
+        if name in ("shape", "dtype"):
+            return original.dtype.newbyteorder("=") if name == "dtype" else original.shape
         owner = original
         while isinstance(owner.base, np.ndarray):
             owner = owner.base
@@ -336,16 +285,14 @@ class Array(Immutable, View):
             identity = id(owner)
         if name == "storage":
             items = owner.ravel("K")
-            return Storage(
-                ("array", identity), items if items.dtype.kind in "biuf" else items.tolist()
-            )
+            if items.dtype.kind not in "biuf":  # dates and records stay numpy's, and are refused
+                items = items.tolist() if items.dtype.kind in "SUO" else list(items)
+            return Storage(("array", identity), items)
         if name == "offset":
             return (original.ctypes.data - owner.ctypes.data) // original.itemsize
-        if name == "steps":
-            usual = (math.prod(original.shape[n + 1 :]) for n in range(original.ndim))
-            steps = (stride // original.itemsize for stride in original.strides)
-            return tuple(usual if original.flags.c_contiguous else steps)
-        return getattr(original, name)
+        if original.flags.c_contiguous:
+            return tuple(math.prod(original.shape[n + 1 :]) for n in range(original.ndim))
+        return tuple(stride // original.itemsize for stride in original.strides)
 
     @classmethod
     def to_python(cls, fields: dict[str, Any]) -> Any:
@@ -366,6 +313,7 @@ def array_function(*originals: Any, method: bool = True) -> Any:
         OVERLOADS.update(dict.fromkeys(originals, function))
         if method and hasattr(np.ndarray, name := originals[0].__name__):
             setattr(Array, name, function)
+            OVERLOADS[getattr(np.ndarray, name)] = function
             setattr(Scalar, name, vars(Scalar).get(name, function))
         return function
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastdqn.envs.compiled.compiler.registry import OVERLOADS, Indices, fresh, overload
-from fastdqn.envs.compiled.library.array_making import as_array, as_shape, fill, promoted
+from fastdqn.envs.compiled.library.array_making import as_array, as_shape, castable, fill, promoted
 from fastdqn.envs.compiled.library.arrays import (
     Array,
     array_function,
@@ -42,6 +42,8 @@ def _joined(arrays: Any, prepare: Any, axis: int, dtype: Any) -> Any:
     parts = tuple(prepare(one) for one in arrays)
     along, common, size = axis_of(axis, parts[0].ndim), parts[0].dtype, 0
     for part in parts:
+        if part.ndim != parts[0].ndim:
+            raise ValueError("the arrays differ in their number of axes")
         common, size = promoted(common, part.dtype), size + part.shape[along]
     if dtype is not None and not np.can_cast(common, np.dtype(dtype), "same_kind"):
         raise TypeError("the arrays cannot be cast to this dtype")
@@ -64,8 +66,12 @@ def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
 
 
 @overload(np.stack)
-def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Any:
-    return _joined(arrays, lambda one: expand_dims(one, axis), axis, dtype)
+def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    made = _joined(arrays, lambda one: expand_dims(one, axis), axis, dtype)
+    if out is None:
+        return made
+    fill(out, castable(made, out.dtype))
+    return out
 
 
 @overload(np.hstack)

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from fastdqn.envs.compiled.compiler.registry import OVERLOADS, Unsupported, constant, overload
-from fastdqn.envs.compiled.library.array_making import array, as_array, as_shape
+from fastdqn.envs.compiled.library.array_making import array, as_array, as_shape, is_packed
 from fastdqn.envs.compiled.library.arrays import Array, array_function, packed_steps, view
 from fastdqn.envs.compiled.library.intrinsics import as_index, is_constant, position, unsupported
+from fastdqn.envs.compiled.library.numbers import Scalar
 
 
 @constant
@@ -36,12 +37,6 @@ def replaced(items: Any, axis: int, item: Any) -> Any:
 def restrided(values: Any, shape: Any, steps: Any) -> Any:
     """A view that begins at the same item. Nothing is checked."""
     return Array(values.storage, values.offset, shape, steps, values.dtype)
-
-
-def is_packed(values: Any) -> bool:
-    """Whether its items lie in order, with no gaps."""
-    usual = zip(values.shape, values.steps, packed_steps(values.shape)[0], strict=True)
-    return all(size == 1 or step == wanted for size, step, wanted in usual)
 
 
 def _step_for(values: Any, count: int) -> int:
@@ -102,8 +97,9 @@ def _loose(function: Any) -> Any:
     return lambda values, *args: function(values, args[0] if len(args) == 1 else args or None)
 
 
-Array.reshape, Array.transpose, Array.T = _loose(reshape), _loose(transpose), property(transpose)
-Array.flatten = lambda values: restrided(array(values), (values.size,), (1,))
+Array.reshape = Scalar.reshape = _loose(reshape)
+Array.transpose, Array.T = _loose(transpose), property(transpose)
+Array.flatten = OVERLOADS[np.ndarray.flatten] = lambda a: restrided(array(a), (a.size,), (1,))
 
 
 @constant

@@ -6,19 +6,30 @@ from typing import Any
 
 import numpy as np
 
-from fastdqn.envs.compiled.compiler.registry import Indices, Unsupported, constant, overload
+from fastdqn.envs.compiled.compiler.registry import (
+    OVERLOADS,
+    Indices,
+    Unsupported,
+    constant,
+    overload,
+)
 from fastdqn.envs.compiled.library.array_making import as_array, is_sequence
 from fastdqn.envs.compiled.library.arrays import (
     Array,
-    array_function,
-    assign,
+    apart,
     broadcast,
     common_shape,
     empty,
     get,
     put,
 )
-from fastdqn.envs.compiled.library.intrinsics import c_function, cast, is_number, operate
+from fastdqn.envs.compiled.library.intrinsics import (
+    c_function,
+    cast,
+    operate,
+    unsupported,
+)
+from fastdqn.envs.compiled.library.numbers import Scalar
 
 
 def _in_c(name: str) -> Any:
@@ -31,6 +42,15 @@ def _rounding(name: str) -> Any:
 
 def _operator(name: str) -> Any:
     return lambda a, b: operate(name, a, b)
+
+
+def _rest(a: Any, b: Any) -> Any:
+    """With the sign of `a`."""
+    return a % b if a % b == 0 or (a < 0) == (b < 0) else a % b - b
+
+
+def _log_of_sum(a: Any, b: Any) -> Any:
+    return np.maximum(a, b) + np.log1p(np.exp(-abs(a - b)))
 
 
 OPERATORS = {
@@ -64,6 +84,13 @@ KERNELS: dict[Any, Any] = {
     np.absolute: abs,
     np.square: lambda x: x * x,
     np.sign: lambda x: int(x > 0) - int(x < 0) if x == x else x,
+    np.reciprocal: lambda x: 1 / x if x or isinstance(x, np.floating) else 0,
+    np.heaviside: lambda x, y: y if x == 0 else float(x > 0) if x == x else x,
+    np.fmod: lambda a, b: c_function("fmod", (a, b)) if isinstance(a, np.floating) else _rest(a, b),
+    np.float_power: _operator("pow"),
+    np.logaddexp: lambda a, b: a + math.log(2) if a == b else _log_of_sum(a, b),
+    np.gcd: math.gcd,
+    np.signbit: lambda x: math.copysign(1.0, x) < 0,
     np.isnan: lambda x: x != x,
     np.isinf: math.isinf,
     np.isfinite: math.isfinite,
@@ -74,18 +101,25 @@ KERNELS: dict[Any, Any] = {
 
 
 @constant
-def _resolved(ufunc: Any, kinds: tuple[Any, ...]) -> Any:
+def resolved(ufunc: Any, kinds: tuple[Any, ...], dtype: Any = None) -> Any:
     """The kernel; the class of each operand, or None to leave it; and that of the result."""
     if ufunc not in KERNELS or len(kinds) != ufunc.nin:
-        raise Unsupported(f"{ufunc.__name__} is not supported with {len(kinds)} arguments")
-    if ufunc in COMPARISONS.values():
+        raise Unsupported(f"numpy.{ufunc.__name__} is not supported with {len(kinds)} arguments")
+    if ufunc in COMPARISONS.values() and dtype is None:
         return KERNELS[ufunc], (None, None), np.bool_
+    if not all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
+        raise Unsupported(f"numpy.{ufunc.__name__} is only supported for numbers")
     alone = all(kind in (int, float) for kind in kinds)
     given = (kind if kind in (int, float) and not alone else np.dtype(kind) for kind in kinds)
+    wanted = (*(None for _ in kinds), dtype and np.dtype(dtype))
     try:
-        *operands, result = ufunc.resolve_dtypes((*given, None))
+        *operands, result = ufunc.resolve_dtypes((*given, None), signature=wanted)
     except TypeError as error:
         raise Unsupported(str(error)) from None
+    if result == np.float16:
+        raise Unsupported(
+            f"numpy.{ufunc.__name__} gives float16 here; first use astype(np.float32)"
+        )
     return KERNELS[ufunc], tuple(one.type for one in operands), result.type
 
 
@@ -101,12 +135,17 @@ def kind_of(operand: Any) -> Any:
     return operand.dtype.type if isinstance(operand, np.ndarray) else type(operand)
 
 
-def elementwise(function: Any, cls: Any, operands: Any) -> Any:
-    """`function` of each set of items, as an array of this class; or a number, with no axes."""
+def _shape_of(operands: Any) -> Any:
     shape = ()
     for operand in operands:
         if isinstance(operand, np.ndarray):
             shape = common_shape(shape, operand.shape)
+    return shape
+
+
+def elementwise(function: Any, cls: Any, operands: Any) -> Any:
+    """`function` of each set of items, as an array of this class; or a number, with no axes."""
+    shape = _shape_of(operands)
     if not shape:
         return cast(function(*tuple(get(operand, ()) for operand in operands)), cls)
     views, result = tuple(broadcast(one, shape) for one in operands), empty(shape, np.dtype(cls))
@@ -115,82 +154,78 @@ def elementwise(function: Any, cls: Any, operands: Any) -> Any:
     return result
 
 
+def _into(out: Any, where: Any, function: Any, cls: Any, operands: Any) -> Any:
+    """As `elementwise`, for the items of an existing array `where` a mask holds."""
+    if not isinstance(out, np.ndarray):
+        unsupported("`out` must be an array")
+    if not np.can_cast(cls, out.dtype, "same_kind"):
+        raise TypeError("the result cannot be cast to the array's dtype")
+    if len(_shape_of(operands)) > out.ndim:
+        raise ValueError("the result has more axes than the array")
+    mask = broadcast(apart(where, out), out.shape)
+    views = tuple(broadcast(apart(one, out), out.shape) for one in operands)
+    for index in Indices(out.shape):
+        if get(mask, index):
+            put(out, index, cast(function(*tuple(get(view, index) for view in views)), cls))
+    return out
+
+
 @overload(("call", np.ufunc))
-def apply(ufunc: Any, *args: Any) -> Any:
-    return _on_operands(ufunc, as_operand(args[0]), as_operand(args[-1]), len(args))
+def apply(ufunc: Any, *args: Any, out: Any = None, where: Any = True, dtype: Any = None) -> Any:
+    count = _operand_count(ufunc, len(args))
+    a, b, target = as_operand(args[0]), as_operand(args[count - 1]), (*args[count:], out)[0]
+    if target is None and where is not True:
+        unsupported("`where` leaves items unset; give `out` too")
+    return _on_operands(ufunc, a, b, count, dtype, target, as_operand(where))
 
 
-def _on_operands(ufunc: Any, a: Any, b: Any, count: int) -> Any:
+@constant
+def _operand_count(ufunc: Any, given: int) -> int:
+    return ufunc.nin if given == ufunc.nin + 1 else given
+
+
+def _on_operands(ufunc: Any, a: Any, b: Any, count: int, dtype: Any, out: Any, where: Any) -> Any:
     operands = (a, b, b)[:count]
-    kernel, classes, result = _resolved(ufunc, tuple(kind_of(one) for one in operands))
+    kernel, classes, result = resolved(ufunc, tuple(kind_of(one) for one in operands), dtype)
 
     def once(*items: Any) -> Any:
         pairs = zip(items, classes, strict=True)
         return kernel(*tuple(item if cls is None else cast(item, cls) for item, cls in pairs))
 
-    return elementwise(once, result, operands)
+    if out is None:
+        return elementwise(once, result, operands)
+    return _into(out, where, once, result, operands)
 
 
-def _in_place(ufunc: Any) -> Any:
-    def update(array: Any, other: Any) -> Any:
-        result = ufunc(array, other)
-        if not np.can_cast(result.dtype, array.dtype, "same_kind"):
-            raise TypeError("the result cannot be cast to the array's dtype")
-        assign(array, result)
-        return array
+def _add_operator(name: str, ufunc: Any) -> None:
+    def method(values: Any, other: Any) -> Any:
+        return _on_operands(ufunc, values, as_operand(other), 2, None, None, True)
 
-    return update
+    def mirrored(values: Any, other: Any) -> Any:
+        return _on_operands(ufunc, as_operand(other), values, 2, None, None, True)
+
+    def in_place(values: Any, other: Any) -> Any:
+        return _on_operands(ufunc, values, as_operand(other), 2, None, values, True)
+
+    methods = {name: method} | ({} if name in COMPARISONS else {f"r{name}": mirrored})
+    for own, function in methods.items():
+        setattr(Array, f"__{own}__", function)
+        if name != "mul":  # a sequence times a number repeats
+            setattr(Scalar, f"__{own}__", _with_sequences(function))
+    if name not in COMPARISONS:
+        setattr(Array, f"__i{name}__", in_place)
 
 
-def _method(ufunc: Any, order: int = 1) -> Any:
-    return lambda *operands: ufunc(*operands[::order])
+def _with_sequences(function: Any) -> Any:
+    def method(number: Any, other: Any) -> Any:
+        both = isinstance(number, np.generic) and is_sequence(other)
+        return function(number, other) if both else NotImplemented
+
+    return method
 
 
 for _name, _ufunc in (OPERATORS | COMPARISONS).items():
-    setattr(Array, f"__{(_name := _name.rstrip('_'))}__", _method(_ufunc))
-    if _name not in COMPARISONS:
-        setattr(Array, f"__r{_name}__", _method(_ufunc, -1))
-        setattr(Array, f"__i{_name}__", _in_place(_ufunc))
-for _name, _ufunc in {
-    "neg": np.negative,
-    "pos": np.positive,
-    "invert": np.invert,
-    "abs": np.abs,
-}.items():
-    setattr(Array, f"__{_name}__", _method(_ufunc))
-
-
-@array_function(np.clip)
-def clip(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
-    values = np.asarray(a)[()] if is_number(a) else a
-    values = values if a_min is None else np.maximum(values, a_min)
-    return values if a_max is None else np.minimum(values, a_max)
-
-
-@overload(np.where)
-def where(condition: Any, *choices: Any) -> Any:
-    if not choices:
-        return np.nonzero(condition)
-    return _chosen(as_operand(condition), as_operand(choices[0]), as_operand(choices[1]))
-
-
-def _chosen(condition: Any, x: Any, y: Any) -> Any:
-    cls = _resolved(np.maximum, (kind_of(x), kind_of(y)))[2]
-    return as_array(elementwise(lambda c, a, b: cast(a if c else b, cls), cls, (condition, x, y)))
-
-
-@array_function(np.round, np.around)
-def rounded(a: Any, decimals: int = 0) -> Any:
-    values = np.asarray(a)[()] if is_number(a) else as_array(a)
-    if values.dtype.kind != "f":
-        return +values if decimals >= 0 else rounded(values * 1.0, decimals).astype(values.dtype)
-    scale = 10.0 ** abs(decimals)
-    return np.rint(values * scale) / scale if decimals >= 0 else np.rint(values / scale) * scale
-
-
-@overload(np.broadcast_shapes)
-def broadcast_shapes(*shapes: Any) -> Any:
-    shape = ()
-    for one in shapes:
-        shape = common_shape(shape, one)
-    return shape
+    _add_operator(_name.rstrip("_"), _ufunc)
+Array.__neg__, Array.__pos__ = lambda a: np.negative(a), lambda a: np.positive(a)
+Array.__abs__, Array.__invert__ = lambda a: np.absolute(a), lambda a: np.invert(a)
+OVERLOADS[np.divmod] = lambda a, b: (np.floor_divide(a, b), np.remainder(a, b))
