@@ -148,7 +148,8 @@ class Calls(Flow):
             if getattr(function, "constant", False):  # it raises for what it does not support
                 return memory.shared_value(self, run(*(one.constant for one in given), **named))
             found = scalars.folded(self, run, *(one.constant for one in given), **named)
-            return memory.shared_value(self, found)
+            shared = memory.shared_value(self, found)
+            return self.library(np.copy, shared) if isinstance(found, np.ndarray) else shared
 
         return self.all_cases(args, once)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from fastdqn.envs.compiled.compiler.registry import (
     MODELS,
+    OVERLOADS,
     Closure,
     Immutable,
     Method,
@@ -101,7 +102,7 @@ def as_struct(value: Any) -> tuple[Any, list[Any]] | None:
         return stand_in, [stand_in.from_python(value, name) for name in field_names(stand_in)]
     if cls is types.FunctionType and value.__closure__ and is_compilable(value):
         source, cells = source_of(value), tuple(one.cell_contents for one in value.__closure__)
-        if not source.nonlocals:
+        if not source.nonlocals and value not in OVERLOADS:
             return Closure, [source, cells, defaults_of(value)]
     owner = getattr(value, "__self__", None) if callable(value) else None
     if isinstance(owner, GENERATORS) and hasattr(MODELS.get(type(owner)), value.__name__):

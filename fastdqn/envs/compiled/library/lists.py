@@ -132,6 +132,8 @@ class Growing(Stored):
             self.append(item)
 
     def __iadd__(self, iterable: Any) -> Any:
+        if isinstance(iterable, np.ndarray):
+            return NotImplemented  # the array's own + comes first
         self.extend(iterable)
         return self
 
