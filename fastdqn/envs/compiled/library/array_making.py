@@ -205,7 +205,6 @@ def fill_with(values: Any, value: Any) -> None:
 
 
 Array.astype, Array.tolist, Array.fill = astype, to_list, fill_with
-Array.__copy__, Array.__deepcopy__ = copy, lambda values, _memo=None: array(values)
 OVERLOADS[np.copyto] = lambda dst, src: assign(dst, castable(src, dst.dtype))
 
 

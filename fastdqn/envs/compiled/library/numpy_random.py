@@ -124,7 +124,9 @@ class NumpyGenerator(Immutable):
         return many(distributions.normal, float, size, loc, scale)
 
     def standard_normal(self, size: Any = None, dtype: Any = float) -> Any:
-        return many(lambda: float(np.dtype(dtype).type(distributions.standard_normal())), dtype, size)
+        return many(
+            lambda: float(np.dtype(dtype).type(distributions.standard_normal())), dtype, size
+        )
 
     def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
         return many(distributions.lognormal, float, size, mean, sigma)
@@ -203,7 +205,9 @@ class NumpyGenerator(Immutable):
             trials, left = int(n), 1.0
             for index in range(len(row) - 1):
                 chance = float(chances[index])
-                row[index] = distributions.binomial(float(trials), chance / left if chance < left else 1.0)
+                row[index] = distributions.binomial(
+                    float(trials), chance / left if chance < left else 1.0
+                )
                 trials, left = trials - int(row[index]), left - chance
             row[-1] = trials
 
