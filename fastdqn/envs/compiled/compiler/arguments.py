@@ -113,12 +113,15 @@ class Arguments(Comprehensions):
             return self._zip_of_rows(first)
         in_numpy = _in_numpy(function)
         of_immutable = bool(owner) and issubclass(getattr(owner.type, "cls", object), Immutable)  # type: ignore[union-attr]
+        of_immutable = of_immutable and class_of(owner.type) is not dict  # type: ignore[union-attr]
         only_reads = _among(function, _ONLY_READ) and (not rest or function is zip)
         uses_up = in_numpy or _among(function, _USING_UP)
         uses_up |= _among(function, (min, max)) and "key" not in (k.arg for k in node.keywords)
         uses_up |= getattr(function, "__name__", "") == "join" and not hasattr(function, "__code__")
 
         def argument(one: ast.expr) -> Value:
+            if isinstance(one, ast.JoinedStr) and _among(function, (print, MODELS["nothing"])):
+                return self.JoinedStr(one, only_shown=True)
             if isinstance(one, ast.GeneratorExp) and uses_up:
                 return self.ListComp(one)
             if in_numpy or of_immutable or only_reads:

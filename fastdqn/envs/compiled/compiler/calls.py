@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import math
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -36,7 +37,17 @@ from fastdqn.envs.compiled.compiler.world import (
 )
 
 CLOSURE = "$closure"
+MOST_FOLDED = 256
 Keywords = Mapping[str, Value]
+
+_ADVICE = {
+    **dict.fromkeys(("time", "datetime"), "count steps, not seconds"),
+    **dict.fromkeys(("pygame", "cv2", "PIL", "matplotlib"), "draw only in render(), or with numpy"),
+    **dict.fromkeys(
+        ("open", "pandas", "json", "os"), "read data in __init__, into arrays or lists"
+    ),
+    "id": "compare objects with `is`",
+}
 
 
 def result_text(function: Function) -> str:
@@ -62,6 +73,18 @@ def is_data(value: Any) -> bool:
     if type(value) is tuple:
         return all(map(is_data, value))
     return isinstance(value, (*FIXED, int, float, np.generic))
+
+
+def _can_be_folded(args: Sequence[Value], keywords: Keywords) -> bool:
+    """Whether each argument is a constant, or one of a few constant strings."""
+    texts = [one for one in args if isinstance(one.type, Union)]
+    if math.prod(len(one.type.members) for one in texts) > MOST_FOLDED:
+        return False
+    members = (member for one in texts for member in one.type.members)
+    others = (one for one in (*args, *keywords.values()) if one not in texts)
+    return all(isinstance(getattr(one, "value", None), str) for one in members) and all(
+        one.is_constant and is_data(one.constant) for one in others
+    )
 
 
 def is_generated(function: Any) -> bool:
@@ -109,11 +132,11 @@ class Calls(Flow):
     def _call_constant(self, function: Any, args: Sequence[Value], keywords: Keywords) -> Value:
         if isinstance(function, Staged):
             return self._call_staged(function.function, args, keywords)
-        hashable, given = type(function).__hash__ is not None, [*args, *keywords.values()]
+        hashable = type(function).__hash__ is not None
         of_text = isinstance(getattr(function, "__self__", None), str | bytes)
         if of_text or isinstance(function, np.ufunc) or (hashable and function in PURE):
             is_own = getattr(function, "constant", False)
-            if is_own or all(one.is_constant and is_data(one.constant) for one in given):
+            if is_own or _can_be_folded(args, keywords):
                 return self._fold(function, args, keywords)
             if of_text:
                 return self.call(
@@ -131,9 +154,11 @@ class Calls(Flow):
         if function is None:
             self.fail(TypeError, "None cannot be called")
         if not (isinstance(function, types.FunctionType) and is_compilable(function)):
-            raise Unsupported(
-                f"{name_of(function)} cannot be compiled; use numbers, lists and numpy"
+            advice = _ADVICE.get(
+                name_of(function).partition(".")[0], "use numbers, lists and numpy"
             )
+            advice = "remove its decorator" if hasattr(function, "py_func") else advice
+            raise Unsupported(f"{name_of(function)} cannot be compiled; {advice}")
         source = source_of(function)
         parameters = self._bind(
             source, args, keywords, lambda n: memory.shared_value(self, defaults_of(function)[n])
@@ -240,6 +265,8 @@ class Calls(Flow):
             return packed(
                 (given.get(n) or default(cls._field_defaults[n]) for n in cls._fields), cls
             )
+        if cls is types.SimpleNamespace and not args:
+            return memory.new_object(self, cls, keywords)
         custom = cls.__new__ is not object.__new__ or type(cls).__call__ is not type.__call__
         if not is_plain_class(cls) or custom or hasattr(cls, "__del__"):
             raise Unsupported(

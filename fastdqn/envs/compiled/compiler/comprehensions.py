@@ -1,6 +1,7 @@
 """Compiles comprehensions, and the generator expressions that are used up where they stand."""
 
 import ast
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,21 @@ from fastdqn.envs.compiled.compiler.registry import MODELS
 from fastdqn.envs.compiled.compiler.world import LONGEST_TUPLE
 
 _TOTAL = "$total"
+
+
+@functools.lru_cache(maxsize=4096)
+def _captures(node: ast.expr, names: frozenset[str]) -> bool:
+    """Whether it makes a function that may read one of these variables at a later turn."""
+    calls = [one for one in ast.walk(node) if isinstance(one, ast.Call)]
+    used_at_once = {one.value for call in calls for one in call.keywords if one.arg == "key"}
+    used_at_once |= {
+        call.args[0] for call in calls if getattr(call.func, "id", "") in ("map", "filter")
+    }
+    return any(
+        names & liveness.reads(one.body) - {own.arg for own in one.args.args}
+        for one in ast.walk(node)
+        if isinstance(one, ast.Lambda) and one not in used_at_once
+    )
 
 
 class Comprehensions(Generators):
@@ -50,9 +66,19 @@ class Comprehensions(Generators):
         first = self.looped_over(node.generators[0].iter)
         names = dict(liveness.assignments(ast.Tuple([one.target for one in node.generators])))
         outer = {name: self.variables.pop(name) for name in names if name in self.variables}
-        result = action(first)
-        self.variables = {k: v for k, v in self.variables.items() if k not in names} | outer
-        return result
+        if _captures(node, frozenset(names)):
+            raise Unsupported("a lambda here shares the loop's variable; make it a default")
+
+        def restored(variables: dict[str, Value]) -> dict[str, Value]:
+            return {name: one for name, one in variables.items() if name not in names} | outer
+
+        raising = self.handlers[-1] if self.handlers else []
+        before = len(raising)
+        try:
+            return action(first)
+        finally:
+            self.variables = restored(self.variables)
+            raising[before:] = [Path(block, restored(own)) for block, own in raising[before:]]
 
     def _collect(self, node: Any, maker: Any, method: str, parts: list[ast.expr]) -> Value:
         def fill(first: Value) -> Value:

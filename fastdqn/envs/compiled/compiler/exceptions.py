@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastdqn.envs.compiled.compiler.arguments import Arguments
-from fastdqn.envs.compiled.compiler.calls import name_of
 from fastdqn.envs.compiled.compiler.emitter import Value
-from fastdqn.envs.compiled.compiler.flow import CATCHABLE, KIND_SHIFT, STATUS, Path
+from fastdqn.envs.compiled.compiler.flow import KIND_SHIFT, STATUS, Path
 from fastdqn.envs.compiled.compiler.registry import Unsupported
+from fastdqn.envs.compiled.compiler.rewriting import without_finally
 from fastdqn.envs.compiled.compiler.types import BOOL, Type
 
 _UNKNOWN = ast.parse("f'{0!r}'", mode="eval").body
@@ -49,30 +49,30 @@ class Exceptions(Arguments):
         self.fail(kind, _shown(made.args[0] if made.args else None))
 
     def _handle(self, handlers: list[ast.ExceptHandler], kinds: Type, ended: list[Path]) -> None:
-        status, outer = self.variables.pop(STATUS).register, self._caught
+        status = self.variables.pop(STATUS).register
         self._caught = status, kinds
         for handler in handlers:
             named = self.evaluate(handler.type).constant if handler.type else BaseException
-            bits = 0
-            for kind in named if isinstance(named, tuple) else [named]:
-                if kind not in CATCHABLE:
-                    raise Unsupported(f"{name_of(kind)} cannot be caught when compiled; use if")
-                bits |= 1 << CATCHABLE.index(kind)
-            if any(int(one.value) & bits for one in kinds.members):  # type: ignore[attr-defined]
-                own = self.emit(f"and i64 {status}, {bits << KIND_SHIFT}")
-                caught, other = self.fork(Value(BOOL, (self.emit(f"icmp ne i64 {own}, 0"),)))
+            classes = list(self.program.exceptions)
+            numbers = (int(one.value) for one in kinds.members)  # type: ignore[attr-defined]
+            if wanted := [n for n in numbers if n and issubclass(classes[n], named)]:
+                own, holds = self.emit(f"lshr i64 {status}, {KIND_SHIFT}"), "0"
+                for number in wanted:
+                    holds = self.emit(f"or i1 {holds}, {self.emit(f'icmp eq i64 {own}, {number}')}")
+                caught, other = self.fork(Value(BOOL, (holds,)))
                 error = [ast.Assign([ast.Name(handler.name)], _UNKNOWN, lineno=handler.lineno)]
                 ended.extend(self._branch(caught, error * bool(handler.name) + handler.body))
                 self.merge(other)
-        self._caught = outer
         self.propagate(status, kinds)
 
     def Try(self, node: ast.Try) -> None:
         if node.finalbody:
-            raise Unsupported("`finally` cannot be compiled; move its lines after the `try`")
+            return self.run(without_finally(node))
         ended, raised, kinds = self.guarded(lambda: self.run(node.body))
         ended = self._branch(ended, node.orelse)
+        outer = self._caught
         self.attempt(raised, lambda: self._handle(node.handlers, kinds, ended))
+        self._caught = outer
         self.merge(ended)
 
     def With(self, node: ast.With) -> None:

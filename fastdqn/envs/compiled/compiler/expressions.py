@@ -4,6 +4,7 @@ import ast
 import builtins
 import functools
 import math
+import numbers
 from typing import Any
 
 from fastdqn.envs.compiled.compiler import memory, scalars
@@ -12,7 +13,15 @@ from fastdqn.envs.compiled.compiler.flow import RESULT, Path
 from fastdqn.envs.compiled.compiler.iteration import Iteration
 from fastdqn.envs.compiled.compiler.registry import MODELS, Cell, Closure, Text, Unsupported
 from fastdqn.envs.compiled.compiler.rewriting import plain_name
-from fastdqn.envs.compiled.compiler.types import KEPT_ITERATOR, UNBOUND, Const, Ref, Union, runs_out
+from fastdqn.envs.compiled.compiler.types import (
+    KEPT_ITERATOR,
+    UNBOUND,
+    Const,
+    Ref,
+    Union,
+    class_of,
+    runs_out,
+)
 from fastdqn.envs.compiled.compiler.world import LONGEST_TUPLE
 
 OPERATORS = {
@@ -30,6 +39,10 @@ Branches = tuple[list[Path], list[Path]]
 
 def _is_cell(value: Value) -> bool:
     return isinstance(value.type, Ref) and value.type.cls is Cell
+
+
+def _can_be_spelled(value: Value) -> bool:
+    return all(issubclass(class_of(one), str | numbers.Integral) for one in value.type.members)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -200,18 +213,26 @@ class Expressions(Iteration):
             self.call_method(made, *(("__setitem__", key) if key else ("update",)), value)  # type: ignore[arg-type]
         return made
 
-    def JoinedStr(self, node: ast.JoinedStr) -> Value:
+    def JoinedStr(self, node: ast.JoinedStr, only_shown: bool = False) -> Value:
         fields = [one for one in node.values if isinstance(one, ast.FormattedValue)]
         values = [self.evaluate(one.value) for one in fields]
         known = all(isinstance(member, Const) for one in values for member in one.type.members)
         plain = all(one.conversion < 0 and not one.format_spec for one in fields)
-        if not (known and plain) or math.prod(len(v.type.members) for v in values) > MOST_TEXTS:
+        plain &= not only_shown
+        if known and plain and math.prod(len(v.type.members) for v in values) <= MOST_TEXTS:
+            pieces = (getattr(one, "value", None) for one in node.values)
+            pattern = "".join(
+                p.replace("{", "{{").replace("}", "}}") if type(p) is str else "{}" for p in pieces
+            )
+            return self.all_cases(values, lambda *each: self.call(const(pattern.format), each))
+        if not plain or not all(map(_can_be_spelled, values)):
             return packed((), Text)
-        pieces = (getattr(one, "value", None) for one in node.values)
-        pattern = "".join(
-            p.replace("{", "{{").replace("}", "}}") if type(p) is str else "{}" for p in pieces
-        )
-        return self.all_cases(values, lambda *each: self.call(const(pattern.format), each))
+        whole, rest = const(""), iter(values)
+        for one in node.values:
+            whole = self.library(
+                "concatenated", whole, next(rest) if one in fields else self.evaluate(one)
+            )
+        return whole
 
     def Lambda(self, node: ast.Lambda | ast.FunctionDef) -> Value:
         source = self.source.nested(node, self.variables)

@@ -1,6 +1,6 @@
 """Branches, loops and exceptions within one function.
 
-A function returns a status before its result: 0, or the line, the message and the kinds of the
+A function returns a status before its result: 0, or the line, the message and the class of the
 exception that it raised.
 """
 
@@ -23,13 +23,6 @@ from fastdqn.envs.compiled.compiler.types import (
     widened,
 )
 
-CATCHABLE = (
-    *(BaseException, Exception, LookupError, IndexError, KeyError, ValueError, TypeError),
-    *(ArithmeticError, ZeroDivisionError, OverflowError, AttributeError, AssertionError),
-    *(RuntimeError, NotImplementedError, StopIteration, NameError),
-)
-"""A status has a bit for each of these of which its exception is one."""
-
 PLACE_SHIFT, KIND_SHIFT = 20, 40
 FIELD = 2**20 - 1
 
@@ -37,7 +30,7 @@ RESULT, STATUS = "$result", "$status"
 
 
 def kinds_of(status: str) -> Type:
-    """A constant for the bits that say what catches this status."""
+    """A constant for the number of this status's class of exception."""
     return Const.of(str(int(status) >> KIND_SHIFT))
 
 
@@ -228,9 +221,8 @@ class Flow(Emitter):
 
     def status(self, kind: type[BaseException] | None, message: str) -> str:
         """That of an exception. With no `kind`, Python would raise none, and nothing catches it."""
-        bits = sum(1 << n for n, one in enumerate(CATCHABLE) if kind and issubclass(kind, one))
         text = ": ".join(filter(None, (kind and kind.__name__, message)))
-        return str(bits << KIND_SHIFT | self.program.messages[text])
+        return str(self.program.exceptions[kind] << KIND_SHIFT | self.program.messages[text])
 
     def _raise(self, status: str, kinds: Type | None = None) -> None:
         kinds = kinds or kinds_of(status)

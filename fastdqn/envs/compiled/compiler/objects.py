@@ -38,6 +38,8 @@ from fastdqn.envs.compiled.compiler.world import FIXED, Opaque, is_compilable
 
 MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 MOST_INLINE_CASES = 4
+MOST_SUMS = 128
+"""A sum of strings that could have more values is no longer one of a set of constants."""
 _MISSING = object()
 
 
@@ -241,6 +243,11 @@ class Objects(Calls):
         if name in ("eq", "ne") and all(map(_is_symbol, (*a.type.members, *b.type.members))):
             same = self.identical(a, b)
             return same if name == "eq" else scalars.negated(self, same)
+        if name == "add" and all(
+            class_of(one) is str for one in (*a.type.members, *b.type.members)
+        ):
+            if count > MOST_SUMS or (in_place and isinstance(a.type, Union)):  # it may keep growing
+                return self.library("concatenated", a, b)
         if count > MOST_INLINE_CASES:  # so that equal uses share their code
             return self.library("operate", const(name), a, b, const(in_place))
         return self.all_cases([a, b], lambda a, b: self.operate_once(name, a, b, in_place))

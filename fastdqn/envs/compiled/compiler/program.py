@@ -39,7 +39,7 @@ class Function:
     source: Source
     parameters: dict[str, Type]
     result: Fact = dataclasses.field(default_factory=Fact)
-    raises: Fact = dataclasses.field(default_factory=Fact)  # a constant for each set of kinds
+    raises: Fact = dataclasses.field(default_factory=Fact)  # see `kinds_of`
     sites: dict[Hashable, Site] = dataclasses.field(default_factory=dict)
     stale: bool = True
     recursive: bool = False  # each cycle of calls has such a function, which limits the depth
@@ -67,6 +67,7 @@ class Program:
         self.stack: list[Function] = []
         self.tags = Numbering({UNBOUND.key: 0})
         self.messages, self.places = Numbering({"": 0}), Numbering({("", 0): 0})
+        self.exceptions = Numbering({None: 0})
         self.aliases = Numbering()
         """Kinds of memory that never overlap."""
         self.declarations: dict[str, None] = {}

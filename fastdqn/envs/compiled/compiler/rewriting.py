@@ -43,6 +43,16 @@ def generator_function(node: ast.GeneratorExp) -> ast.FunctionDef:
     return ast.copy_location(function, node)
 
 
+def without_finally(node: ast.Try) -> list[ast.stmt]:
+    """Statements that run the last block on both ways out."""
+    if any(isinstance(one, ast.Return | ast.Break | ast.Continue) for one in ast.walk(node)):
+        raise Unsupported("`finally` cannot follow return or break; move its lines after the `try`")
+    inner = ast.Try(node.body, node.handlers, node.orelse, [], lineno=node.lineno)
+    again = ast.ExceptHandler(None, None, [*node.finalbody, ast.Raise(lineno=node.lineno)])
+    body: list[ast.stmt] = [inner] if node.handlers else node.body
+    return [ast.Try(body, [ast.copy_location(again, node)], node.finalbody, [], lineno=node.lineno)]
+
+
 def _builtin(function: Any, *args: ast.expr) -> ast.expr:
     return ast.Call(ast.Constant(function), list(args), [])
 

@@ -18,6 +18,7 @@ from fastdqn.envs.compiled.compiler.registry import (
     Closure,
     Method,
     Unsupported,
+    constant,
     fresh,
     overload,
     staged,
@@ -25,6 +26,7 @@ from fastdqn.envs.compiled.compiler.registry import (
 from fastdqn.envs.compiled.compiler.statements import Frame
 from fastdqn.envs.compiled.compiler.types import Const, is_library
 from fastdqn.envs.compiled.compiler.world import Opaque
+from fastdqn.envs.compiled.library.dicts import dict_of
 from fastdqn.envs.compiled.library.intrinsics import (
     address_of,
     copy_fields,
@@ -151,3 +153,29 @@ def replaced(frame: Frame, original: Value, /, **changes: Unsplit) -> Value:
     names = [field.name for field in dataclasses.fields(original.type.cls) if field.init]
     kept = {name: frame.attribute(original, name) for name in names if name not in changes}
     return frame.call(const(original.type.cls), (), kept | changes)
+
+
+@constant
+def _field_names(cls: Any) -> Any:
+    return (
+        tuple(one.name for one in dataclasses.fields(cls))
+        if dataclasses.is_dataclass(cls)
+        else None
+    )
+
+
+def _plain_field(owner: Any, name: str) -> Any:
+    if not _is_immutable(value := getattr(owner, name)) or _field_names(type(value)) is not None:
+        unsupported("asdict and astuple are compiled only for numbers and strings; name the fields")
+    return value
+
+
+@overload(dataclasses.astuple)
+def as_tuple(owner: Any) -> Any:
+    return tuple(_plain_field(owner, name) for name in _field_names(type(owner)))
+
+
+@overload(dataclasses.asdict)
+@fresh
+def as_dict(owner: Any) -> Any:
+    return dict_of(*zip(_field_names(type(owner)), as_tuple(owner), strict=True))

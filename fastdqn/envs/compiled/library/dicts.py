@@ -313,6 +313,17 @@ class DictView(Immutable):
     def __contains__(self, wanted: Any) -> bool:
         return wanted in (self.owner if self.part == "keys" else self._iterate())
 
+    def _as_set(self) -> Any:
+        return set(self.owner if self.part == "keys" else self)
+
+    def __sub__(self, other: Any) -> Any:
+        (made := self._as_set()).difference_update(other)
+        return made
+
+    def __or__(self, other: Any) -> Any:
+        (made := self._as_set()).update(other)
+        return made
+
     def __eq__(self, _other: Any) -> Any:
         return unsupported("views of dicts cannot be compared; put them in set() or list()")
 

@@ -6,7 +6,6 @@ Python's hashes of strings, enums, None and other objects differ from process to
 
 import dataclasses
 import math
-import zlib
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from fastdqn.envs.compiled.compiler.statements import Frame
 from fastdqn.envs.compiled.compiler.types import INT
 from fastdqn.envs.compiled.compiler.world import is_compilable
 from fastdqn.envs.compiled.library.intrinsics import is_constant, is_number, unsupported
+from fastdqn.envs.compiled.library.spelling import ONLY_SHOWN, Spelled, spelling
 
 _MODULUS, _OF_INFINITY = 2**61 - 1, hash(math.inf)
 _PRIMES = tuple(map(np.uint64, (11400714785074694791, 14029467366897019727, 2870177450012600261)))
@@ -55,8 +55,12 @@ def python_hash(key: Any) -> int:
         return sum(python_hash(item) % 2**32 for item in key)
     if _has_own_hash(type(key)):
         return hash(key)
-    name = key if isinstance(key, str | bytes) else getattr(key, "_name_", None) or b""
-    return zlib.crc32(name.encode() if isinstance(name, str) else name)
+    name = key if isinstance(key, str | bytes) else getattr(key, "_name_", None) or ""
+    return int(_mixed(spelling(name.hex() if isinstance(name, bytes) else "".join(name))[0]))
+
+
+def _mixed(code: Any) -> Any:
+    return (code ^ code >> 32) >> 1
 
 
 class _Hashed(int):
@@ -110,8 +114,10 @@ def key_hash(key: Any) -> int:
             whole = whole % (_MODULUS if whole > 0 else -_MODULUS)
     elif _has_own_hash(type(key)):
         whole = int(key.__hash__())
+    elif isinstance(key, Spelled):
+        whole = int(_mixed(key.code))
     elif isinstance(key, str):
-        unsupported("a string that is made at run time cannot be a key; use a tuple")
+        unsupported(ONLY_SHOWN)
     else:
         whole = 0  # it has no lasting address
     return -2 if whole == -1 else whole

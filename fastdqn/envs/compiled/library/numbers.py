@@ -1,6 +1,7 @@
 """Making numbers, their methods, and the module `math`."""
 
 import math
+import statistics
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from fastdqn.envs.compiled.library.intrinsics import (
     as_index,
     c_function,
     cast,
+    give_up,
     has_method,
     is_constant,
     is_number,
+    unsupported,
 )
 
 PURE.update(NUMBERS, filter(callable, vars(math).values()), (abs, round, divmod, pow, min, max))
@@ -70,13 +73,9 @@ def _maker(cls: Any) -> Any:
         if issubclass(cls, np.generic):
             converted = np.asarray(value, cls)
             return converted if converted.ndim else converted[()]
-        return (
-            value.__float__()
-            if cls is float and has_method(value, "__float__")
-            else value.__int__()
-            if has_method(value, "__int__")
-            else cast(value, cls)
-        )
+        if cls is float and has_method(value, "__float__"):
+            return value.__float__()
+        return cls(value.__int__()) if has_method(value, "__int__") else cast(value, cls)
 
     return make
 
@@ -117,8 +116,19 @@ def quotient_and_rest(a: Any, b: Any) -> Any:
 
 
 @overload(pow)
-def power(base: Any, exponent: Any) -> Any:
-    return base**exponent
+def power(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return base**exp
+    if exp < 0:
+        give_up("pow with a modulus is compiled only for exponents from 0")
+    result, square = 1 % mod, base % mod
+    while exp:
+        result, square, exp = (
+            result * square % mod if exp & 1 else result,
+            square**2 % mod,
+            exp >> 1,
+        )
+    return result
 
 
 @overload(round)
@@ -180,7 +190,7 @@ OVERLOADS.update(
         math.radians: lambda x: float(x) * (math.pi / 180),
         math.degrees: lambda x: float(x) * (180 / math.pi),
         math.dist: lambda p, q: _length([float(a) - float(b) for a, b in zip(p, q, strict=True)]),
-        math.factorial: lambda n: math.prod(range(1, n + 1)),
+        math.lcm: lambda a, b: abs(a * b) // (gcd(a, b) or 1),
     }
 )
 
@@ -208,6 +218,52 @@ def gcd(a: Any, b: Any) -> int:
     while b:
         a, b = b, a % b
     return abs(a)
+
+
+def _natural(number: Any) -> int:
+    if number < 0:
+        raise ValueError("the number is negative")
+    return as_index(number)
+
+
+@overload(math.factorial)
+def factorial(n: Any) -> int:
+    return product(range(1, _natural(n) + 1))
+
+
+@overload(math.comb)
+def combinations(n: Any, k: Any) -> int:
+    count = int(_natural(k) <= _natural(n))
+    for taken in range(min(k, n - k)):
+        count = count * (int(n) - taken) // (taken + 1)
+    return count
+
+
+@overload(math.isqrt)
+def whole_root(n: Any) -> int:
+    root = int(math.sqrt(_natural(n)))
+    return root - 1 if root * root > n else root
+
+
+@overload(math.fsum)
+def exact_sum(numbers: Any) -> float:
+    """Neumaier's sum, which is as if in twice the precision."""
+    total = lost = 0.0
+    for x in map(float, numbers):
+        larger, smaller = (total, x) if abs(total) >= abs(x) else (x, total)
+        lost, total = lost + (larger - (total + x) + smaller), total + x
+    return total + lost if math.isfinite(total) else total
+
+
+@overload(statistics.mean)
+def mean(data: Any) -> Any:
+    if not (items := list(data)):
+        raise statistics.StatisticsError("there are no numbers")
+    if isinstance(total := sum(items), np.integer | np.float32):
+        unsupported("statistics.mean of numpy's numbers is not supported; use np.mean")
+    if isinstance(total, int):
+        return total / len(items) if total % len(items) else total // len(items)
+    return type(total)(exact_sum(items) / len(items))
 
 
 @overload(math.isclose)
