@@ -8,6 +8,7 @@ import numpy as np
 from fastdqn.envs.compiled.compiler.images import Attributes
 from fastdqn.envs.compiled.compiler.types import NUMBERS, UNBOUND
 from fastdqn.envs.compiled.compiler.world import field_of
+from fastdqn.envs.compiled.library import tables
 from fastdqn.envs.compiled.library.dicts import Pairs
 
 TOLERANCE = 2e-5
@@ -48,6 +49,7 @@ class Comparison:
         """Compare any two values."""
         if compiled is NotImplemented or python is compiled:
             return
+        python = tables.comparable(python)
         if type(compiled) in NUMBERS and type(python) in NUMBERS:
             return None if python == compiled else self.numbers(field, python, compiled)
         if isinstance(compiled, np.ndarray) and isinstance(python, np.ndarray):

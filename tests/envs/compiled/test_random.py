@@ -126,19 +126,22 @@ def _form(call, generator):
 NUMPY_CALLS = """random() random(()) random((2,3)) uniform(0,[1,2]) uniform(2,1) uniform(0,np.inf)
     uniform(np.float32(1),2) normal(np.array(1.)) normal([0,1],1,(3,2)) normal([0,1],1,3)
     normal(0,-1) standard_normal(2) poisson(2) poisson([1,2]) poisson(-1) poisson(np.nan)
-    binomial(3,.5) binomial([3,4],1) binomial(3,1.5) geometric(1) geometric(0) gamma(0) gamma(np.nan)
-    beta(0,1) exponential(-1) triangular(0,2,1) multinomial(3,[.5,.5]) multinomial(3,[.2,.2],(2,1))
-    multinomial(3,[.9,.9,0]) dirichlet([1,2],3) multivariate_normal([0,0],np.ones((2,2)),3)
-    choice(3) choice(3,p=[0,0,1]) choice(3,()) choice([1.5,2]) choice(['a','b'],2) choice([None,1],1)
-    choice([(1,2),(3,4)]) choice(range(4),(2,2),False) choice(2,3,False) choice([]) choice([],0)
-    choice(2.5) choice(2,p=[.5,.5001]) choice(2,p=np.float32([.5,.5001])) choice(2,p=[2,-1])
-    choice(2,p=[1]) choice(2,2,False,[1,0]) permutation(3) permutation([[1.,2]]) random(-1)"""
+    binomial(3,.5) binomial([3,4],1) binomial(3,1.5) geometric(1) geometric(0) gamma(0)
+    gamma(np.nan) beta(0,1) exponential(-1) triangular(0,2,1) multinomial(3,[.5,.5])
+    multinomial(3,[.2,.2],(2,1)) multinomial(3,[.9,.9,0]) dirichlet([1,2],3)
+    multivariate_normal([0,0],np.ones((2,2)),3) choice(3) choice(3,p=[0,0,1]) choice(3,())
+    choice([1.5,2]) choice(['a','b'],2) choice([None,1],1) choice([(1,2),(3,4)])
+    choice(range(4),(2,2),False) choice(2,3,False) choice([]) choice([],0) choice(2.5)
+    choice(2,p=[.5,.5001]) choice(2,p=np.float32([.5,.5001])) choice(2,p=[2,-1]) choice(2,p=[1])
+    choice(2,2,False,[1,0]) permutation(3) permutation([[1.,2]]) random(-1)"""
 INTEGER_CALLS = """(3) (1,3,2) ([1,2],5) (0) (2,2) (0,size=0) (3,dtype=np.int8) (300,dtype=np.int8)
-    (-1,3,dtype=np.uint8) (2,dtype=bool) (3,dtype=int) (3,size=2,dtype='int32') (1.5,3.5) (2**63-1)"""
-PYTHON_CALLS = """random() uniform(1,2) randint(1,3) randint(3,1) randint(np.int64(1),3) randint(1.,3)
-    randrange(0) randrange(9,0,-2) choice([]) choice('ab') choices([1,2],[1,3],k=2) choices([1],[0])
-    choices([1],[1,2]) sample([1.,2.],2) sample([1],2) sample([1],-1) gauss(0,1) expovariate(0)
-    triangular() getrandbits(0) getrandbits(-1) gammavariate(0,1) betavariate(1,0)"""
+    (-1,3,dtype=np.uint8) (2,dtype=bool) (3,dtype=int) (3,size=2,dtype='int32') (1.5,3.5)
+    (2**63-1)"""
+PYTHON_CALLS = """random() uniform(1,2) randint(1,3) randint(3,1) randint(np.int64(1),3)
+    randint(1.,3) randrange(0) randrange(9,0,-2) choice([]) choice('ab') choices([1,2],[1,3],k=2)
+    choices([1],[0]) choices([1],[1,2]) sample([1.,2.],2) sample([1],2) sample([1],-1) gauss(0,1)
+    expovariate(0) triangular() getrandbits(0) getrandbits(-1) gammavariate(0,1)
+    betavariate(1,0)"""
 
 
 @pytest.mark.filterwarnings("ignore:non-integer arguments")

@@ -30,4 +30,5 @@ from fastdqn.envs.compiled.library import (  # noqa: F401
     subscripts,
     texts,
     ufuncs,
+    wrappers,
 )

@@ -40,6 +40,7 @@ from fastdqn.envs.compiled.library.intrinsics import (
     as_index,
     fixed,
     give_up,
+    has_method,
     is_constant,
     is_number,
     unsupported,
@@ -70,7 +71,8 @@ def _dtype_of(_frame: Frame, item: Value) -> Value:
     hooks = any(hasattr(cls, name) for name in ("__getitem__", "__array__"))
     if issubclass(cls, dict) or (is_users_object(item) and not hooks):
         return const(np.dtype(object))
-    raise Unsupported(f"an array cannot be made of a {described(item)}; put its numbers in a list")
+    advice = "take its .values" if hasattr(cls, "iloc") else "put its numbers in a list"
+    raise Unsupported(f"an array cannot be made of a {described(item)}; {advice}")
 
 
 @staged
@@ -143,7 +145,6 @@ def _given(dtype: Any) -> Any:
     return None if dtype is None or not np.dtype(dtype).itemsize else np.dtype(dtype)
 
 
-@overload(np.array)
 def array(value: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0) -> Any:
     if ndmin:
         made = array(value, dtype, copy=copy)
@@ -157,11 +158,20 @@ def array(value: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0) ->
     return _filled(shape, own, own.type(value) if is_cast else value)
 
 
-@overload(np.asarray, np.asanyarray)
 def as_array(value: Any, dtype: Any = None) -> Any:
     if isinstance(value, np.ndarray) and (dtype is None or value.dtype == np.dtype(dtype)):
         return value
     return array(value, dtype)
+
+
+def _unwrapped(value: Any) -> Any:
+    """The array of a table. Most of numpy's functions would treat that in pandas's own way."""
+    return value.__array__() if has_method(value, "__array__") else value
+
+
+OVERLOADS[np.array] = lambda a, dtype=None, **keywords: array(_unwrapped(a), dtype, **keywords)
+OVERLOADS[np.asarray] = lambda a, dtype=None: as_array(_unwrapped(a), dtype)
+OVERLOADS[np.asanyarray] = OVERLOADS[np.asarray]
 
 
 @overload(np.ascontiguousarray)

@@ -306,12 +306,12 @@ class Array(Immutable, View):
         return items
 
 
-def array_function(*originals: Any, method: bool = True) -> Any:
-    """Declare the stand-in for numpy's functions, and for the arrays' method of the first's name."""
+def array_function(*originals: Any) -> Any:
+    """Declare the stand-in for numpy's functions, and for the method of the first one's name."""
 
     def register(function: Any) -> Any:
         OVERLOADS.update(dict.fromkeys(originals, function))
-        if method and hasattr(np.ndarray, name := originals[0].__name__):
+        if hasattr(np.ndarray, name := originals[0].__name__):
             setattr(Array, name, function)
             OVERLOADS[getattr(np.ndarray, name)] = function
             setattr(Scalar, name, vars(Scalar).get(name, function))

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from fastdqn.envs.compiled.compiler.registry import OVERLOADS, constant, overload
+from fastdqn.envs.compiled.compiler.registry import OVERLOADS, Unsupported, constant, overload
+from fastdqn.envs.compiled.compiler.types import NUMBERS
 from fastdqn.envs.compiled.library.array_making import as_array, as_shape, castable
 from fastdqn.envs.compiled.library.arrays import (
     array_function,
     assign,
     common_shape,
 )
-from fastdqn.envs.compiled.library.intrinsics import cast
-from fastdqn.envs.compiled.library.ufuncs import as_operand, elementwise, kind_of, resolved
+from fastdqn.envs.compiled.library.intrinsics import cast, is_number, unsupported
+from fastdqn.envs.compiled.library.ufuncs import as_operand, elementwise, kind_of
 
 
 def _strong(a: Any) -> Any:
@@ -49,6 +50,8 @@ def clip(
 @constant
 def _common(*kinds: Any) -> Any:
     """The class of a result, in which Python's own numbers count for little."""
+    if not all(kind in NUMBERS for kind in kinds):
+        raise Unsupported("where and clip are only supported for numbers")
     return np.result_type(*(kind() if kind in (int, float) else kind for kind in kinds)).type
 
 
@@ -71,7 +74,6 @@ def where(condition: Any, *choices: Any) -> Any:
 
 
 def _chosen(condition: Any, x: Any, y: Any) -> Any:
-    resolved(np.maximum, (kind_of(x), kind_of(y)))  # refuses what is no number
     cls, operands = _common(kind_of(x), kind_of(y)), (condition, _strong(x), _strong(y))
     return as_array(elementwise(lambda c, a, b: cast(a, cls) if c else cast(b, cls), cls, operands))
 
@@ -135,3 +137,38 @@ def broadcast_shapes(*shapes: Any) -> Any:
         if any(n not in (1, size) for n, size in zip(one[::-1], shape[::-1], strict=False)):
             raise ValueError("the shapes cannot be broadcast")
     return shape
+
+
+@constant
+def _plain_function(vectorized: Any) -> Any:
+    if vectorized.otypes or vectorized.signature or vectorized.excluded:
+        raise Unsupported("vectorize is only supported with no options; use a comprehension")
+    return vectorized.pyfunc
+
+
+@overload(("call", np.vectorize))
+def call_vectorized(vectorized: Any, *args: Any) -> Any:
+    return _on_each(_plain_function(vectorized), args)
+
+
+@overload(np.vectorize)
+def vectorize(pyfunc: Any) -> Any:
+    return lambda *args: _on_each(pyfunc, args)
+
+
+def _on_each(function: Any, args: Any) -> Any:
+    """As numpy does, it first calls `function` once more, to find the result's dtype."""
+    arrays = tuple(as_array(one) for one in args)
+    if any(one.size == 0 for one in arrays):
+        raise ValueError("vectorize takes no empty array")
+    first = function(*tuple(one.flat[0] for one in arrays))
+    if not is_number(first):
+        unsupported("a vectorized function must give one number; use a comprehension")
+    return _like_first(function, first, arrays)
+
+
+def _like_first(function: Any, first: Any, arrays: Any) -> Any:
+    def once(*items: Any) -> Any:
+        return function(*tuple(item.item() if is_number(item) else item for item in items))
+
+    return as_array(elementwise(once, np.dtype(type(first)).type, arrays))

@@ -39,7 +39,7 @@ def _joined(arrays: Any, prepare: Any, axis: int, dtype: Any) -> Any:
     """The concatenation of `prepare` of each."""
     if len(arrays) == 0:
         raise ValueError("there are no arrays to join")
-    parts = tuple(prepare(one) for one in arrays)
+    parts = tuple(prepare(np.asarray(one)) for one in arrays)
     along, common, size = axis_of(axis, parts[0].ndim), parts[0].dtype, 0
     for part in parts:
         if part.ndim != parts[0].ndim:

@@ -133,3 +133,37 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     if ord in (0, 1):
         return (sizes if ord else np.sign(sizes)).sum(axis, keepdims=keepdims)
     return (sizes ** cls(ord)).sum(axis, keepdims=keepdims) ** (1 / cls(ord))
+
+
+@overload(np.linalg.solve)
+def solve(a: Any, b: Any) -> Any:
+    """Gauss-Jordan elimination with partial pivoting, in float64 as numpy's is."""
+    matrix, given = as_array(a), as_array(b)
+    if matrix.ndim != 2 or given.ndim not in (1, 2):
+        unsupported("solve and inv are supported for one matrix")
+    size = len(matrix)
+    if matrix.shape[1] != size or len(given) != size:
+        raise ValueError("the matrix is not square, or does not fit")
+    rows = np.column_stack((as_array(matrix, float), as_array(given, float)))
+    for n in range(size):
+        pivot = n + abs(rows[n:, n]).argmax()
+        if rows[pivot, n] == 0:
+            raise np.linalg.LinAlgError("the matrix is singular")
+        scaled = rows[pivot] / rows[pivot, n]
+        rows[pivot] = rows[n]
+        rows -= rows[:, n, None] * scaled
+        rows[n] = scaled
+    is_single = matrix.dtype == given.dtype == np.dtype(np.float32)
+    return np.array(rows[:, size:], np.float32 if is_single else float).reshape(given.shape)
+
+
+OVERLOADS[np.linalg.inv] = lambda a: solve(a, np.eye(len(a), dtype=as_array(a).dtype))
+
+
+@overload(np.kron)
+def kron(a: Any, b: Any) -> Any:
+    a, b = as_array(a), as_array(b)
+    if a.ndim != b.ndim:
+        unsupported("kron is supported for arrays with equally many axes")
+    items = a[(slice(None), None) * a.ndim] * b[(None, slice(None)) * b.ndim]
+    return items.reshape(tuple(m * n for m, n in zip(a.shape, b.shape, strict=True)))

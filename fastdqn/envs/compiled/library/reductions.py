@@ -12,15 +12,17 @@ from fastdqn.envs.compiled.compiler.registry import (
     constant,
     overload,
 )
-from fastdqn.envs.compiled.library.array_making import as_array
+from fastdqn.envs.compiled.library.array_making import as_array, as_shape
 from fastdqn.envs.compiled.library.arrays import array_function, at_run_time, empty, get, put, view
-from fastdqn.envs.compiled.library.intrinsics import cast
+from fastdqn.envs.compiled.library.intrinsics import cast, is_constant, is_number
 from fastdqn.envs.compiled.library.shaping import axes_of, moveaxis, ravel, transpose
 from fastdqn.envs.compiled.library.subscripts import update_at
 from fastdqn.envs.compiled.library.ufuncs import resolved
 
 _LANES, _BLOCK = 8, 128
 """numpy adds up a block of floats in so many running sums, and halves what is longer."""
+
+_COUNT = type(np.count_nonzero(0))
 
 
 @constant
@@ -34,6 +36,11 @@ def reduced(function: Any, cls: Any, values: Any, axis: Any, keepdims: bool) -> 
     """`function` of the whole array, or an array of its results along `axis`, in this class."""
     if axis is None and not keepdims:
         return cast(function(values), cls)
+    if is_number(axis) and not is_constant(axis):
+        for own in axes_of(None, values.ndim):
+            if axis in (own, own - values.ndim):
+                return reduced(function, cls, values, own, keepdims)
+        raise ValueError("the array has no such axis")
     order, kept = _kept_first(axis, values.ndim)
     moved = transpose(values, order)
     result = empty(moved.shape[:kept], np.dtype(cls))
@@ -81,9 +88,8 @@ def _total(values: Any, cls: Any, along_last: bool) -> Any:
     return _pairwise(row, at_run_time(0), at_run_time(len(row)), cls)
 
 
-@constant
 def _has_last(axis: Any, ndim: int) -> bool:
-    return ndim - 1 in axes_of(axis, ndim)
+    return axis is None or any(own in (-1, ndim - 1) for own in as_shape(axis))
 
 
 @array_function(np.sum)
@@ -112,9 +118,6 @@ def _count(values: Any) -> int:
 @overload(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return reduced(_count, _COUNT if axis is None else np.int64, as_array(a), axis, keepdims)
-
-
-_COUNT = type(np.count_nonzero(0))
 
 
 @array_function(np.any)
@@ -208,7 +211,7 @@ def _place(values: Any, of_largest: bool) -> int:
         item = get(values, index)
         if best == best and not (item <= best if of_largest else item >= best):
             best, place = item, count
-        count += 1
+        count += 1  # noqa: SIM113
     return place
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from fastdqn.envs.compiled.compiler.registry import OVERLOADS, Indices, overload
 from fastdqn.envs.compiled.library.array_making import as_array
 from fastdqn.envs.compiled.library.arrays import Array, array_function, empty, get, put, view
-from fastdqn.envs.compiled.library.intrinsics import as_index, unsupported
+from fastdqn.envs.compiled.library.intrinsics import as_index, is_number, unsupported
 from fastdqn.envs.compiled.library.shaping import moveaxis, ravel
 from fastdqn.envs.compiled.library.ufuncs import elementwise
 
@@ -137,6 +137,27 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     for index, item in enumerate(row):
         counts[int(item)] += get(shares, (index,))
     return counts
+
+
+@overload(np.histogram)
+def histogram(a: Any, bins: Any = 10, range: Any = None) -> Any:
+    row = ravel(a)
+    if is_number(bins):
+        whole = (row.min(), row.max()) if row.size else (0, 1)
+        low, high = whole if range is None else range
+        if bins < 1 or not low <= high:
+            raise ValueError("there must be bins, and a range that rises")
+        margin, dtype = 0.5 * (low == high), np.result_type(row.dtype, 1.0)
+        edges = np.linspace(low - float(margin), high + float(margin), bins + 1, dtype=dtype)
+    else:
+        edges = as_array(bins)
+        if np.any(edges[:-1] > edges[1:]):
+            raise ValueError("the bins must rise")
+    counts = np.zeros(len(edges) - 1, np.int64)
+    for item in row:
+        if edges[0] <= item <= edges[-1]:
+            counts[min(_insertion_point(edges, item, True), len(counts)) - 1] += 1
+    return counts, edges
 
 
 @overload(np.isin)

@@ -6,7 +6,6 @@ that each part is compiled for its own space.
 
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate
@@ -21,12 +20,10 @@ from fastdqn.envs.compiled.compiler.registry import (
     staged,
 )
 from fastdqn.envs.compiled.compiler.statements import Frame
-from fastdqn.envs.compiled.compiler.world import Opaque
 from fastdqn.envs.compiled.library.numpy_random import Generator
 from fastdqn.envs.compiled.library.randomness import STAND_INS, reseed
 
 _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
-_CLOCK = Opaque(type("wall-clock time", (), {}))
 
 OVERLOADS[spaces.Space.np_random.fget] = lambda _space: Generator()
 for _cls in (spaces.Space, spaces.Tuple, spaces.Dict):
@@ -116,25 +113,3 @@ def zero_of(space: Any) -> Any:
     if not isinstance(space, spaces.Tuple | spaces.Dict):
         return _registered(create_zero_array, space)(space)
     return _by_part(space, lambda _key, part: zero_of(part))
-
-
-@overload(gymnasium.wrappers.RecordEpisodeStatistics.step)
-def recorded_step(self: Any, action: Any) -> Any:
-    """It reads no clock. Code that uses an episode's time is refused."""
-    observation, reward, terminated, truncated, info = self.env.step(action)
-    self.episode_returns += reward
-    self.episode_lengths += 1
-    if terminated or truncated:
-        assert self._stats_key not in info
-        info[self._stats_key] = {"r": self.episode_returns, "l": self.episode_lengths, "t": _CLOCK}
-        self.return_queue.append(self.episode_returns)
-        self.length_queue.append(self.episode_lengths)
-        self.episode_count += 1
-    return observation, reward, terminated, truncated, info
-
-
-@overload(gymnasium.wrappers.RecordEpisodeStatistics.reset)
-def recorded_reset(self: Any, *, seed: Any = None, options: Any = None) -> Any:
-    observation, info = self.env.reset(seed=seed, options=options)
-    self.episode_returns, self.episode_lengths = 0.0, 0
-    return observation, info
