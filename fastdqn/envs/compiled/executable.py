@@ -1,12 +1,14 @@
 """Compiled functions in this process, and the heaps of the objects that they work on."""
 
+import contextlib
 import ctypes
 import functools
+import gc
 import hashlib
 import sys
 import types
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -15,7 +17,7 @@ import numpy as np
 from fastdqn.envs.compiled.compiler import memory
 from fastdqn.envs.compiled.compiler.images import Misfit, Reader, Writer
 from fastdqn.envs.compiled.compiler.link import Module, NotCompilable
-from fastdqn.envs.compiled.compiler.registry import Unsupported
+from fastdqn.envs.compiled.compiler.registry import reason_for
 from fastdqn.envs.compiled.compiler.types import Const, Ref
 from fastdqn.envs.compiled.library import collector, tables
 from fastdqn.kernels import cache
@@ -33,13 +35,24 @@ def _addresses(text: str, count: int) -> list[int]:
     return list(map(_function(jit.load(text, optimize=True), 1), range(count)))
 
 
-def _deeply(action: Callable[[], None]) -> None:
-    before = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(before, RECURSION_LIMIT))
+@contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    """Allow deep calls, pause Python's collector, and refuse the code if anything is raised."""
+    limit, collects = sys.getrecursionlimit(), gc.isenabled()
+    sys.setrecursionlimit(max(limit, RECURSION_LIMIT))
+    gc.disable()
     try:
-        action()
+        yield
+    except NotCompilable:
+        raise
+    except Exception as error:
+        raise NotCompilable(
+            str(error) if isinstance(error, Misfit) else reason_for(error)
+        ) from error
     finally:
-        sys.setrecursionlimit(before)
+        sys.setrecursionlimit(limit)
+        if collects:
+            gc.enable()
 
 
 @functools.cache
@@ -69,13 +82,11 @@ class Executable:
         tables.declare()
         self.module = Module()
         self._parameters = entry.__code__.co_argcount - 1 - len(constants)
-        try:
-            _deeply(lambda: self._compile(entry, roots, constants))
+        with _compiling():
+            self._compile(entry, roots, constants)
             self.writer = Writer(self.module)
             self.images = [self.writer.image(root, self.kind) for root in roots]
-        except (Unsupported, Misfit) as error:
-            raise NotCompilable(str(error)) from error
-        self.writer.is_closed, self._text = True, self.module.text()
+            self.writer.is_closed, self._text = True, self.module.text()
         self._shared = self.writer.shared.words()
         self.reader = Reader(self.module, self._shared)
 
@@ -98,7 +109,8 @@ class Executable:
     def address(self) -> int:
         """That of the entry's machine code. The first use runs LLVM, unless the cache has it."""
         runtime()
-        return _addresses(self._text, 1)[0]
+        with _compiling():
+            return _addresses(self._text, 1)[0]
 
     @functools.cached_property
     def call(self) -> Any:

@@ -180,6 +180,8 @@ class Calls(Flow):
 
     def _call_staged(self, function: Any, args: Sequence[Value], keywords: Keywords) -> Value:
         signature, split = _staged_parameters(function)
+        if not keywords and not any(isinstance(one.type, Union) for one in args):
+            return function(self, *args) or const(None)
         try:
             bound = signature.bind(*args, **keywords)
         except TypeError as error:

@@ -43,7 +43,7 @@ class Comprehensions(Generators):
     ) -> list[Path]:
         """Run `each` with every binding of the variables; return the paths that reach the end."""
         clauses: list[ast.comprehension] = node.generators
-        changing = [*dict(liveness.assignments(node)), *more]
+        changing = [*liveness.assigned(node), *more]
 
         def clause(number: int, iterable: Value | None = None) -> list[Path]:
             if number == len(clauses):

@@ -8,7 +8,6 @@ from fastdqn.envs.compiled.compiler import statements
 from fastdqn.envs.compiled.compiler.calls import result_text
 from fastdqn.envs.compiled.compiler.flow import FIELD, KIND_SHIFT, PLACE_SHIFT
 from fastdqn.envs.compiled.compiler.program import Function, Place, Program
-from fastdqn.envs.compiled.compiler.registry import reason_for
 from fastdqn.envs.compiled.compiler.source import source_of
 from fastdqn.envs.compiled.compiler.types import INT, Type
 
@@ -39,10 +38,7 @@ class Module(Program):
 
     def check(self) -> None:
         """Compile all that the entries call, or raise `NotCompilable`."""
-        try:
-            self.settle(self.entries)
-        except Exception as error:
-            raise NotCompilable(reason_for(error)) from error
+        self.settle(self.entries)
         if problem := self.problem(self.entries):
             raise NotCompilable(*problem)
 

@@ -1,19 +1,22 @@
 """Which variables a function assigns, and which it may still read after each statement."""
 
 import ast
+import functools
 from collections.abc import Iterator, Sequence
 
 FUNCTIONS = (ast.FunctionDef, ast.Lambda)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 LOOPS = (ast.For, ast.While)
+_LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator)
 
 
-def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+def own_nodes(node: ast.AST) -> list[ast.AST]:
     """All below `node`, but for what is inside nested functions."""
-    for child in ast.iter_child_nodes(node):
-        yield child
-        if not isinstance(child, FUNCTIONS):
-            yield from own_nodes(child)
+    found = list(ast.iter_child_nodes(node))
+    for child in found:
+        if not isinstance(child, (*FUNCTIONS, *_LEAVES)):
+            found += ast.iter_child_nodes(child)
+    return found
 
 
 def assignments(node: ast.AST) -> Iterator[tuple[str, ast.AST]]:
@@ -25,17 +28,24 @@ def assignments(node: ast.AST) -> Iterator[tuple[str, ast.AST]]:
             yield child.name, child
         elif isinstance(child, ast.alias):
             yield child.asname or child.name.partition(".")[0], child
-        if not isinstance(child, (*FUNCTIONS, ast.comprehension)):
+        if not isinstance(child, (*FUNCTIONS, *_LEAVES, ast.comprehension)):
             yield from assignments(child)
         elif isinstance(child, ast.comprehension):
             for test in child.ifs:
                 yield from assignments(ast.Expr(test))
 
 
-def reads(node: ast.AST) -> set[str]:
+@functools.lru_cache(maxsize=4096)
+def assigned(node: ast.AST) -> tuple[str, ...]:
+    """The names of its `assignments`, once each."""
+    return tuple(dict(assignments(node)))
+
+
+@functools.lru_cache(maxsize=4096)
+def reads(node: ast.AST) -> frozenset[str]:
     """The names that appear in `node`, other than as targets."""
     names = (one for one in ast.walk(node) if isinstance(one, ast.Name))
-    return {one.id for one in names if not isinstance(one.ctx, ast.Store)}
+    return frozenset(one.id for one in names if not isinstance(one.ctx, ast.Store))
 
 
 class Liveness:
@@ -55,13 +65,13 @@ class Liveness:
         if isinstance(node, ast.If):
             self.after[node] = live
             branches = self._block(node.body, live, loop) | self._block(node.orelse, live, loop)
-            return reads(node.test) | branches
+            return branches | reads(node.test)
         if isinstance(node, LOOPS):
             return self._loop(node, live, loop)
         if isinstance(node, ast.Break | ast.Continue) and loop:
             return (self.after if isinstance(node, ast.Break) else self.at_head)[loop]
         if isinstance(node, ast.Return | ast.Raise):
-            return reads(node)
+            return set(reads(node))
         if isinstance(node, ast.Assign):
             return live - {name for name, _ in self._targets(node.targets)} | reads(node)
         if isinstance(node, ast.Try | ast.With | ast.Match):  # nothing in them is dropped

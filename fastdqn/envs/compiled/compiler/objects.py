@@ -312,6 +312,12 @@ class Objects(Calls):
             return const(scalars.folded(self, getattr(operator, name), found.constant))
         return scalars.unary(self, name, found)
 
+    def view_of(self, value: Value) -> Value:
+        """What a loop goes through, where the order of the items matters. It is not a union."""
+        return self.call_method(
+            value, "_in_order" if self.method(value, "_in_order") else "_iterate"
+        )
+
     def unpacked(self, value: Value, count: int | None = None) -> list[Value]:
         """The items of a sequence that has `count` of them, or whose length is a constant."""
         if isinstance(value.type, Union):
@@ -319,9 +325,7 @@ class Objects(Calls):
         if isinstance(value.type, Struct) and issubclass(value.type.cls, tuple):
             items = value.items
         else:
-            view = self.call_method(
-                value, "_in_order" if self.method(value, "_in_order") else "_iterate"
-            )
+            view = self.view_of(value)
             size = self.call_method(view, "__len__")
             if count is None and not size.is_constant:
                 raise Unsupported("* needs a fixed length; name each item, or use a tuple")

@@ -1,7 +1,6 @@
 """Finds the syntax tree of a function, and what its variables are."""
 
 import ast
-import collections
 import dis
 import functools
 import linecache
@@ -10,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fastdqn.envs.compiled.compiler import liveness, rewriting
-from fastdqn.envs.compiled.compiler.liveness import FUNCTIONS, LOOPS, own_nodes
+from fastdqn.envs.compiled.compiler.liveness import FUNCTIONS, LOOPS, Liveness, own_nodes
 from fastdqn.envs.compiled.compiler.registry import Unsupported
 from fastdqn.envs.compiled.compiler.types import is_library
 from fastdqn.envs.user.ownership import is_library_file
@@ -53,9 +52,13 @@ class Source:
         self.locals = self._parameters | {name for name, _ in self._assignments}
         self.locals -= self.nonlocals | self.globals
         self.is_generator = any(isinstance(n, ast.Yield | ast.YieldFrom) for n in self._nodes)
-        self.liveness = liveness.Liveness(self.body)
         self._nested: dict[ast.AST | str, Source] = {}
         self._functions: dict[ast.AST, ast.FunctionDef] = {}
+
+    @functools.cached_property
+    def liveness(self) -> Liveness:
+        """That of its variables."""
+        return Liveness(self.body)
 
     def _declared(self, kind: type[ast.Nonlocal | ast.Global]) -> set[str]:
         return {name for node in self._nodes if isinstance(node, kind) for name in node.names}
@@ -89,7 +92,7 @@ class Source:
             self._functions[node] = function
         return self._functions[node]
 
-    def _refuse_changes(self, names: set[str], statement: ast.For | ast.Assign) -> None:
+    def _refuse_changes(self, names: frozenset[str], statement: ast.For | ast.Assign) -> None:
         last = statement.end_lineno if isinstance(statement, ast.For) else self.node.end_lineno
         for name, place in self._assignments:
             if name in names and statement.lineno <= getattr(place, "lineno", 0) <= (last or 0):
@@ -114,6 +117,8 @@ class Source:
     @functools.cached_property
     def cells(self) -> list[str]:
         """The variables that may change after a nested function has captured them."""
+        if not any(isinstance(one, FUNCTIONS) for one in self._nodes):
+            return []
         called_at_once = {
             one.value for one in self._nodes if isinstance(one, ast.keyword) and one.arg == "key"
         }
@@ -132,14 +137,21 @@ class Source:
         return sorted(found & self.locals)
 
 
-@functools.lru_cache(maxsize=64)
-def _definitions(text: str) -> dict[int, list[Definition]]:
-    """The functions of a file, by the line of their first decorator or else their own."""
-    found = collections.defaultdict(list)
-    for node in ast.walk(ast.parse(text)):
-        if isinstance(node, FUNCTIONS):
-            found[min(one.lineno for one in (node, *getattr(node, "decorator_list", ())))] += [node]
-    return found
+_parsed = functools.lru_cache(maxsize=64)(ast.parse)
+
+
+def _first_line(node: Any) -> int:
+    return min(one.lineno for one in (node, *getattr(node, "decorator_list", ())))
+
+
+def _definitions(node: ast.AST, line: int) -> Iterator[Definition]:
+    """The functions below `node` whose first decorator, or else they themselves, begin on a line."""
+    for child in ast.iter_child_nodes(node):
+        last = getattr(child, "end_lineno", None)
+        if last is None or (line <= last and _first_line(child) <= line):
+            if isinstance(child, FUNCTIONS) and _first_line(child) == line:
+                yield child
+            yield from _definitions(child, line)
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -181,7 +193,7 @@ def source_of(function: types.FunctionType) -> Source:
         linecache.checkcache(code.co_filename)
     text = "".join(linecache.getlines(code.co_filename, function.__globals__))
     try:
-        nodes = _definitions(text).get(code.co_firstlineno, [])
+        nodes = list(_definitions(_parsed(text), code.co_firstlineno))
     except SyntaxError:
         nodes = []
     nodes = [one for one in nodes if getattr(one, "name", "<lambda>") == code.co_name]

@@ -165,7 +165,7 @@ class Frame(Exceptions):
 
     def _loop(self, node: ast.For | ast.While) -> None:
         live, breaks = self.source.liveness.at_head.get(node), list[Path]()
-        assigned = dict(liveness.assignments(node))
+        assigned = liveness.assigned(node)
         changing = [name for name in assigned if live is None or name in live]
         if self.consumer:
             changing, live = [*changing, *self.consumer.changing], None

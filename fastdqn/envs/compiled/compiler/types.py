@@ -4,6 +4,7 @@ A value is held in registers, whose LLVM types are its type's `slots`.
 """
 
 import contextlib
+import types
 import weakref
 from collections.abc import Hashable, Iterable
 from typing import Any, Self
@@ -58,15 +59,21 @@ class Const(Type):
     @classmethod
     def of(cls, value: Any) -> "Const":
         """The type of this value alone."""
+        identity: Hashable
+        if type(value) in _PLAIN:
+            return cls._interned(identity := (type(value), value), value, identity)
         if isinstance(value, np.str_ | np.bytes_):
             value = value.item()
-        identity: Hashable = type(value), id(value)
+        identity = type(value), id(value)
         if isinstance(value, float | np.floating):
             identity = type(value), float(value).hex()
         elif type(value).__hash__:
             with contextlib.suppress(TypeError):
                 identity = type(value), hash(value), value
         return cls._interned(identity, value, identity)
+
+
+_PLAIN = {int, bool, str, type(None), types.FunctionType, type}
 
 
 class Number(Type):

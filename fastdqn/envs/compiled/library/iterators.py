@@ -16,7 +16,7 @@ from fastdqn.envs.compiled.library.intrinsics import (
     is_lazy,
     unsupported,
 )
-from fastdqn.envs.compiled.library.sequences import Iterator, matches, view_of
+from fastdqn.envs.compiled.library.sequences import Iterator, matches, paired, view_of
 
 
 class Enumerated(Iterator):
@@ -82,11 +82,6 @@ def _numbered(_frame: Frame, items: Value) -> Value:
 
 
 @staged
-def _paired(_frame: Frame, tuples: Value) -> Value:
-    return packed(map(packed, zip(*(one.items for one in tuples.items), strict=False)))
-
-
-@staged
 def _all_fixed(frame: Frame, values: Value) -> Value:
     return const(all(is_fixed.function(frame, one).constant for one in values.items))
 
@@ -139,10 +134,12 @@ def zipped(*iterables: Any, strict: bool = False) -> Any:
         if strict:
             unsupported("a strict zip takes no generator; put it in list()")
         return _zipped_lazily(*_split_at_lazy(iterables, 0))
+    if _all_fixed(iterables) and not strict:
+        return paired(iterables)
     result = _side_by_side(iterables)
     if strict and any(len(view) != len(result.views[0]) for view in result.views):
         raise ValueError("zip's arguments differ in length")
-    return _paired(iterables) if _all_fixed(iterables) else result
+    return paired(iterables) if _all_fixed(iterables) else result
 
 
 @overload(reversed)

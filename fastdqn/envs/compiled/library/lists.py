@@ -5,7 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from fastdqn.envs.compiled.compiler.registry import MODELS, Item, Storage, fresh, model, overload
+from fastdqn.envs.compiled.compiler import memory
+from fastdqn.envs.compiled.compiler.emitter import Value
+from fastdqn.envs.compiled.compiler.registry import (
+    MODELS,
+    Item,
+    Storage,
+    fresh,
+    model,
+    overload,
+    staged,
+)
 from fastdqn.envs.compiled.library.intrinsics import (
     as_index,
     fixed,
@@ -39,11 +49,15 @@ class Stored(Sequence):
     size: int
     data: Any
 
-    def __len__(self) -> int:
-        return self.size
+    __len__ = staged(lambda frame, own: memory.load_field(frame, own, "size"))
 
-    def _at(self, index: int) -> Any:
-        return load(self.data, index)
+    @staged
+    def _at(frame: Any, own: Value, index: Value) -> Value:
+        place = frame.call_method(own, "_place", index)
+        return memory.load_item(frame, memory.load_field(frame, own, "data"), place)
+
+    _place = staged(lambda _frame, _own, index: index)
+    """Where an item lies in the storage."""
 
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, slice):
@@ -104,18 +118,12 @@ MODELS["long tuple"] = LongTuple
 
 
 class Growing(Stored):
-    """What lists and deques share. `_place` is where an item lies in the storage."""
+    """What lists and deques share."""
 
     capacity: int
 
-    def _place(self, index: int) -> int:
-        return index
-
     def _put(self, index: int, item: Item) -> None:
         store(self.data, self._place(index), item)
-
-    def _at(self, index: int) -> Any:
-        return load(self.data, self._place(index))
 
     def _grow(self) -> None:
         capacity = max(FIRST_CAPACITY, 2 * self.size)

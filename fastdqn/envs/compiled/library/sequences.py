@@ -36,11 +36,11 @@ def matches(a: Item, b: Item) -> bool:
 class View(Model):
     """What a `for` loops over. A subclass has `__len__`, and `_at` for an index within that."""
 
-    def _iterate(self: Any) -> Any:
-        return self
-
-    def _has(self: Any, index: int) -> bool:
-        return index < len(self)
+    # The smallest methods are staged, which spares a function for each type of view.
+    _iterate = staged(lambda _frame, view: view)
+    _has = staged(
+        lambda frame, view, at: frame.operate("lt", at, frame.call_method(view, "__len__"))
+    )
 
     def __contains__(self: Any, wanted: Item) -> bool:
         return any(matches(item, wanted) for item in self)
@@ -61,13 +61,15 @@ class Sequence(View):
     def __eq__(self: Any, other: Any) -> Any:
         if not isinstance(other, self._family):
             return NotImplemented
-        return len(self) == len(other) and all(matches(a, b) for a, b in zip(self, other))  # noqa: B905
+        return len(self) == len(other) and all(
+            matches(self._at(n), other._at(n)) for n in range(len(self))
+        )
 
     def _precedes(self: Any, other: Any, if_equal: bool) -> Any:
         if not isinstance(other, self._family):
             return NotImplemented
-        for a, b in zip(self, other):  # noqa: B905
-            if not matches(a, b):
+        for index in range(min(len(self), len(other))):
+            if not matches(a := self._at(index), b := other._at(index)):
                 return a < b
         return len(self) < len(other) + if_equal
 
@@ -164,6 +166,12 @@ def joined(_frame: Frame, first: Value, second: Value, times: Value) -> Value:
     return packed((first.items + second.items) * times.constant)
 
 
+@staged
+def paired(_frame: Frame, tuples: Value) -> Value:
+    """`tuple(zip(*tuples))`, for fixed tuples."""
+    return packed(map(packed, zip(*(one.items for one in tuples.items), strict=False)))
+
+
 class FixedTuple(Sequence):
     """The methods of a tuple whose length is part of its type."""
 
@@ -199,6 +207,19 @@ class FixedTuple(Sequence):
 
     __rmul__ = __mul__
 
+    def __eq__(self: Any, other: Any) -> Any:
+        if not is_fixed(other):
+            return super().__eq__(other)
+        return len(self) == len(other) and all(matches(a, b) for a, b in paired((self, other)))
+
+    def _precedes(self: Any, other: Any, if_equal: bool) -> Any:
+        if not is_fixed(other):
+            return super()._precedes(other, if_equal)
+        for a, b in paired((self, other)):
+            if not matches(a, b):
+                return a < b
+        return len(self) < len(other) + if_equal
+
 
 MODELS["tuple"] = FixedTuple
 
@@ -209,9 +230,10 @@ class Iterator(Immutable, View):
     runs_out = True
 
 
-def view_of(iterable: Any) -> Any:
+@staged
+def view_of(frame: Frame, iterable: Value) -> Value:
     """Its `View`, for a use that depends on the order."""
-    return iterable._in_order() if isinstance(iterable, set | frozenset) else iterable._iterate()
+    return frame.view_of(iterable)
 
 
 class UsersObject(Model):
