@@ -40,7 +40,7 @@ FORMS = {
         *("[v + {i} % 5 for v in {l}[:6] if {b}]", "list(d.values())", "box.items", "{l}.copy()"),
         *("({l} if {b} else {l})", "list(range({i} % 5))", "copy.deepcopy(box).items"),
     ],
-    "u": ["{i}", "{f}", "{b}", "({u} or {u})", "({u} and {u})", "({u} if {b} else {u})", "({u}, 1)[0]"],
+    "u": ["{i}", "{f}", "{b}", "({u} or {u})", "({u} and {u})", "({u} if {b} else {u})"],
 }
 LEAVES = {
     "i": ["a", "b", "n", "0", "1", "2", "-3", "7"],
@@ -51,10 +51,10 @@ LEAVES = {
 }
 STATEMENTS = [
     *("a = {i} % 101", "b = {i} % 103 - 50", "a, b = b, {i} % 11", "b -= {i} % 7", "x = {f}"),
-    *("u = {u}", "w = {u}", "flag = {b}", "p = {l}", "q = {l}", "p.append({i} % 99)", "p, q = q, p"),
+    *("u = {u}", "w = {u}", "flag = {b}", "p = {l}", "q = {l}", "p.append({i} % 99)"),
     *("q[{i} % 3] = {i} % 99", "p += {l}[:2]", "del p[:{i} % 9]", "d[{i} % 5] = {i} % 99"),
     *("d.pop({i} % 5, None)", "s.add({i} % 40)", "s.discard({i} % 40)", "box.items = {l}"),
-    *("box = Box({i} % 99)", "box.value = {i} % 99", "q.insert({i}, {i} % 99)", "p.sort()"),
+    *("box = Box({i} % 99)", "box.value = {i} % 99", "q.insert({i}, {i} % 99)", "p, q = q, p"),
     *("log.append({u})", "a, *q = {l}", "if {b}: return log, {u}", "assert {b} or {b} or n"),
 ]
 

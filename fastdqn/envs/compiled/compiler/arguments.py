@@ -106,9 +106,12 @@ class Arguments(Comprehensions):
             own = [ast.Name("__class__"), ast.Name(self.source.positional[0])]
             return packed(map(self.evaluate, node.args or own), Super)
         first, *rest = node.args or [node]
-        if isinstance(first, ast.GeneratorExp) and not node.keywords:
-            if result := self._on_generator(function, first, rest):
-                return result
+        if (
+            isinstance(first, ast.GeneratorExp)
+            and not node.keywords
+            and (result := self._on_generator(function, first, rest))
+        ):
+            return result
         if function is zip and isinstance(first, ast.Starred) and not (rest or node.keywords):
             return self._zip_of_rows(first)
         in_numpy = _in_numpy(function)
@@ -134,7 +137,7 @@ class Arguments(Comprehensions):
                 if isinstance(one, ast.Starred)
                 else [argument(one)]
             )
-        keywords = {}
+        keywords: dict[str, Value] = {}
         for keyword in node.keywords:
             value = (
                 self.evaluate(keyword.value)

@@ -39,6 +39,7 @@ from fastdqn.envs.compiled.compiler.world import (
 CLOSURE = "$closure"
 MOST_FOLDED = 256
 Keywords = Mapping[str, Value]
+_NONE: Keywords = {}
 
 _ADVICE = {
     **dict.fromkeys(("time", "datetime"), "count steps, not seconds"),
@@ -108,7 +109,7 @@ class Calls(Flow):
         """A bound method of the value's class, if it has one."""
         raise NotImplementedError
 
-    def call(self, callee: Value, args: Sequence[Value], keywords: Keywords = {}) -> Value:
+    def call(self, callee: Value, args: Sequence[Value], keywords: Keywords = _NONE) -> Value:
         """`callee(*args, **keywords)`."""
         if isinstance(callee.type, Union):
             return self.cases(callee, lambda one: self.call(one, args, keywords))

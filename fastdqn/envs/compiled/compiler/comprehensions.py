@@ -10,7 +10,7 @@ from fastdqn.envs.compiled.compiler.emitter import Value, const, packed
 from fastdqn.envs.compiled.compiler.flow import RESULT, Path
 from fastdqn.envs.compiled.compiler.generators import Generators
 from fastdqn.envs.compiled.compiler.objects import is_users_object
-from fastdqn.envs.compiled.compiler.registry import MODELS
+from fastdqn.envs.compiled.compiler.registry import MODELS, Unsupported
 from fastdqn.envs.compiled.compiler.world import LONGEST_TUPLE
 
 _TOTAL = "$total"

@@ -60,7 +60,9 @@ class Exceptions(Arguments):
                 for number in wanted:
                     holds = self.emit(f"or i1 {holds}, {self.emit(f'icmp eq i64 {own}, {number}')}")
                 caught, other = self.fork(Value(BOOL, (holds,)))
-                error = [ast.Assign([ast.Name(handler.name)], _UNKNOWN, lineno=handler.lineno)]
+                error = [
+                    ast.Assign([ast.Name(handler.name or "")], _UNKNOWN, lineno=handler.lineno)
+                ]
                 ended.extend(self._branch(caught, error * bool(handler.name) + handler.body))
                 self.merge(other)
         self.propagate(status, kinds)

@@ -9,7 +9,6 @@ from typing import Any
 
 from fastdqn.envs.compiled.compiler import memory, scalars
 from fastdqn.envs.compiled.compiler.emitter import NOT_ASSIGNED, Value, const, is_tuple, packed
-from fastdqn.envs.compiled.compiler.flow import RESULT, Path
 from fastdqn.envs.compiled.compiler.iteration import Iteration
 from fastdqn.envs.compiled.compiler.registry import MODELS, Cell, Closure, Text, Unsupported
 from fastdqn.envs.compiled.compiler.rewriting import plain_name
@@ -18,13 +17,12 @@ from fastdqn.envs.compiled.compiler.types import (
     UNBOUND,
     Const,
     Ref,
-    Union,
     class_of,
     runs_out,
 )
 from fastdqn.envs.compiled.compiler.world import LONGEST_TUPLE
 
-OPERATORS = {
+OPERATORS: dict[Any, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Mod: "mod"},
     **{ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and_"},
     **{ast.BitOr: "or_", ast.BitXor: "xor", ast.LShift: "lshift", ast.RShift: "rshift"},
@@ -33,8 +31,6 @@ OPERATORS = {
 }
 MOST_TEXTS = 64
 """An f-string that could have more values than this is a `Text`."""
-
-Branches = tuple[list[Path], list[Path]]
 
 
 def _is_cell(value: Value) -> bool:
@@ -210,7 +206,7 @@ class Expressions(Iteration):
             return self.library("dict display", *(packed(pair) for pair in pairs))  # type: ignore[arg-type]
         made = self.library("dict display") if pairs[0][0] else self.library(dict, pairs.pop(0)[1])
         for key, value in pairs:
-            self.call_method(made, *(("__setitem__", key) if key else ("update",)), value)  # type: ignore[arg-type]
+            self.call_method(made, *(("__setitem__", key) if key else ("update",)), value)
         return made
 
     def JoinedStr(self, node: ast.JoinedStr, only_shown: bool = False) -> Value:
@@ -252,93 +248,3 @@ class Expressions(Iteration):
         if isinstance(node.op, ast.Not):
             return scalars.negated(self, self.truth(self.evaluate(node.operand)))
         return self.unary(OPERATORS[type(node.op)], self.evaluate(node.operand))
-
-    def IfExp(self, node: ast.IfExp) -> Value:
-        yes, no = self.condition(node.test)
-        paths = self.attempt(yes, lambda: self.evaluate(node.body))
-        return self.result_of(paths + self.attempt(no, lambda: self.evaluate(node.orelse)))
-
-    def _first_or(self, first: Value, stops_at: bool, later: Any) -> Value:
-        """`first` if its truth is `stops_at`, and otherwise the result of `later`."""
-
-        def once(one: Value) -> Value:
-            kept = const(stops_at) if one.type.key is bool else one
-            truth = self.truth(one)
-            return self.either(
-                truth if stops_at else scalars.negated(self, truth), lambda: kept, later
-            )
-
-        def unbound() -> Value:
-            return NOT_ASSIGNED
-
-        if not isinstance(first.type, Union):
-            return once(first)
-        rest, later = later, unbound  # so that it is compiled once, not for each member
-        return self.unless(self.cases(first, once), UNBOUND, rest)
-
-    def BoolOp(self, node: ast.BoolOp, start: int = 0) -> Value:
-        first, later = node.values[start], lambda: self.BoolOp(node, start + 1)
-        if start + 1 == len(node.values):
-            return self.evaluate(first)
-        if not self._narrowed(first) or isinstance(first, ast.Name):
-            return self._first_or(self.evaluate(first), isinstance(node.op, ast.Or), later)
-        stops_at = isinstance(node.op, ast.Or)
-        stopping, going = self.condition(first)[:: 1 if stops_at else -1]
-        stopped = [
-            Path(path.block, path.variables | {RESULT: const(stops_at)}) for path in stopping
-        ]
-        return self.result_of(stopped + self.attempt(going, later))
-
-    def Compare(self, node: ast.Compare, left: Value | None = None, start: int = 0) -> Value:
-        left, how = left or self.evaluate(node.left), node.ops[start]
-        if isinstance(how, ast.In | ast.NotIn):
-            other = node.comparators[start]
-            right = self.read_only(ast.Tuple(other.elts) if isinstance(other, ast.Set) else other)
-            result = self.truth(self.call_method(right, "__contains__", left))
-        elif isinstance(how, ast.Is | ast.IsNot):
-            result = self.identical(left, right := self.evaluate(node.comparators[start]))
-        else:
-            right = self.evaluate(node.comparators[start])
-            result = self.operate(OPERATORS[type(how)], left, right)
-        if isinstance(how, ast.NotIn | ast.IsNot):
-            result = scalars.negated(self, result)
-        if start + 1 == len(node.ops):
-            return result
-        return self._first_or(result, False, lambda: self.Compare(node, right, start + 1))
-
-    def _narrowed(self, test: ast.expr) -> str | None:
-        """The variable of several types that `test` tells apart, if there is one."""
-        subject = test
-        if isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Is | ast.IsNot):
-            subject = test.left if len(test.ops) == 1 else test
-        elif isinstance(test, ast.Call) and getattr(test.func, "id", "") == "isinstance":
-            subject = test.args[0]
-        name = subject.id if isinstance(subject, ast.Name) else ""
-        return name if isinstance(self.variables.get(name, NOT_ASSIGNED).type, Union) else None
-
-    def _condition_on(self, paths: list[Path], test: ast.expr) -> Branches:
-        found: list[Branches] = []
-        self.attempt(paths, lambda: found.append(self.condition(test)))
-        return found[0] if found else ([], [])
-
-    def condition(self, test: ast.expr) -> Branches:
-        """The paths on which `test` is true, and those on which it is false."""
-        if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-            return self.condition(test.operand)[::-1]
-        if isinstance(test, ast.BoolOp):
-            order = 1 if isinstance(test.op, ast.And) else -1
-            going, stopped = [self.here()], list[Path]()
-            for part in test.values:
-                going, more = self._condition_on(going, part)[::order]
-                stopped += more
-            return (going, stopped)[::order]
-        if not (name := self._narrowed(test)):
-            return self.fork(self.truth(self.evaluate(test)))
-        value, yes, no = self.variables[name], list[Path](), list[Path]()
-        for path, member in self.members(value):
-            self.enter(path)
-            true, false = self._condition_on(
-                [self.here(**{name: self.narrow(value, member)})], test
-            )
-            yes, no = yes + true, no + false
-        return yes, no

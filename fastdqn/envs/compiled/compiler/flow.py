@@ -196,7 +196,7 @@ class Flow(Emitter):
         return self.either(holds, instead, lambda: then(self.narrow(value, rest)))
 
     def loop(self, changing: Iterable[str], turn: Callable[[], list[Path]]) -> None:
-        """Repeat `turn`, which returns the paths that go round again, and notes the others itself."""
+        """Repeat `turn`, which returns the paths that go round again, and notes the others."""
         entry = self.here()
         kinds = {name: widened(entry.variables.get(name, NOT_ASSIGNED).type) for name in changing}
         while True:
@@ -221,7 +221,7 @@ class Flow(Emitter):
 
     def status(self, kind: type[BaseException] | None, message: str) -> str:
         """That of an exception. With no `kind`, Python would raise none, and nothing catches it."""
-        text = ": ".join(filter(None, (kind and kind.__name__, message)))
+        text = ": ".join(filter(None, (kind.__name__ if kind else "", message)))
         return str(self.program.exceptions[kind] << KIND_SHIFT | self.program.messages[text])
 
     def _raise(self, status: str, kinds: Type | None = None) -> None:

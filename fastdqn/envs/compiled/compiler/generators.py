@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from fastdqn.envs.compiled.compiler import memory
 from fastdqn.envs.compiled.compiler.calls import CLOSURE, described
+from fastdqn.envs.compiled.compiler.conditions import Conditions
 from fastdqn.envs.compiled.compiler.emitter import Value
-from fastdqn.envs.compiled.compiler.expressions import Expressions
 from fastdqn.envs.compiled.compiler.flow import Path
 from fastdqn.envs.compiled.compiler.iteration import Body
 from fastdqn.envs.compiled.compiler.objects import is_users_object
@@ -33,7 +33,7 @@ def _is_generator(kind: Type) -> bool:
     return getattr(kind, "cls", None) is MODELS["generator"]
 
 
-class Generators(Expressions):
+class Generators(Conditions):
     """While a generator's code is compiled, `source` is its own, and it has a `consumer`."""
 
     consumer: Consumer | None = None

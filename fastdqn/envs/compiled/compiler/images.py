@@ -94,7 +94,7 @@ class Writer:
 
     def changed_objects(self, root: Any, kind: Ref) -> set[Hashable]:
         """The identities of those that an environment holds, and compiled code may change."""
-        found, stack = set[Hashable](), [(root, kind)]
+        found, stack = set[tuple[Hashable, Site]](), list[tuple[Any, Type]]([(root, kind)])
         while stack:
             value, own = stack.pop()
             member: Any = next((one for one in own.members if one.key == self._key(value)), None)
@@ -111,7 +111,7 @@ class Writer:
                         value.items if site.cls is Storage else [field_of(site.cls, value, name)]
                     )
                     stack += [(part, fact.type) for part in parts if "ptr" in fact.type.slots]
-        return {identity for identity, site in found if site.written}  # type: ignore[misc]
+        return {identity for identity, site in found if site.written}
 
     def _write(self, value: Any, site: Site, identity: Hashable, image: Image) -> None:
         self._queue = []

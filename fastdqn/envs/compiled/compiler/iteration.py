@@ -10,18 +10,18 @@ from typing import Any
 from fastdqn.envs.compiled.compiler import scalars
 from fastdqn.envs.compiled.compiler.emitter import Value, const, packed
 from fastdqn.envs.compiled.compiler.flow import Path
-from fastdqn.envs.compiled.compiler.objects import Objects
+from fastdqn.envs.compiled.compiler.operators import Operators
 from fastdqn.envs.compiled.compiler.registry import Indices
 from fastdqn.envs.compiled.compiler.types import Struct
 
 MOST_UNROLLED = 16
-"""The library's loops over a tuple are unrolled up to this length, so its items keep their types."""
+"""The library unrolls its loops over tuples up to this length, so items keep their types."""
 
 Body = Callable[[Value], list[Path]]
 """Compiles one turn for an item, and returns the paths that go on to the next."""
 
 
-class Iteration(Objects):
+class Iteration(Operators):
     """Each method returns the paths on which the items have run out."""
 
     def turn(

@@ -60,13 +60,14 @@ class Module(Program):
         count = len(self.entries)
         table = f"[{count} x ptr]"
         aliases = (
-            f'!{2 * n + 2} = !{{!"{n}", !1, i64 0}}\n!{2 * n + 3} = !{{!{2 * n + 2}, !{2 * n + 2}, i64 0}}'
-            for n in self.aliases.values()
+            f'!{n} = !{{!"{n}", !1, i64 0}}\n!{n + 1} = !{{!{n}, !{n}, i64 0}}'
+            for n in range(2, 2 * len(self.aliases) + 2, 2)
         )
+        addresses = ", ".join(f"ptr @entry.{n}" for n in range(count))
         parts = [
             functions,
             *(self._wrapper(number, entry) for number, entry in enumerate(self.entries)),
-            f"@entries = internal constant {table} [{', '.join(f'ptr @entry.{n}' for n in range(count))}]",
+            f"@entries = internal constant {table} [{addresses}]",
             f"""define ptr @"entry"(i64 %number) {{
             %place = getelementptr {table}, ptr @entries, i64 0, i64 %number
             %address = load ptr, ptr %place

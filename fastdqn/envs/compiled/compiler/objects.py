@@ -1,15 +1,12 @@
-"""Attributes, operators and truth, by Python's rules for looking them up."""
+"""Attributes and methods, by Python's rules for looking them up."""
 
-import dataclasses
-import enum
 import functools
-import operator
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fastdqn.envs.compiled.compiler import memory, scalars
-from fastdqn.envs.compiled.compiler.calls import Calls, described, is_data, is_generated
+from fastdqn.envs.compiled.compiler import memory
+from fastdqn.envs.compiled.compiler.calls import Calls, described
 from fastdqn.envs.compiled.compiler.emitter import Value, const, packed
 from fastdqn.envs.compiled.compiler.registry import (
     MODELS,
@@ -22,28 +19,22 @@ from fastdqn.envs.compiled.compiler.registry import (
     field_names,
 )
 from fastdqn.envs.compiled.compiler.types import (
-    BOOL,
     NONE,
     NUMBERS,
     UNBOUND,
     Const,
     Ref,
     Struct,
-    Type,
     Union,
     class_of,
     is_library,
 )
 from fastdqn.envs.compiled.compiler.world import FIXED, Opaque, is_compilable
 
-MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
-MOST_INLINE_CASES = 4
-MOST_SUMS = 128
-"""A sum of strings that could have more values is no longer one of a set of constants."""
-_MISSING = object()
+MISSING = object()
 
 
-def _classes(kind: Any) -> Sequence[type]:
+def classes_of(kind: Any) -> Sequence[type]:
     """Those in which the methods of a value are looked for, in order."""
     if kind.key in NUMBERS:
         return MODELS["number"].__mro__
@@ -59,21 +50,13 @@ def _classes(kind: Any) -> Sequence[type]:
     return *kind.cls.__mro__, *MODELS["tuple" if issubclass(kind.cls, tuple) else "object"].__mro__
 
 
-def _in_classes(classes: Sequence[type], name: str) -> Any:
+def find_in(classes: Sequence[type], name: str) -> Any:
     for cls in classes:
         if name in vars(cls) and is_compilable(cls) and cls not in (Model, Immutable):
             found = vars(cls)[name]
             if not isinstance(found, types.FunctionType) or is_compilable(found):
                 return found
-    return _MISSING
-
-
-def _is_symbol(kind: Type) -> bool:
-    """Whether it is a constant that equals no other."""
-    if not isinstance(kind, Const):
-        return False
-    plain_enum = isinstance(kind.value, enum.Enum) and not isinstance(kind.value, int | float | str)
-    return plain_enum or type(kind.value) in (str, bytes, type(None))
+    return MISSING
 
 
 class Objects(Calls):
@@ -98,8 +81,8 @@ class Objects(Calls):
         return memory.shared_value(self, found)
 
     def method(self, owner: Value, name: str) -> Value | None:
-        found = _in_classes(_classes(owner.type), name)
-        return None if found is _MISSING or found is None else self._bound(found, owner)
+        found = find_in(classes_of(owner.type), name)
+        return None if found is MISSING or found is None else self._bound(found, owner)
 
     def call_method(self, owner: Value, name: str, *args: Value) -> Value:
         """Call a method of the value's class, such as `__getitem__`."""
@@ -119,7 +102,7 @@ class Objects(Calls):
         if isinstance(thing, Opaque) or not isinstance(thing, (*FIXED, types.FunctionType)):
             advice = "take what you need from it in __init__, as numbers, lists or arrays"
             raise Unsupported(f"a {described(owner)} cannot be used in compiled code; {advice}")
-        if (found := getattr(thing, name, _MISSING)) is _MISSING:
+        if (found := getattr(thing, name, MISSING)) is MISSING:
             return default()
         self.program.world.note(thing, name, found)
         return memory.shared_value(self, found)
@@ -138,34 +121,34 @@ class Objects(Calls):
 
         if isinstance(kind, Struct) and kind.cls is Super:
             after, owner = owner.items
-            classes = list(_classes(owner.type))
-            found = _in_classes(classes[classes.index(after.constant) + 1 :], name)
-            if found is _MISSING and name == "__init__":
+            classes = list(classes_of(owner.type))
+            found = find_in(classes[classes.index(after.constant) + 1 :], name)
+            if found is MISSING and name == "__init__":
                 return const(MODELS["nothing"])
-            return missing() if found is _MISSING else self._bound(found, owner)
+            return missing() if found is MISSING else self._bound(found, owner)
         if isinstance(kind, Struct) and name in field_names(kind.cls):
             return owner.items[field_names(kind.cls).index(name)]
         if name == "__class__":
             return const(class_of(kind))
-        found = _in_classes(_classes(kind), name)
+        found = find_in(classes_of(kind), name)
         if isinstance(kind, Const) and kind.key not in NUMBERS:
             own = isinstance(found, types.FunctionType | property | Staged)
             return self._bound(found, owner) if own else self._of_constant(owner, name, missing)
 
         def from_class() -> Value:
-            if found is not _MISSING and not isinstance(found, types.MemberDescriptorType):
+            if found is not MISSING and not isinstance(found, types.MemberDescriptorType):
                 return self._bound(found, owner)
             if (
                 class_of(kind) is not kind.key
                 and hasattr(class_of(kind), name)
-                and found is _MISSING
+                and found is MISSING
             ):
                 raise Unsupported(f"{described(owner)}.{name} is not supported")
             hook = self.method(owner, "__getattr__")
             return self.call(hook, [const(name)]) if hook else missing()
 
         if not isinstance(kind, Ref) or isinstance(found, property):
-            if found is _MISSING and kind.key in NUMBERS and hasattr(kind.key, name):
+            if found is MISSING and kind.key in NUMBERS and hasattr(kind.key, name):
                 raise Unsupported(f"{described(owner)}.{name} is not supported")
             return from_class()
         if (
@@ -185,7 +168,7 @@ class Objects(Calls):
         if isinstance(owner.type, Const) and owner.type is not NONE:
             shown = getattr(owner.constant, "__name__", described(owner))
             raise Unsupported(f"{shown}.{name} is state outside the environment; keep it on self")
-        found = _in_classes(_classes(owner.type), name)
+        found = find_in(classes_of(owner.type), name)
         if isinstance(found, property) and found.fset:
             self.call(const(found.fset), [owner, value])
         elif not isinstance(owner.type, Ref) or isinstance(found, property):
@@ -199,143 +182,6 @@ class Objects(Calls):
         else:
             memory.store_field(self, owner, name, value)
         return const(None)
-
-    def truth(self, value: Value) -> Value:
-        """`bool(value)`."""
-        if isinstance(value.type, Union):
-            return self.cases(value, self.truth)
-        if value.type.key in NUMBERS:
-            return scalars.cast(self, value, bool)
-        if found := self.method(value, "__bool__") or self.method(value, "__len__"):
-            return self.truth(self.call(found, ()))
-        if isinstance(value.type, Const) and isinstance(value.constant, Opaque):
-            raise Unsupported(
-                f"the truth of a {described(value)} is not known; write `is not None`"
-            )
-        return const(bool(value.constant) if isinstance(value.type, Const) else True)
-
-    def _tag(self, value: Value) -> str:
-        own = isinstance(value.type, Union)
-        return value.registers[0] if own else str(self.program.tags[value.type.key])
-
-    def identical(self, a: Value, b: Value) -> Value:
-        """`a is b`."""
-        if isinstance(a.type, Union) or isinstance(b.type, Union):
-            if not {one.key for one in a.type.members} & {one.key for one in b.type.members}:
-                return const(False)
-            if any(all(map(_is_symbol, one.type.members)) for one in (a, b)):
-                return Value(BOOL, (self.emit(f"icmp eq i64 {self._tag(a)}, {self._tag(b)}"),))
-            return self.all_cases([a, b], self.identical)
-        if a.type.key != b.type.key and class_of(a.type) is not class_of(b.type):
-            return const(False)
-        if isinstance(a.type, Ref) and isinstance(b.type, Ref):
-            return Value(BOOL, (self.emit(f"icmp eq ptr {a.register}, {b.register}"),))
-        if NUMBERS.get(a.type.key) == "i1":
-            return self.truth(self.operate("eq", a, b))
-        if a.is_constant and b.is_constant and a.type.key not in NUMBERS:
-            return const(a.type is b.type)
-        raise Unsupported(f"`is` on a {described(a)} depends on how Python stores it; write ==")
-
-    def operate(self, name: str, a: Value, b: Value, in_place: bool = False) -> Value:
-        """`operator.<name>(a, b)`."""
-        if (count := len(a.type.members) * len(b.type.members)) == 1:
-            return self.operate_once(name, a, b, in_place)
-        if name in ("eq", "ne") and all(map(_is_symbol, (*a.type.members, *b.type.members))):
-            same = self.identical(a, b)
-            return same if name == "eq" else scalars.negated(self, same)
-        if name == "add" and all(
-            class_of(one) is str for one in (*a.type.members, *b.type.members)
-        ):
-            if count > MOST_SUMS or (in_place and isinstance(a.type, Union)):  # it may keep growing
-                return self.library("concatenated", a, b)
-        if count > MOST_INLINE_CASES:  # so that equal uses share their code
-            return self.library("operate", const(name), a, b, const(in_place))
-        return self.all_cases([a, b], lambda a, b: self.operate_once(name, a, b, in_place))
-
-    def operate_once(self, name: str, a: Value, b: Value, in_place: bool) -> Value:
-        """`operate`, for operands of one type each."""
-        if a.is_constant and b.is_constant and is_data((a.constant, b.constant)):
-            found = scalars.folded(self, getattr(operator, name), a.constant, b.constant)
-            if not isinstance(found, str | tuple) or len(found) <= 32:
-                return memory.shared_value(self, found)
-        if (x := scalars.as_number(a)) and (y := scalars.as_number(b)):
-            return scalars.arithmetic(self, name, x, y) or self.library("whole power", x, y)
-        short = name.rstrip("_")
-        tries = [(a, f"__{short}__", b), (b, f"__{MIRRORED.get(name, 'r' + short)}__", a)]
-        if class_of(b.type).__name__ == "ndarray" and not isinstance(a.type, Ref):
-            tries.reverse()
-        return self._first_implemented(name, a, b, [(a, f"__i{short}__", b)] * in_place + tries)
-
-    def _first_implemented(self, name: str, a: Value, b: Value, tries: list[Any]) -> Value:
-        if not tries:
-            return self._by_default(name, a, b)
-        (owner, method, other), *rest = tries
-        found = _in_classes(_classes(owner.type), method)
-        if is_generated(found):
-            found = self._compare_fields(name, a, b)
-            return found or self._first_implemented(name, a, b, rest)
-        later = functools.partial(self._first_implemented, name, a, b, rest)
-        if found is _MISSING:
-            return later()
-        result = self.call(self._bound(found, owner), [other])
-        return self.unless(result, Const.of(NotImplemented), later)
-
-    def _compare_fields(self, name: str, a: Value, b: Value) -> Value | None:
-        """As the methods that a dataclass is given."""
-        if a.type.key != b.type.key:
-            return None
-        names = [field.name for field in dataclasses.fields(a.type.cls) if field.compare]
-        a, b = (packed(self.attribute(one, name) for name in names) for one in (a, b))
-        return self.operate(name, a, b)
-
-    def _by_default(self, name: str, a: Value, b: Value) -> Value:
-        opaque = any(
-            isinstance(one.type, Const) and isinstance(one.constant, Opaque) for one in (a, b)
-        )
-        if name == "ne":
-            return scalars.negated(self, self.truth(self.operate("eq", a, b)))
-        if name == "eq" and (not opaque or NONE in (a.type, b.type)):
-            return self.identical(a, b)
-        problem = f"{name.rstrip('_')} is not defined for {described(a)} and {described(b)}"
-        plain = (_is_symbol(one.type) or one.type.key in NUMBERS for one in (a, b))
-        if NONE in (a.type, b.type) or all(plain):
-            self.fail(TypeError, problem)
-        raise Unsupported(problem)
-
-    def unary(self, name: str, value: Value) -> Value:
-        """`operator.<name>(value)`."""
-        if isinstance(value.type, Union):
-            return self.cases(value, lambda one: self.unary(name, one))
-        if not (found := scalars.as_number(value)):
-            return self.call_method(value, f"__{name}__")
-        if found.is_constant:
-            return const(scalars.folded(self, getattr(operator, name), found.constant))
-        return scalars.unary(self, name, found)
-
-    def view_of(self, value: Value) -> Value:
-        """What a loop goes through, where the order of the items matters. It is not a union."""
-        return self.call_method(
-            value, "_in_order" if self.method(value, "_in_order") else "_iterate"
-        )
-
-    def unpacked(self, value: Value, count: int | None = None) -> list[Value]:
-        """The items of a sequence that has `count` of them, or whose length is a constant."""
-        if isinstance(value.type, Union):
-            return self.cases(value, lambda one: packed(self.unpacked(one, count))).items
-        if isinstance(value.type, Struct) and issubclass(value.type.cls, tuple):
-            items = value.items
-        else:
-            view = self.view_of(value)
-            size = self.call_method(view, "__len__")
-            if count is None and not size.is_constant:
-                raise Unsupported("* needs a fixed length; name each item, or use a tuple")
-            count = size.constant if count is None else count
-            fits = self.operate("eq", size, const(count))
-            self.check(fits.register, ValueError, f"expected {count} values to unpack")
-            items = [self.call_method(view, "_at", const(n)) for n in range(count)]
-        if count not in (None, len(items)):
-            self.fail(ValueError, f"expected {count} values to unpack, got {len(items)}")
-        return items
 
 
 def is_users_object(value: Value) -> bool:

@@ -76,7 +76,7 @@ class Program:
         self.number_sites: dict[Any, Site] = {}
 
     def function(self, source: Source, types: dict[str, Type], caller: Hashable = None) -> Function:
-        """The function for these parameters, compiled as far as is known. It may take wider ones."""
+        """The function for these parameters, or for wider ones, compiled as far as is known."""
         if not source.in_library and (source, *types.values(), caller) not in self._functions:
             running = [one for one in self.stack if one.source is source]
             if running[1:]:  # it calls itself, maybe with a new type each time

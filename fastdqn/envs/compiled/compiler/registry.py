@@ -58,7 +58,8 @@ class Immutable(Model):
     """A library class whose objects are passed by value. Call it with its fields, in order."""
 
     def __init__(self, *fields: Any) -> None:
-        vars(self).update(zip(field_names(type(self)), fields, strict=True))
+        cls: Any = type(self)
+        vars(self).update(zip(field_names(cls), fields, strict=True))
 
 
 @functools.cache

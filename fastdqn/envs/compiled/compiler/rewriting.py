@@ -7,6 +7,8 @@ from typing import Any
 
 from fastdqn.envs.compiled.compiler.registry import Unsupported
 
+_SEQUENCES: Any = list, tuple, range, deque
+
 
 def plain_name(name: str) -> str:
     """A variable's name, without what `renamed` has put before it."""
@@ -17,9 +19,9 @@ def renamed(function: Any, prefix: str) -> Any:
     """A copy of a generator function, whose names can stand beside those of another."""
     function = copy.deepcopy(function)
     for node in ast.walk(function):
-        if isinstance(node, ast.Try | ast.Import | ast.ImportFrom | ast.FunctionDef):
-            if node is not function:
-                raise Unsupported("a generator with try, import or def must return a list instead")
+        is_block = isinstance(node, ast.Try | ast.Import | ast.ImportFrom | ast.FunctionDef)
+        if is_block and node is not function:
+            raise Unsupported("a generator with try, import or def must return a list instead")
         for field in ("id", "arg", "name"):
             if getattr(node, field, None) and not isinstance(node, ast.keyword):
                 setattr(node, field, prefix + getattr(node, field))
@@ -72,7 +74,7 @@ def pattern_test(pattern: ast.pattern, subject: ast.expr) -> ast.expr:
             tests.append(ast.Tuple([ast.NamedExpr(ast.Name(pattern.name), subject)]))
     elif isinstance(pattern, ast.MatchSequence):
         size = ast.Constant(len(pattern.patterns))
-        tests.append(_builtin(isinstance, subject, ast.Constant((list, tuple, range, deque))))
+        tests.append(_builtin(isinstance, subject, ast.Constant(_SEQUENCES)))
         tests.append(ast.Compare(_builtin(len, subject), [ast.Eq()], [size]))
         for number, one in enumerate(pattern.patterns):
             tests.append(pattern_test(one, ast.Subscript(subject, ast.Constant(number))))

@@ -154,7 +154,7 @@ class Site:
 
     @functools.cached_property
     def layout(self) -> tuple[dict[str, list[int]], int, int]:
-        """Once all is known: each field's word for each slot; the words; the pointers, which lead."""
+        """Once all is known: each field's word for each slot; the words; the leading pointers."""
         slots = {name: fact.type.slots for name, fact in self.root.fields.items()}
         flat = places([slot for own in slots.values() for slot in own])
         words = iter(flat)

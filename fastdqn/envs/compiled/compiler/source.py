@@ -145,7 +145,7 @@ def _first_line(node: Any) -> int:
 
 
 def _definitions(node: ast.AST, line: int) -> Iterator[Definition]:
-    """The functions below `node` whose first decorator, or else they themselves, begin on a line."""
+    """The functions below `node` that begin on a line, with their decorators."""
     for child in ast.iter_child_nodes(node):
         last = getattr(child, "end_lineno", None)
         if last is None or (line <= last and _first_line(child) <= line):

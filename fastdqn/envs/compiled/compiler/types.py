@@ -6,7 +6,7 @@ A value is held in registers, whose LLVM types are its type's `slots`.
 import contextlib
 import types
 import weakref
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -26,18 +26,18 @@ NUMBERS: dict[Any, str] = {
 }
 """The slot of each class of number."""
 
-_INTERNED: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+_INTERNED: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
 
 
 class Type:
     """Types with the same `key` join into one. Others join into a `Union`."""
 
     slots: tuple[str, ...] = ()
-    key: Hashable
+    key: Any
     depth = 0
 
     @classmethod
-    def _interned(cls, identity: Hashable, *args: Any) -> Self:
+    def _interned(cls, identity: Any, *args: Any) -> Self:
         found = _INTERNED.get((cls, identity))
         if found is None:
             found = _INTERNED[cls, identity] = cls(*args)
@@ -52,14 +52,14 @@ class Type:
 class Const(Type):
     """One object that is known while compiling: a number, a string, a function, a module..."""
 
-    def __init__(self, value: Any, identity: Hashable) -> None:
+    def __init__(self, value: Any, identity: Any) -> None:
         self.value = value
         self.key = type(value) if type(value) in NUMBERS else identity
 
     @classmethod
     def of(cls, value: Any) -> "Const":
         """The type of this value alone."""
-        identity: Hashable
+        identity: Any
         if type(value) in _PLAIN:
             return cls._interned(identity := (type(value), value), value, identity)
         if isinstance(value, np.str_ | np.bytes_):
@@ -67,7 +67,7 @@ class Const(Type):
         identity = type(value), id(value)
         if isinstance(value, float | np.floating):
             identity = type(value), float(value).hex()
-        elif type(value).__hash__:
+        elif type(value).__hash__ is not None:
             with contextlib.suppress(TypeError):
                 identity = type(value), hash(value), value
         return cls._interned(identity, value, identity)

@@ -5,7 +5,7 @@ import functools
 import logging
 import sys
 import types
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import gymnasium
@@ -65,7 +65,7 @@ class Globals(Model):
     """The object whose fields are the globals and class attributes that need memory."""
 
 
-_opaque = functools.cache(Opaque)
+_opaque: Callable[[Any], Opaque] = functools.cache(Opaque)
 
 
 def is_compilable(thing: Any) -> bool:
@@ -119,7 +119,7 @@ def defaults_of(function: types.FunctionType) -> tuple[Any, ...]:
 
 def as_object(value: Any) -> tuple[Any, Hashable] | None:
     """The class and an identity, if `value` lives on the heap."""
-    cls = type(value)
+    cls: Any = type(value)
     if cls is Storage:
         return cls, value.identity
     stand_in = MODELS.get("long tuple" if cls is tuple else cls)

@@ -108,7 +108,7 @@ def _empty_like(value: Any) -> Any:
     if isinstance(value, dict):
         return value._blank()
     if isinstance(value, collections.deque):
-        return collections.deque((), value.maxlen)
+        return collections.deque(maxlen=value.maxlen)
     return (
         [] if isinstance(value, list) else set() if isinstance(value, set) else _blank_like(value)
     )

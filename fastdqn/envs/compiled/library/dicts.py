@@ -1,4 +1,4 @@
-"""Dicts, and keyword arguments.
+"""Dicts.
 
 While a dict is only used with constant strings, each key is a field with a type of its own. Once
 code does anything else with it, such as a loop, it is a hash table throughout the program.
@@ -12,9 +12,7 @@ import numpy as np
 from fastdqn.envs.compiled.compiler import memory
 from fastdqn.envs.compiled.compiler.emitter import Unsplit, Value, const
 from fastdqn.envs.compiled.compiler.registry import (
-    MODELS,
     OVERLOADS,
-    Immutable,
     Item,
     Model,
     Storage,
@@ -26,6 +24,7 @@ from fastdqn.envs.compiled.compiler.registry import (
 )
 from fastdqn.envs.compiled.compiler.statements import Frame
 from fastdqn.envs.compiled.compiler.types import UNBOUND
+from fastdqn.envs.compiled.library.dict_views import DictView
 from fastdqn.envs.compiled.library.hashing import key_hash, python_hash
 from fastdqn.envs.compiled.library.intrinsics import (
     copy_fields,
@@ -35,9 +34,8 @@ from fastdqn.envs.compiled.library.intrinsics import (
     load,
     new_storage,
     store,
-    unsupported,
 )
-from fastdqn.envs.compiled.library.sequences import View, matches
+from fastdqn.envs.compiled.library.sequences import matches
 
 INT32 = np.dtype(np.int32)
 SLOTS_PER_ITEM = 2
@@ -298,55 +296,6 @@ class Pairs(list[tuple[Any, Any]]):
     """All the items of a dict, as read from an image."""
 
 
-class DictView(Immutable):
-    """Its keys, its values or its items."""
-
-    owner: Any
-    part: str
-
-    def __len__(self) -> int:
-        return self.owner.size
-
-    def _iterate(self) -> Any:
-        return DictLoop(self.owner, self.part, self.owner.size)
-
-    def __contains__(self, wanted: Any) -> bool:
-        return wanted in (self.owner if self.part == "keys" else self._iterate())
-
-    def _as_set(self) -> Any:
-        return set(self.owner if self.part == "keys" else self)
-
-    def __sub__(self, other: Any) -> Any:
-        (made := self._as_set()).difference_update(other)
-        return made
-
-    def __or__(self, other: Any) -> Any:
-        (made := self._as_set()).update(other)
-        return made
-
-    def __eq__(self, _other: Any) -> Any:
-        return unsupported("views of dicts cannot be compared; put them in set() or list()")
-
-
-class DictLoop(Immutable, View):
-    owner: Any
-    part: str
-    size: int
-
-    def __len__(self) -> int:
-        return self.size
-
-    def _has(self, index: int) -> bool:
-        if self.owner.size != self.size:
-            raise RuntimeError("the dict changed size during the loop")
-        return index < self.size
-
-    def _at(self, index: int) -> Any:
-        if self.part == "items":
-            return load(self.owner.key_data, index), load(self.owner.value_data, index)
-        return load(self.owner.key_data if self.part == "keys" else self.owner.value_data, index)
-
-
 @overload("dict display")
 @fresh
 def dict_of(*pairs: Any) -> Any:
@@ -372,37 +321,3 @@ def make_dict(other: Any = (), /, **more: Any) -> Any:
 
 
 OVERLOADS[dict.fromkeys] = fresh(lambda keys, value=None: {key: value for key in iter(keys)})
-
-
-class Keywords(Immutable):
-    """What `**name` holds. It cannot be changed."""
-
-    models = dict
-
-    names: Any
-    given: Any
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def __contains__(self, name: Any) -> bool:
-        return name in self.names
-
-    def __getitem__(self, name: Any) -> Any:
-        if name not in self.names:
-            raise KeyError("there is no such keyword argument")
-        return self.given[self.names.index(name)]
-
-    def get(self, name: Any, default: Item = None) -> Any:
-        return self[name] if name in self.names else default
-
-    def items(self) -> Any:
-        return zip(self.names, self.given, strict=True)
-
-    def keys(self) -> Any:
-        return self.names
-
-    _iterate = keys
-
-
-MODELS["keywords"] = Keywords

@@ -1,6 +1,5 @@
-"""Lists, deques, and tuples whose length is not part of their type."""
+"""Lists, and tuples whose length is not part of their type."""
 
-import collections
 from typing import Any
 
 import numpy as np
@@ -217,59 +216,6 @@ class List(Growing):
             self._put(index, item)
 
 
-@model(collections.deque)
-class Deque(Growing):
-    """A ring, whose first item lies at `first`."""
-
-    first: int
-    maxlen: Any
-
-    _family = collections.deque
-
-    def _place(self, index: int) -> int:
-        place = self.first + index
-        return place - self.capacity if place >= self.capacity else place
-
-    def _grow(self) -> None:
-        super()._grow()
-        self.first = 0
-
-    def append(self, item: Item) -> None:
-        super().append(item)
-        if self.maxlen is not None and self.size > self.maxlen:
-            self.popleft()
-
-    def appendleft(self, item: Item) -> None:
-        if self.size == self.capacity:
-            self._grow()
-        self.first, self.size = self._place(self.capacity - 1), self.size + 1
-        self._put(0, item)
-        if self.maxlen is not None and self.size > self.maxlen:
-            self.size -= 1
-
-    def extendleft(self, iterable: Any) -> None:
-        for item in list(iterable):
-            self.appendleft(item)
-
-    def insert(self, index: Any, item: Item) -> None:
-        if self.size == self.maxlen:
-            raise IndexError("the deque is at its largest size")
-        super().insert(index, item)
-
-    def popleft(self) -> Any:
-        item = self[0]
-        self.first, self.size = self._place(1), self.size - 1
-        return item
-
-    def rotate(self, steps: Any = 1) -> None:
-        for _ in range(steps % self.size if self.size else 0):
-            self.appendleft(self.pop())
-
-    @fresh
-    def copy(self) -> Any:
-        return make_deque(self, self.maxlen)
-
-
 @overload("list display")
 @fresh
 def list_of(*items: Any) -> Any:
@@ -309,15 +255,6 @@ def make_tuple(iterable: Any = ()) -> Any:
     if is_constant(size) and size <= 32:
         return fixed(view)
     return new(LongTuple, size=size, data=copied(view, size, size))
-
-
-@overload(collections.deque)
-@fresh
-def make_deque(iterable: Any = (), maxlen: Any = None) -> Any:
-    data = new_storage(FIRST_CAPACITY)
-    made = new(Deque, size=0, capacity=FIRST_CAPACITY, data=data, first=0, maxlen=maxlen)
-    made.extend(iterable)
-    return made
 
 
 def sorting_order(keys: Any, reverse: bool = False) -> Any:

@@ -1,4 +1,4 @@
-"""What all sequences have in common; tuples, ranges and slices; and the lazy iterators."""
+"""What all sequences have in common; and tuples, ranges and slices."""
 
 from typing import Any
 
@@ -242,7 +242,7 @@ class UsersObject(Model):
     def _iterate(self: Any) -> Any:
         if not has_method(self, "__iter__"):
             unsupported("looping over this object is not supported; give its class __iter__")
-        return [item for item in self]  # noqa: C416
+        return [item for item in self]
 
     def __contains__(self: Any, wanted: Item) -> bool:
         return any(matches(item, wanted) for item in self)

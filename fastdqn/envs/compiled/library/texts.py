@@ -156,7 +156,7 @@ MODELS["constant", enum.EnumType] = EnumClass
 
 @constant
 def _has_fallback(cls: Any) -> bool:
-    return cls._missing_.__func__ is not enum.Enum._missing_.__func__  # type: ignore[attr-defined]
+    return cls._missing_.__func__ is not enum.Enum._missing_.__func__
 
 
 @overload("enum member")
