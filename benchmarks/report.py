@@ -45,7 +45,7 @@ class Effort:
 class Table:
     """With `plotted` columns, it is also drawn as bars against its first column.
 
-    Or it is drawn as `curves`: for each panel, each run's (seconds, return) points, and some levels.
+    Or it is drawn as `curves`: for each panel, each run's (seconds, return) points, and levels.
     """
 
     title: str

@@ -34,12 +34,12 @@ COMPILED_GRID: Preset = {
     "updates_per_step": 1.0,
     "learning_rate": 1e-3,
     "gamma": 0.99,
-    "n_step": 5,
-    "advantage": 0.8,
+    "n_step": 3,
+    "advantage": 0.5,
     "polyak": 0.01,
     "exploration_fraction": 0.2,
     "epsilon_end": 0.02,
-    "max_hold": 4,
+    "max_hold": 1,
     "eval_episodes": 64,
 }
 """For a compiled class's grid, whose network costs far more than its steps. Tuned on MinAtar."""

@@ -30,7 +30,7 @@ SHARED_OBJECTS, COUNTER, FREE, END, CHUNK, IN_FULL_CHUNKS, REMEMBERED_COUNT, FAU
     range(9)
 )
 FIRST_REMEMBERED, CONTEXT_WORDS = 16, 256
-"""A context. The nursery is a chain of chunks, each of which begins with the address of the last."""
+"""A context. The nursery is a chain of chunks. Each begins with the address of the one before."""
 
 HEAP, HEAP_FREE, HEAP_LIMIT, HEAP_END = range(4)
 HEAP_WORDS = 4
