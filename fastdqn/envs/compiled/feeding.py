@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import gymnasium
@@ -20,7 +20,7 @@ def _stand_in(value: Any) -> Any:
     """The library's counterpart of a generator, or of a function that draws or makes one."""
     if isinstance(value, GENERATORS):
         return MODELS[type(value)]() if type(value) in MODELS else None
-    if isinstance(value, Hashable) and not isinstance(value, tuple) and value in STAND_INS:
+    if any(value is original for original in STAND_INS):
         return STAND_INS[value]
     owner = getattr(value, "__self__", None)
     return (

@@ -216,7 +216,9 @@ class Calls(Flow):
         if wrong or (more and not source.star) or not given.keys() >= {*named}:
             what = f"the argument {wrong[0]}" if wrong else f"{len(args)} arguments"
             if source.in_library:
-                raise Unsupported(f"{source.name.strip('_')} is not supported with {what}")
+                stood_for = (key for key, one in OVERLOADS.items() if one is source.function)
+                shown = next((name_of(key) for key in stood_for if callable(key)), source.name)
+                raise Unsupported(f"{shown.strip('_')} is not supported with {what}")
             self.fail(TypeError, f"{source.name}() does not take {what}")
         parameters = {name: given[name] for name in named}
         if source.star:

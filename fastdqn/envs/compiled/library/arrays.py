@@ -28,9 +28,7 @@ from fastdqn.envs.compiled.compiler.types import INT, NONE, NUMBERS, Const, clas
 from fastdqn.envs.compiled.library.intrinsics import (
     along,
     checked_position,
-    is_constant,
     is_number,
-    new_storage,
     same_object,
 )
 from fastdqn.envs.compiled.library.numbers import Scalar
@@ -137,12 +135,15 @@ def packed_steps(frame: Frame, shape: Unsplit) -> Value:
     return packed([packed(steps[1:]), steps[0]])
 
 
-def empty(shape: Any, dtype: Any) -> "Array":
+@staged
+def empty(frame: Frame, shape: Value, dtype: Value) -> Value:
     """A new array, for a tuple of `int`s and an `np.dtype`. Its items are not set."""
-    if len(shape) > 1 and not is_constant(shape):
-        math.prod(shape)  # stops if it overflows
-    steps, size = packed_steps(shape)
-    return Array(new_storage(size, dtype), 0, shape, steps, dtype)
+    size, own = const(1), dtype.constant
+    for count in shape.items:
+        size = frame.operate("mul", size, count)  # stops if it overflows
+    storage = memory.new_storage(frame, size, own if own.kind in "biuf" else None)
+    steps = packed_steps.function(frame, shape).items[0]
+    return packed([storage, const(0), shape, steps, dtype], Array)
 
 
 def broadcast(array: Any, shape: Any) -> Any:

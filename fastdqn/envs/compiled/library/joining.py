@@ -19,6 +19,7 @@ from fastdqn.envs.compiled.library.arrays import (
 from fastdqn.envs.compiled.library.intrinsics import (
     as_index,
     fixed,
+    is_constant,
     is_number,
     position,
     unsupported,
@@ -27,6 +28,7 @@ from fastdqn.envs.compiled.library.shaping import (
     at_least_1d,
     at_least_2d,
     at_least_3d,
+    axes_of,
     axis_of,
     expand_dims,
     ravel,
@@ -91,33 +93,26 @@ OVERLOADS[np.column_stack] = lambda tup: _joined(tup, _as_columns, 1, None)
 OVERLOADS[np.append] = lambda arr, values, axis=None: concatenate((arr, values), axis)
 
 
-def _gathered(values: Any, shape: Any, source: Any) -> Any:
-    """An array whose item at each index is that of `values` at `source(index)`, unchecked."""
-    made = empty(shape, values.dtype)
-    for index in Indices(shape):
-        put(made, index, get(values, source(index)))
-    return made
+def _rolled(values: Any, shift: int, axis: int) -> Any:
+    if not is_constant(axis):
+        for own in axes_of(None, values.ndim):
+            if axis == own:
+                return _rolled(values, shift, own)
+        raise ValueError("the array has no such axis")
+    whole, cut = (slice(None),) * axis, -shift % max(values.shape[axis], 1)
+    parts = view(values, (*whole, slice(cut, None))), view(values, (*whole, slice(cut)))
+    return _filled_with(parts, axis, values.shape, values.dtype)
 
 
 @overload(np.roll)
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
-    values = as_array(a)
-    if axis is None and values.ndim != 1:
-        return roll(ravel(values), shift, 0).reshape(values.shape)
-    by, axes = as_shape(shift), as_shape(0 if axis is None else axis)
-    by, axes = by * len(axes) if len(by) == 1 else by, axes * len(by) if len(axes) == 1 else axes
-    shifts = (0,) * values.ndim
-    for count, along in zip(by, axes, strict=True):
-        own = position(along, values.ndim)
-        shifts = tuple(old + count * (n == own) for n, old in enumerate(shifts))
-    shape = values.shape
-    starts = tuple(count % max(size, 1) for count, size in zip(shifts, shape, strict=True))
-
-    def source(index: Any) -> Any:
-        each = zip(index, starts, shape, strict=True)
-        return tuple(n - start if n >= start else n - start + size for n, start, size in each)
-
-    return _gathered(values, shape, source)
+    values, shifts = as_array(a), as_shape(shift)
+    if axis is None:
+        return _rolled(ravel(values), sum(shifts), 0).reshape(values.shape)
+    axes = as_shape(axis) * len(shifts) if is_number(axis) else as_shape(axis)
+    for count, own in zip(shifts * len(axes) if len(shifts) == 1 else shifts, axes, strict=True):
+        values = _rolled(values, count, position(own, values.ndim))
+    return values
 
 
 def _pairs(given: Any, ndim: int) -> Any:
@@ -163,12 +158,12 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
         unsupported("this mode of pad is not supported; use constant, edge, wrap or reflect")
     if any(size == 0 and before + after > 0 for (before, after), size in axes):
         raise ValueError("an empty axis can only be padded with a constant")
-
-    def source(index: Any) -> Any:
-        each = zip(index, axes, strict=True)
-        return tuple(_inside(n - before, size, mode) for n, ((before, _), size) in each)
-
-    return _gathered(values, shape, source)
+    made = empty(shape, values.dtype)
+    for index in Indices(shape):
+        each = tuple(zip(index, axes, strict=True))
+        source = tuple(_inside(n - before, size, mode) for n, ((before, _), size) in each)
+        put(made, index, get(values, source))
+    return made
 
 
 @overload(np.tile)

@@ -18,6 +18,7 @@ from fastdqn.envs.compiled.library.randomness import (
     shuffle,
     stand_in,
     unit,
+    unseeded,
     weighted,
 )
 
@@ -293,6 +294,6 @@ class RandomState(NumpyGenerator):
 
 
 stand_in(np.random.seed, lambda seed=None: reseed(seed))
-stand_in(np.random.default_rng, lambda seed=None: reseed(seed) or Generator())
-stand_in(np.random.RandomState, lambda seed=None: reseed(seed) or RandomState())
-stand_in(gymnasium.utils.seeding.np_random, lambda seed=None: (reseed(seed) or Generator(), 0))
+stand_in(np.random.default_rng, lambda seed=None: unseeded(Generator, seed))
+stand_in(np.random.RandomState, lambda seed=None: unseeded(RandomState, seed))
+stand_in(gymnasium.utils.seeding.np_random, lambda seed=None: (unseeded(Generator, seed), 0))

@@ -19,6 +19,7 @@ from fastdqn.envs.compiled.library.randomness import (
     shuffle,
     stand_in,
     unit,
+    unseeded,
     weighted,
 )
 
@@ -120,4 +121,4 @@ class Random(Immutable):
         return distributions.binomial(float(n), float(p))
 
 
-stand_in(random.Random, lambda x=None: reseed(x) or Random())
+stand_in(random.Random, lambda x=None: unseeded(Random, x))

@@ -66,6 +66,12 @@ def reseed(seed: Any) -> None:
         )
 
 
+def unseeded(cls: Any, seed: Any) -> Any:
+    """A new generator of this class."""
+    reseed(seed)
+    return cls()
+
+
 def unit() -> float:
     """From 0 up to 1."""
     return bits() * 2.0**-53

@@ -94,7 +94,11 @@ def transpose(a: Any, axes: Any = None) -> Any:
 
 def _loose(function: Any) -> Any:
     """As a method, which takes a tuple or its items."""
-    return lambda values, *args: function(values, args[0] if len(args) == 1 else args or None)
+
+    def reshape_or_transpose(values: Any, *args: Any) -> Any:
+        return function(values, args[0] if len(args) == 1 else args or None)
+
+    return reshape_or_transpose
 
 
 Array.reshape = Scalar.reshape = _loose(reshape)

@@ -45,7 +45,8 @@ def _kind(frame: Frame, array: Value, parts: Value) -> Value:
         frame.fail(IndexError, "a float is no index")
     ndim = len(array.items[2].items)
     if not any(map(_is_list_like, members)):
-        plain = not any(class_of(one) in (slice, type(None), type(...)) for one in members)
+        alone = (part.type for part in parts.items if len(part.type.members) == 1)
+        plain = not any(class_of(one) in (slice, type(None), type(...)) for one in alone)
         return const("item" if plain and len(parts.items) == ndim else "view")
     if len(members) == 1 and getattr(members[0], "cls", None) is Array:
         _, _, shape, _, dtype = members[0].items
