@@ -19,7 +19,7 @@ from fastdqn.envs.compiled.compiler.images import Misfit, Reader, Writer
 from fastdqn.envs.compiled.compiler.link import Module, NotCompilable
 from fastdqn.envs.compiled.compiler.registry import reason_for
 from fastdqn.envs.compiled.compiler.types import Const, Ref
-from fastdqn.envs.compiled.library import collector, tables
+from fastdqn.envs.compiled.library import collector, convolutions, tables
 from fastdqn.kernels import cache
 from fastdqn.kernels.llvm import jit
 
@@ -80,6 +80,7 @@ class Executable:
 
     def __init__(self, entry: Any, roots: Sequence[Any], *constants: Any) -> None:
         tables.declare()
+        convolutions.declare()
         self.module = Module()
         self._parameters = entry.__code__.co_argcount - 1 - len(constants)
         with _compiling():

@@ -4,6 +4,7 @@ import enum
 
 import numpy as np
 import pytest
+from scipy import ndimage, signal
 
 from fastdqn.envs.compiled.compiler.link import NotCompilable
 from tests.envs.compiled.harness import check, compiled
@@ -83,6 +84,11 @@ def sorting(grid, _board, row, picks, n):
     )
 
 
+def neighbours(grid, board, _row, _picks, n):
+    lines = signal.convolve2d(board == n, np.eye(2, 3, dtype=np.uint8), mode="same")
+    return lines, ndimage.convolve(grid, board[:2, :3], mode="wrap")
+
+
 def strings_and_objects(_grid, _board, _row, _picks, n):
     cells, things = np.full((2, 2), " ", dtype=str), np.empty(2, object)
     cells[0, n % 2], things[n % 2] = "wall", (n, 1)
@@ -90,7 +96,8 @@ def strings_and_objects(_grid, _board, _row, _picks, n):
 
 
 @pytest.mark.parametrize(
-    "function", [reading, writing, promotion, reducing, joining, sorting, strings_and_objects]
+    "function",
+    [reading, writing, promotion, reducing, joining, sorting, neighbours, strings_and_objects],
 )
 def test_results_are_numpys_to_the_bit(function):
     check(function, *map(_inputs, range(4)))

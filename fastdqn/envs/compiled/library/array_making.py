@@ -215,6 +215,7 @@ def fill_with(values: Any, value: Any) -> None:
 
 
 Array.astype, Array.tolist, Array.fill = astype, to_list, fill_with
+Array.tobytes = lambda _values: unsupported("tobytes is not supported; use tuple(array.ravel())")
 OVERLOADS[np.copyto] = lambda dst, src: assign(dst, castable(src, dst.dtype))
 
 
