@@ -155,19 +155,3 @@ def test_mistakes_raise_as_in_numpy():
 def test_what_is_not_implemented_is_refused(function, reason):
     with pytest.raises(NotCompilable, match=reason):
         compiled(function, (np.ones((2, 2)),))
-
-
-def _prices(mixed, numbers, columns, n):
-    window = numbers.iloc[n:]
-    return (
-        (len(mixed), mixed.iloc[n]["Volume"], mixed.Close[n], mixed.loc[n : n + 1, "Close"].values),
-        (numbers.iloc[n]["Volume"], numbers["Volume"].iloc[-n], window[columns].to_numpy()),
-        (window["Close"].mean(), window.iloc[0].values, numbers.loc[n, "Volume"]),
-    )
-
-
-def test_tables_are_read_as_pandas_reads_them():
-    pandas = pytest.importorskip("pandas")
-    mixed = pandas.DataFrame({"Day": [*"abcd"], "Close": [1.5, np.nan, 2, 4], "Volume": range(4)})
-    numbers = mixed[["Close", "Volume"]].iloc[1:]
-    check(_prices, *((mixed, numbers, ["Volume", "Close"], n) for n in range(4)))

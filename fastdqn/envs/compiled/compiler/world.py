@@ -139,6 +139,12 @@ def field_of(cls: Any, value: Any, name: str) -> Any:
     return getattr(value, "__dict__", {}).get(name, UNBOUND.value)
 
 
+def _is_alike(a: Any, b: Any) -> bool:
+    """Two `Box`es are equal if their bounds are merely close, so those are compared as text too."""
+    same = type(a) is type(b) and a == b
+    return same and (not isinstance(a, gymnasium.Space) or repr(a) == repr(b))
+
+
 class World:
     """Gives each object a site. Its fields are typed when code first names them."""
 
@@ -169,7 +175,7 @@ class World:
         """The type of a value that is neither a struct nor on the heap."""
         if isinstance(value, gymnasium.Space | gymnasium.envs.registration.EnvSpec):
             for known in self._equals:  # each copy of an environment has its own
-                if known is value or (type(known) is type(value) and known == value):
+                if known is value or _is_alike(known, value):
                     return Const.of(known)
             self._equals.append(value)
         known = type(value) in NUMBERS or isinstance(value, FIXED) or callable(value)
