@@ -4,6 +4,7 @@ import importlib.util
 import random
 import re
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,8 @@ from tests.support import SMALL, Rig, train
 
 TEMPLATE = """\
 import collections, functools, itertools, math, os, random, types
+import types
+
 import numpy as np, torch, torch.nn.functional as F, fastdqn
 TABLE = torch.tensor([1.0, 5.0, 9.0])
 {before}
@@ -203,6 +206,8 @@ def test_a_finished_episodes_environment_stops_nothing():
     task = make_task(written("reward, done = 1 // action, rng.uniform() < 0.5"))
 
     class Ones:
+        info = types.SimpleNamespace(history=1)
+
         def flat_act(self, observations, legal):
             return np.ones(len(observations), int)
 
