@@ -16,6 +16,7 @@ Part = Literal[
     "stepping",
     "training",
     "solving",
+    "suite",
     "rivals",
     "switches",
     "tutorials",

@@ -29,6 +29,10 @@ class Effort:
 
     seeds: int = 20
     """Seeds for each of fastdqn's learning results."""
+    first_seed: int = FIRST_SEED
+    """The first of them. Tune only on lower ones than the default."""
+    tasks: tuple[str, ...] = ()
+    """Those of the part `suite` to train (all)."""
     peer_seeds: int = 3
     """Seeds for each peer's time to solve; some take minutes each."""
     rounds: int = 3
@@ -38,7 +42,7 @@ class Effort:
 
     @property
     def seed_range(self) -> range:
-        return range(FIRST_SEED, FIRST_SEED + self.seeds)
+        return range(self.first_seed, self.first_seed + self.seeds)
 
 
 @dataclasses.dataclass
