@@ -1,12 +1,16 @@
 """The value of each setting that a user leaves out: the preset's, fitted to those given."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
-from fastdqn.config import pictures, presets
+from fastdqn.config import pictures, presets, untuned
 from fastdqn.config.validators import flag
 from fastdqn.errors import ConfigError, unknown
 
 Settings = dict[str, Any]
+
+Measure = Callable[[Any], untuned.Traits | None]
+"""Steps a task to find its traits."""
 
 UNLIMITED_EPISODE_STEPS = 2**24
 """The length that a budget assumes for an episode with no time limit."""
@@ -69,12 +73,28 @@ def simulator_of(given: Settings) -> str:
     )
 
 
+def _is_shorter(chosen: Settings, steps: int) -> bool:
+    return "total_episodes" in chosen or chosen.get("total_steps", steps) < steps
+
+
+def _is_small(given: Settings) -> bool:
+    chosen, (most_envs, most_steps) = _named(given) | given, SMALL_COMPILED_RUN
+    short = _is_shorter(chosen, most_steps)
+    return chosen["num_envs"] <= most_envs if "num_envs" in chosen else short
+
+
+def _is_untuned(given: Settings, task: TaskInfo, kind: str) -> bool:
+    """Whether the defaults of `untuned` apply. They need a run of some length."""
+    if task.name in presets.BY_ENV or "preset" in given or given.get("tabular"):
+        return False
+    if kind in presets.EXPENSIVE_KINDS:
+        return not _is_shorter(given, presets.GYMNASIUM["total_steps"])
+    return not (_is_small(given) or _is_shorter(given, SMALL_COMPILED_RUN[1]))
+
+
 def _kind_of(given: Settings, task: TaskInfo) -> str:
     """The key of `presets.BY_KIND`. A small run of a compiled class is tuned as one in Python."""
-    chosen, (most_envs, most_steps) = _named(given) | given, SMALL_COMPILED_RUN
-    short = "total_episodes" in chosen or chosen.get("total_steps", most_steps) < most_steps
-    small = chosen["num_envs"] <= most_envs if "num_envs" in chosen else short
-    return "python" if task.kind == "compiled" and small else task.kind
+    return "python" if task.kind == "compiled" and _is_small(given) else task.kind
 
 
 def _algorithm_of(given: Settings) -> str:
@@ -110,13 +130,15 @@ def prescribes_evaluation(given: Settings) -> bool:
     return any(given.get(name, 0) != 0 for name in EVALUATION_RULES) or "stop_at_return" in given
 
 
-def _preset_for(given: Settings, task: TaskInfo) -> Settings:
+def _preset_for(given: Settings, task: TaskInfo, measure: Measure) -> Settings:
     """The preset for this task, with its budgets fitted to the number of environments."""
     kind = _kind_of(given, task)
     preset = presets.GENERAL | presets.BY_KIND.get(kind, {})
     if pqn := _algorithm_of(given) == "pqn":
         preset |= presets.PQN | (presets.PQN_HOSTED if kind in presets.EXPENSIVE_KINDS else {})
-    preset |= pictures.preset_for(given, task, preset, pqn)
+    preset |= (for_pictures := pictures.preset_for(given, task, preset, pqn))
+    if not (pqn or for_pictures) and _is_untuned(given, task, kind):
+        preset |= untuned.preset_for(given, kind, lambda: measure(task))
     if given.get("history", 1) > 1:
         preset["max_hold"] = min(preset["max_hold"], presets.HISTORY_HOLD)
     if name := given.get("preset", "q-learning" if given.get("tabular") else None):
@@ -149,11 +171,11 @@ def _preset_for(given: Settings, task: TaskInfo) -> Settings:
     return preset
 
 
-def complete(given: Settings, task: TaskInfo) -> Settings:
+def complete(given: Settings, task: TaskInfo, measure: Measure) -> Settings:
     """`given` plus the default of every other setting. `env` and those that are off are omitted."""
     if own_size := getattr(task, "num_envs", None):  # a vector environment
         given = {"num_envs": own_size} | given
-    settings = _preset_for(given, task)
+    settings = _preset_for(given, task, measure)
     if prescribes_evaluation(given):
         settings["eval_share"] = 0.0
     usual, num_envs = settings["total_steps"], (settings | given)["num_envs"]
@@ -176,14 +198,14 @@ def complete(given: Settings, task: TaskInfo) -> Settings:
     return {k: v for k, v in (settings | given).items() if v is not None and k != "env"}
 
 
-def without_defaults(saved: Settings, task: TaskInfo) -> Settings:
+def without_defaults(saved: Settings, task: TaskInfo, measure: Measure) -> Settings:
     """The fewest of the `saved` settings from which `complete` gives all of them again."""
-    own, whole = dict(saved), complete(saved, task)
+    own, whole = dict(saved), complete(saved, task, measure)
     # Either one of these pairs, alone, changes the other's default.
     budget, loss = ("total_steps", "total_episodes"), ("loss", "huber_delta")
     for names in (budget, loss, *zip(saved), budget, ("eval_share",)):
         fewer = {key: value for key, value in own.items() if key not in names}
         same_env = env_of(fewer) == env_of(saved)
-        if same_env and complete(fewer, task) == whole:
+        if same_env and complete(fewer, task, measure) == whole:
             own = fewer
     return own

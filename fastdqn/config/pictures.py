@@ -3,7 +3,7 @@
 import itertools
 from typing import Any
 
-from fastdqn.config import presets
+from fastdqn.config import presets, untuned
 from fastdqn.config.convolutions import text_of
 from fastdqn.config.presets import Preset
 from fastdqn.kernels.pictures import Window
@@ -102,6 +102,8 @@ def preset_for(given: Preset, task: Any, usual: Preset, pqn: bool) -> Preset:
         if pqn:
             few = presets.PQN_HOSTED | {"total_steps": preset["total_steps"]}
             return layers | (COMPILED_GRID_PQN if is_grid else few)
+    elif area <= GRID_AREA and task.hosted:
+        preset = preset | untuned.IN_PYTHON_BUDGET
     frames = REPLAY_BYTES // (4 * task.frame_format.words)
     size = min((usual | preset)["buffer_size"], frames)
     return layers if pqn else preset | layers | {"buffer_size": size}

@@ -1,4 +1,4 @@
-"""Finds the scales of observations and rewards from a short run of random actions."""
+"""Finds the scales of observations and rewards, and a task's traits, from random actions."""
 
 import contextlib
 import functools
@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from fastdqn.config.untuned import Traits
 from fastdqn.envs.shaping import Shaping
 from fastdqn.envs.task import Task
+from fastdqn.errors import ConfigError, TrainingError
 from fastdqn.kernels.pictures import Picture
 from fastdqn.kernels.torch_defaults import pinned
 from fastdqn.kernels.tracing.layout import Fields
@@ -20,6 +22,16 @@ TYPICAL_RETURN = 4.0
 LONGEST_HOLD = 20
 SAMPLE_STEPS = 500  # in each environment
 MOST_BYTES = 2**26  # of observations; of wider ones, only some steps are kept
+
+BEST_SHARE, FEWEST_BEST = 1 / 32, 4
+"""The environments with the lowest costs, among those that keep to a few actions each."""
+
+RUNAWAY = 8
+"""Random actions mislead if they cost this many times as much as the best of those."""
+
+
+DENSE = 0.15
+"""Rewards are dense if they change in more than this share of the steps."""
 
 
 class Scales(NamedTuple):
@@ -37,13 +49,17 @@ class Sample(NamedTuple):
     masks: np.ndarray  # `[samples, actions]`, or `[samples, 0]` if the task is not masked
     rewards: np.ndarray  # `[steps, envs]`
     ended: np.ndarray  # `[steps, envs]`
+    terminates: bool  # whether any episode ended before its time limit
+    envs: np.ndarray  # `[samples]`: the environment that each observation is from
 
 
-def _play(task: Task, kept: np.ndarray, with_next_obs: bool) -> Fields:
+def _play(task: Task, kept: np.ndarray, with_next_obs: bool, narrow: bool) -> Fields:
     """Arrays `[steps, envs, ...]`. Observations and masks are those of the `kept` steps."""
     steps, count = shape = len(kept), sum(task.scaling_batches)
     rng = np.random.default_rng(0)  # scales belong to the task, so all seeds share them
     holds, draws = rng.integers(1, LONGEST_HOLD + 1, count), rng.integers(task.actions, size=shape)
+    if narrow:  # each environment draws from its first two actions
+        draws, holds = np.where(rng.random(shape) < 0.5, draws[0], draws[1]), np.ones_like(holds)
     obs = np.empty((kept.sum(), count, task.observations), np.float32)
     played = Fields(
         obs=obs,
@@ -90,24 +106,65 @@ def _shaped_rewards(shaping: Shaping, played: Fields, ended: np.ndarray) -> np.n
     return rewards
 
 
-@functools.lru_cache(maxsize=8)
 def sample(task: Task, shaping: Shaping | None = None) -> Sample:
     """Play random actions. Each is held for a random time or until it is illegal, to reach more."""
+    return _sample(task, shaping, False)
+
+
+@functools.lru_cache(maxsize=8)
+def _sample(task: Task, shaping: Shaping | None, narrow: bool) -> Sample:
     step_bytes = sum(task.scaling_batches) * (4 * task.observations + task.actions * task.masked)
     most = SAMPLE_STEPS if shaping else max(MOST_BYTES // step_bytes, 2)
     kept = np.random.default_rng(0).permutation(SAMPLE_STEPS) < most
-    played = _play(task, kept, bool(shaping))
+    played = _play(task, kept, bool(shaping), narrow)
     ended = played.terminated | played.truncated | played.idle
     rewards = _shaped_rewards(shaping, played, ended) if shaping else played.reward
     valid = np.isfinite(played.obs).all(2)  # training reports where the others come from
     valid &= ~played.idle[kept]
     rewards = np.nan_to_num(rewards, posinf=0, neginf=0)
-    return Sample(played.obs[valid], played.masks[valid], rewards, ended)
+    terminates, envs = bool(played.terminated.any()), valid.nonzero()[1]
+    return Sample(played.obs[valid], played.masks[valid], rewards, ended, terminates, envs)
 
 
-def _center_and_spread(seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    seen = seen.astype(float)
-    return seen.mean(0), np.maximum(seen.std(0), np.ptp(seen, axis=0) / 4)  # tames rare values
+def _is_dense(rewards: np.ndarray) -> bool:
+    return bool((np.diff(rewards, axis=0) != 0).mean() > DENSE)
+
+
+def _restrained(task: Task, shaping: Shaping | None = None) -> Sample | None:
+    """A sample that is more like a good policy's, if costs run away under random actions.
+
+    That happens where something piles up, such as stock or a queue. Each environment then keeps to
+    two actions, and those with the lowest costs stand for the task.
+    """
+    rewards = sample(task, shaping).rewards
+    count = int(BEST_SHARE * rewards.shape[1])
+    if count < FEWEST_BEST or not _is_dense(rewards) or rewards.mean() >= 0:
+        return None
+    narrow = _sample(task, shaping, True)
+    best = np.argsort(narrow.rewards.mean(0), kind="stable")[-count:]
+    if not 0 < RUNAWAY * abs(narrow.rewards[:, best]).mean() < -rewards.mean():
+        return None
+    seen = narrow.observations[np.isin(narrow.envs, best)]
+    return narrow._replace(
+        observations=seen, rewards=narrow.rewards[:, best], ended=narrow.ended[:, best]
+    )
+
+
+def traits(task: Task) -> Traits | None:
+    """Those of the task's own rewards and episodes. If it fails, training will say where."""
+    try:
+        played = sample(task)
+        return Traits(_is_dense(played.rewards), played.terminates, bool(_restrained(task)))
+    except (ConfigError, TrainingError):
+        return None
+
+
+def _center_and_spread(seen: np.ndarray) -> np.ndarray:
+    def of(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return block.mean(0), np.maximum(block.std(0), np.ptp(block, axis=0) / 4)  # tames outliers
+
+    blocks = np.array_split(seen, min(1 + seen.size // 2**21, seen.shape[1]), axis=1)
+    return np.hstack([of(block.astype(float)) for block in blocks])
 
 
 def _by_channel(seen: np.ndarray, bounds: np.ndarray, places: np.ndarray) -> np.ndarray:
@@ -126,8 +183,11 @@ def for_observations(task: Task, picture: Picture | None = None) -> tuple[np.nda
     seen = sample(task).observations
     if not len(seen):
         return np.zeros(task.observations), np.ones(task.observations)
-    blocks = np.array_split(seen, min(1 + seen.size // 2**21, task.observations), axis=1)
-    center, spread = np.hstack([_center_and_spread(block) for block in blocks])
+    center, spread = usual = _center_and_spread(seen)
+    if (restrained := _restrained(task)) and len(restrained.observations):
+        near = _center_and_spread(restrained.observations)
+        varies = near[1] > spread / SAMPLE_STEPS
+        center, spread = np.where(varies & (RUNAWAY * near[1] < spread), near, usual)
     still = spread <= 1e-6 * abs(center)
     scale = 1 / np.where(still, np.maximum(abs(center), 1), spread)
     if picture:
@@ -154,7 +214,8 @@ def for_grid(task: Task, grid: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]
 
 def for_rewards(task: Task, shaping: Shaping | None, gamma: float) -> float:
     """The factor that brings returns to `TYPICAL_RETURN`, or 1 if no reward was seen."""
-    *_, rewards, ended = sample(task, shaping) if shaping else sample(task)
+    played = _restrained(task, shaping) or sample(task, shaping)
+    rewards, ended = played.rewards, played.ended
     returns = np.zeros((len(rewards) + 1, rewards.shape[1]))
     for step in reversed(range(len(rewards))):
         returns[step] = rewards[step] + gamma * ~ended[step] * returns[step + 1]

@@ -15,6 +15,7 @@ from fastdqn.envs.registry import make_task, name_of, stepped_as
 from fastdqn.envs.task import Task
 from fastdqn.envs.user import trusted_code
 from fastdqn.errors import ConfigError
+from fastdqn.networks import scaling
 from fastdqn.training import starting_point
 
 _NEVER_TAKEN_OVER = (
@@ -62,7 +63,8 @@ def _merge_with_file(given: Settings, path: str) -> Settings:
     env_params = from_file.get("env_params", ())
     if from_file.keys() >= config_file.ALWAYS_SAVED:
         moved = "env" in given and before not in BUILT_IN
-        from_file = defaults.without_defaults(from_file, _task(given if moved else from_file))
+        task = _task(given if moved else from_file)
+        from_file = defaults.without_defaults(from_file, task, scaling.traits)
     stale = [other for name in given for other in defaults.OVERRULED.get(name, ())]
     stale += ["eval_share"] if defaults.prescribes_evaluation(given) else []
     if "env" in given and name_of(given["env"]) != before:
@@ -160,9 +162,11 @@ def resolve(config: Config, task: Task | None = None) -> tuple[ResolvedConfig, T
     if task.kind == "python":  # so that a release which can compile it still resumes the run
         given["simulator"] = "python"
     given["env_defaults"] = recorded.defaults_of(task, env, given.get("env_params", ()))
-    if task.picture and "start_from" in given and not given.keys() & {"conv", "network"}:
-        given |= {} if starting_point.loaded(given["start_from"]).info.picture else {"conv": ()}
-    resolved = cast(ResolvedConfig, Config(**defaults.complete(given, task), env=name_of(env)))
+    shaped = "network" in given or given.keys() >= {"conv", "hidden", "dueling"}
+    if "start_from" in given and not shaped:
+        given = starting_point.shape_of(given["start_from"]) | given
+    settings = defaults.complete(given, task, scaling.traits)
+    resolved = cast(ResolvedConfig, Config(**settings, env=name_of(env)))
     _check(resolved)
     return resolved, task
 

@@ -1,7 +1,7 @@
 """What a new run starts from: its scales, and the policy that `start_from` names."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from fastdqn.config.settings import ResolvedConfig
 from fastdqn.envs.shaping import Shaping
 from fastdqn.envs.task import Task
 from fastdqn.errors import ConfigError
-from fastdqn.kernels.layers import Network
+from fastdqn.kernels.layers import Dense, Network
 from fastdqn.networks import architecture, scaling
 from fastdqn.networks.scaling import Scales
 from fastdqn.policy.policy import Policy, load
@@ -27,6 +27,16 @@ def loaded(path: str) -> Policy:
         return load(path)
     except ConfigError as error:
         raise ConfigError(f"--start-from: {error}") from error
+
+
+def shape_of(path: str) -> dict[str, Any]:
+    """The settings that follow the policy at `path`, since their defaults depend on the run."""
+    policy = loaded(path)
+    if policy.info.grid:
+        return {}
+    dense = [layer.outputs for layer in policy.network.layers if isinstance(layer, Dense)]
+    shape = {"hidden": tuple(dense[:-1]), "dueling": policy.info.dueling}
+    return shape if policy.info.picture else shape | {"conv": ()}
 
 
 def _first_policy(path: str, blank: Policy) -> Policy:
