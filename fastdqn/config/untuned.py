@@ -20,7 +20,6 @@ BASE: Preset = {
     "n_step": 6,
     "learning_rate": 2e-3,
     "exploration_fraction": 0.2,
-    "epsilon_end": 0.02,
     "max_hold": 20,
 }
 """Where rewards say little, held actions have to find the way, and long returns to pass it back."""
@@ -46,7 +45,6 @@ RUNAWAY: Preset = {
     "n_step": 1,
     "advantage": 0.9,
     "epsilon_start": 0.3,
-    "epsilon_end": 0.05,
     "exploration_fraction": 0.1,
     "max_hold": 1,
 }

@@ -66,10 +66,10 @@ def stacked(observed, **options):
         (pixels(2, 8, 9, 3), "8x9x6-16k3-128"),
         (showing(Dict(a=Discrete(2), b=Box(0, 1, (8, 8, 1)))), "8x8x1+2-16k3-128"),
         (lambda: gymnasium.vector.SyncVectorEnv([pixels(7, 7, 3)] * 2), "7x7x3-16k3-128"),
-        (lambda: FrameStackObservation(gymnasium.make("Acrobot-v1"), 6), "36-64-64"),
-        (stacked(MultiBinary(6), padding_type="zero"), "24-64-64"),
-        (showing(Box(-1, 1, (5, 5))), "25-64-64"),
-        (pixels(4, 128), "512-64-64"),
+        (lambda: FrameStackObservation(gymnasium.make("Acrobot-v1"), 6), "36-128-128"),
+        (stacked(MultiBinary(6), padding_type="zero"), "24-128-128"),
+        (showing(Box(-1, 1, (5, 5))), "25-128-128"),
+        (pixels(4, 128), "512-128-128"),
     ],
 )
 def test_the_default_layers_fit_the_observation(env, layers):
