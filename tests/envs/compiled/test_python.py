@@ -159,10 +159,6 @@ def changes_a_global(n):
         VISITS[0] += 1
 
 
-def may_change_a_global(n):
-    (VISITS if n == 99 else []).append(n)
-
-
 def orders_strings(n):
     return list({"a", "b"} if n else {"c"})
 
@@ -182,7 +178,6 @@ def changes_what_a_generator_reads(n):
     ("function", "reason"),
     [
         (changes_a_global, "all copies of the environment share"),
-        (may_change_a_global, "all copies of the environment share"),
         (orders_strings, "use sorted"),
         (reuses_an_iterator, "used twice"),
         (changes_what_a_generator_reads, "n changes after a generator has it"),

@@ -27,7 +27,7 @@ def _shown(message: ast.expr | None) -> str:
 class Exceptions(Arguments):
     """An exception has a class and a fixed message, but is no object."""
 
-    _caught: Any = None  # the status and the kinds that a bare `raise` raises again
+    _caught: Any = None  # the name, the status and the kinds of the exception in hand
 
     def _branch(self, paths: list[Path], body: Sequence[ast.stmt]) -> list[Path]:
         return self.attempt(paths, lambda: self.run(body)) if body else paths
@@ -38,8 +38,8 @@ class Exceptions(Arguments):
         self.merge(holds)
 
     def Raise(self, node: ast.Raise) -> None:
-        if node.exc is None and self._caught:
-            self.propagate(*self._caught)
+        if self._caught and getattr(node.exc, "id", node.exc) in (None, self._caught[0]):
+            self.propagate(*self._caught[1:])
         made = (
             node.exc if isinstance(node.exc, ast.Call) else ast.Call(node.exc or _UNKNOWN, [], [])
         )
@@ -50,8 +50,8 @@ class Exceptions(Arguments):
 
     def _handle(self, handlers: list[ast.ExceptHandler], kinds: Type, ended: list[Path]) -> None:
         status = self.variables.pop(STATUS).register
-        self._caught = status, kinds
         for handler in handlers:
+            self._caught = handler.name, status, kinds
             named = self.evaluate(handler.type).constant if handler.type else BaseException
             classes = list(self.program.exceptions)
             numbers = (int(one.value) for one in kinds.members)  # type: ignore[attr-defined]

@@ -136,6 +136,7 @@ class Expressions(Iteration):
         elif name in (holder := function.__globals__) or name in (holder := vars(builtins)):
             found = holder[name]
         else:
+            assert not self.source.in_library, name
             self.fail(NameError, f"{name} is not defined")
         if not self.source.in_library:
             self.program.world.note(holder, name, found)

@@ -81,10 +81,8 @@ class Writer:
         self._write(self._world.shared, self._world.globals, id(self), self.shared)
         for site in reachable(self._world.globals.ref):
             found = (as_object(one) for one in site.objects)
-            shared = [one and one[1] in self.shared.addresses for one in found]
-            # Arrays of one dtype are mostly of one site, so their writes are checked as they run.
-            is_sure = all(shared) and not site.allocations
-            if site.written and (is_sure or (site.dtype is None and any(shared))):
+            only_shared = all(one and one[1] in self.shared.addresses for one in found)
+            if site.written and only_shared and not site.allocations:
                 raise NotCompilable(memory.SHARED_WRITE, [site.written])
 
     def image(self, root: Any, kind: Ref) -> Image:

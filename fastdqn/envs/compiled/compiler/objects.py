@@ -128,6 +128,8 @@ class Objects(Calls):
             return missing() if found is MISSING else self._bound(found, owner)
         if isinstance(kind, Struct) and name in field_names(kind.cls):
             return owner.items[field_names(kind.cls).index(name)]
+        if name == "__dict__" and is_users_object(owner):
+            return packed([owner], MODELS["attributes"])
         if name == "__class__":
             return const(class_of(kind))
         found = find_in(classes_of(kind), name)
@@ -138,11 +140,8 @@ class Objects(Calls):
         def from_class() -> Value:
             if found is not MISSING and not isinstance(found, types.MemberDescriptorType):
                 return self._bound(found, owner)
-            if (
-                class_of(kind) is not kind.key
-                and hasattr(class_of(kind), name)
-                and found is MISSING
-            ):
+            stands_in = is_library(cls := class_of(kind)) and not default
+            if found is MISSING and (stands_in or (cls is not kind.key and hasattr(cls, name))):
                 raise Unsupported(f"{described(owner)}.{name} is not supported")
             hook = self.method(owner, "__getattr__")
             return self.call(hook, [const(name)]) if hook else missing()

@@ -75,6 +75,8 @@ class Operators(Objects):
             return Value(BOOL, (self.emit(f"icmp eq ptr {a.register}, {b.register}"),))
         if NUMBERS.get(a.type.key) == "i1":
             return self.truth(self.operate("eq", a, b))
+        if a.type is b.type and isinstance(getattr(a.type, "value", None), Opaque):
+            raise Unsupported(f"two {described(a)}s cannot be told apart; use None or an enum")
         if a.is_constant and b.is_constant and a.type.key not in NUMBERS:
             return const(a.type is b.type)
         raise Unsupported(f"`is` on a {described(a)} depends on how Python stores it; write ==")

@@ -63,6 +63,7 @@ class Program:
         self.world, self._translate = World(), translate
         self._functions: dict[Hashable, Function] = {}
         self._variants = collections.Counter[Source]()
+        self._self_calling: dict[Source, dict[str, Type]] = {}
         self._compilations = 0
         self.stack: list[Function] = []
         self.tags = Numbering({UNBOUND.key: 0})
@@ -77,20 +78,31 @@ class Program:
 
     def function(self, source: Source, types: dict[str, Type], caller: Hashable = None) -> Function:
         """The function for these parameters, or for wider ones, compiled as far as is known."""
-        if not source.in_library and (source, *types.values(), caller) not in self._functions:
-            running = [one for one in self.stack if one.source is source]
-            if running[1:]:  # it calls itself, maybe with a new type each time
-                types = {n: join(t, types[n]) for n, t in running[-1].parameters.items()}
-            elif running or self._variants[source] >= MOST_VARIANTS:
-                types = {name: widened(kind) for name, kind in types.items()}
-        if (key := (source, *types.values(), caller)) not in self._functions:
-            self._variants[source] += 1
-            name = f'@"{source.name}.{len(self._functions)}"'
-            self._functions[key] = Function(name, source, types)
-        found = self._functions[key]
+        asked = source, *types.values(), caller
+        if asked not in self._functions:
+            if not source.in_library:
+                types = self._generalized(source, types)
+            if (key := (source, *types.values(), caller)) not in self._functions:
+                self._variants[source] += 1
+                name = f'@"{source.name}.{len(self._functions)}"'
+                self._functions[key] = Function(name, source, types)
+            self._functions[asked] = self._functions[key]
+        found = self._functions[asked]
         if found.stale and found not in self.stack:
             self._compile(found)
         return found
+
+    def _generalized(self, source: Source, types: dict[str, Type]) -> dict[str, Type]:
+        """Wider types, where a user's function would else be compiled without end."""
+        running = [one for one in self.stack if one.source is source]
+        if running[1:]:  # it calls itself, maybe with a new type each time
+            self._self_calling.setdefault(source, running[-1].parameters)
+        if before := self._self_calling.get(source):
+            self._self_calling[source] = {n: join(own, types[n]) for n, own in before.items()}
+            return self._self_calling[source]
+        if running or self._variants[source] >= MOST_VARIANTS:
+            return {name: widened(kind) for name, kind in types.items()}
+        return types
 
     def _compile(self, function: Function) -> None:
         self._compilations += 1

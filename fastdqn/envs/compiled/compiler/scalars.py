@@ -119,9 +119,21 @@ def compare(flow: Flow, name: str, a: Value, b: Value) -> Value:
     """`a < b` and its kind."""
     cls = _result_class(name, a.type.key, b.type.key)
     if is_float(a.type.key) or is_float(b.type.key):
-        a, b = (cast(flow, one, _result_class("add", a.type.key, b.type.key)) for one in (a, b))
-        test = f"fcmp {COMPARISONS[name]} {slot_of(a)} {a.register}, {b.register}"
-        return number(cls, flow.emit(test))
+        x, y = (cast(flow, one, _result_class("add", a.type.key, b.type.key)) for one in (a, b))
+        holds = flow.emit(f"fcmp {COMPARISONS[name]} {slot_of(x)} {x.register}, {y.register}")
+        is_small = any(
+            one.is_constant and not 2**53 <= abs(one.constant) <= 2**63 for one in (a, b)
+        )
+        if {a.type.key, b.type.key} == {int, float} and not is_small:  # Python does not round
+            whole = number(
+                int, flow.external("i64", "llvm.fptosi.sat.i64.f64", f"double {x.register}")
+            )
+            exactly = compare(
+                flow, name, *(whole if one.type.key is float else one for one in (a, b))
+            )
+            tied = flow.emit(f"fcmp oeq double {x.register}, {y.register}")
+            holds = flow.select(tied, "i1", exactly.register, holds)
+        return number(cls, holds)
     wide = "i128" if any(_unsigned(one.type.key) for one in (a, b)) else "i64"
 
     def extended(one: Value) -> str:
@@ -168,7 +180,13 @@ def _divide(flow: Flow, name: str, cls: Any, x: str, y: str) -> str:
     emit, nonzero = flow.emit, flow.emit(f"icmp ne i64 {y}, 0")
     if cls is int:
         flow.check(nonzero, ZeroDivisionError, "integer division or modulo by zero")
-    y, sign = flow.select(nonzero, "i64", y, "1"), "u" if _unsigned(cls) else "s"
+    sign, safe = "u" if _unsigned(cls) else "s", nonzero
+    if sign == "s" and not y.isdigit():  # the processor traps on the least number over -1
+        fits = emit(f"or i1 {emit(f'icmp ne i64 {x}, {-(2**63)}')}, {emit(f'icmp ne i64 {y}, -1')}")
+        safe = emit(f"and i1 {nonzero}, {fits}")
+        if cls is int and name != "mod":
+            flow.check(fits, None, TOO_LARGE)
+    y = flow.select(safe, "i64", y, "1")
     rest = emit(f"{sign}rem i64 {x}, {y}")
     result = rest if name == "mod" else emit(f"{sign}div i64 {x}, {y}")
     if sign == "s":  # round down, not toward zero
@@ -230,6 +248,8 @@ def unary(flow: Flow, name: str, a: Value) -> Value:
         return number(cls, flow.emit(f"fneg {slot_of(a)} {a.register}"))
     if slot_of(a) == "i1":
         return number(cls, negated(flow, a).register)
+    if cls is int and name == "neg":
+        flow.check(flow.emit(f"icmp ne i64 {a.register}, {-(2**63)}"), None, TOO_LARGE)
     text = f"sub i64 0, {a.register}" if name == "neg" else f"xor i64 {a.register}, -1"
     return number(cls, _wrapped(flow, cls, flow.emit(text)))
 

@@ -114,8 +114,11 @@ class Frame(Exceptions):
                 self.call_method(
                     self.evaluate(target.value), "__delitem__", self.evaluate(target.slice)
                 )
-            else:
+            elif isinstance(target, ast.Name | ast.Attribute):
+                self.evaluate(target)  # which raises if there is none
                 self.assign(target, NOT_ASSIGNED)
+            else:
+                raise Unsupported("`del` takes no brackets here; write `del a, b`")
 
     def FunctionDef(self, node: ast.FunctionDef) -> None:
         if node.decorator_list:

@@ -6,9 +6,10 @@ import types
 import typing
 from typing import Any
 
-from fastdqn.envs.compiled.compiler import scalars
+from fastdqn.envs.compiled.compiler import memory, scalars
 from fastdqn.envs.compiled.compiler.emitter import Unsplit, Value, const
 from fastdqn.envs.compiled.compiler.registry import (
+    MODELS,
     OVERLOADS,
     PURE,
     Closure,
@@ -20,7 +21,7 @@ from fastdqn.envs.compiled.compiler.registry import (
     staged,
 )
 from fastdqn.envs.compiled.compiler.statements import Frame
-from fastdqn.envs.compiled.compiler.types import Const, class_of, is_library
+from fastdqn.envs.compiled.compiler.types import UNBOUND, Const, class_of, is_library
 from fastdqn.envs.compiled.compiler.world import Opaque
 from fastdqn.envs.compiled.library.intrinsics import is_lazy, operate
 from fastdqn.envs.compiled.library.sequences import view_of
@@ -84,6 +85,35 @@ def has_attribute(frame: Frame, owner: Value, name: Value) -> Value:
         return const(hasattr(cls, name.constant))
     found = frame.attribute(owner, name.constant, lambda: absent)
     return frame.unless(found, absent.type, lambda: const(False), lambda _: const(True))
+
+
+@staged
+def _own_attribute(frame: Frame, owner: Value, name: Value, default: Unsplit) -> Value:
+    return frame.unless(memory.load_field(frame, owner, name.constant), UNBOUND, lambda: default)
+
+
+class Attributes(Immutable):
+    """The `__dict__` of a user's object, which can be asked for constant names."""
+
+    models = dict
+
+    owner: Any
+
+    def get(self, name: Any, default: Item = None) -> Any:
+        return _own_attribute(self.owner, name, default)
+
+    def __contains__(self, name: Any) -> bool:
+        return self.get(name, NotImplemented) is not NotImplemented
+
+
+MODELS["attributes"] = Attributes
+
+
+@overload(("call", types.MethodDescriptorType))
+@staged
+def call_unbound(frame: Frame, method: Value, owner: Value, *args: Unsplit) -> Value:
+    """Such as `str.lower` or `set.union`."""
+    return frame.call(frame.attribute(owner, method.constant.__name__), args)
 
 
 def _extreme(comparison: str, args: Any, key: Any, default: Any) -> Any:

@@ -12,6 +12,7 @@ from fastdqn.envs.compiled.compiler.registry import (
 from fastdqn.envs.compiled.library.intrinsics import (
     new,
     new_storage,
+    same_object,
 )
 from fastdqn.envs.compiled.library.lists import FIRST_CAPACITY, Growing
 
@@ -46,6 +47,11 @@ class Deque(Growing):
         if self.maxlen is not None and self.size > self.maxlen:
             self.size -= 1
 
+    def extend(self, iterable: Any) -> None:
+        if same_object(iterable, self):  # whose items move, if it is full
+            return super().extend(list(self))
+        return super().extend(iterable)
+
     def extendleft(self, iterable: Any) -> None:
         for item in list(iterable):
             self.appendleft(item)
@@ -59,6 +65,12 @@ class Deque(Growing):
         item = self[0]
         self.first, self.size = self._place(1), self.size - 1
         return item
+
+    def __add__(self, other: Any) -> Any:
+        if not isinstance(other, collections.deque):
+            return NotImplemented
+        (made := self.copy()).extend(other)
+        return made
 
     def rotate(self, steps: Any = 1) -> None:
         for _ in range(steps % self.size if self.size else 0):

@@ -43,7 +43,7 @@ SLOTS_PER_ITEM = 2
 
 @constant
 def _field(key: str) -> str:
-    return f"[{key}"
+    return "".join(("[", key))  # also for the member of an enum
 
 
 def _same(value: Item) -> Any:

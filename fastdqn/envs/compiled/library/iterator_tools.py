@@ -112,6 +112,16 @@ def repeat(item: Any, times: Any = None) -> Any:
     return (item for _ in range(2**62 if times is None else times))
 
 
+@overload(itertools.cycle)
+def cycle(iterable: Any) -> Any:
+    seen = []
+    for item in iter(iterable):
+        seen.append(item)
+        yield item
+    while seen:
+        yield from seen
+
+
 @overload(itertools.takewhile)
 def take_while(holds: Any, iterable: Any) -> Any:
     for item in iter(iterable):

@@ -34,6 +34,9 @@ class Keywords(Immutable):
     def items(self) -> Any:
         return zip(self.names, self.given, strict=True)
 
+    def values(self) -> Any:
+        return self.given
+
     def keys(self) -> Any:
         return self.names
 

@@ -1,5 +1,6 @@
 """Lists, and tuples whose length is not part of their type."""
 
+import collections
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,8 @@ from fastdqn.envs.compiled.library.intrinsics import (
     new,
     new_storage,
     position,
-    same_object,
     store,
+    unsupported,
 )
 from fastdqn.envs.compiled.library.sequences import Sequence, view_of
 
@@ -68,7 +69,7 @@ class Stored(Sequence):
         return self._like(data, part.size)
 
     def _like(self, data: Any, size: int) -> Any:
-        raise TypeError("this sequence cannot be sliced or added")
+        return unsupported("a deque cannot be sliced or repeated; put it in list()")
 
     def __add__(self: Any, other: Any) -> Any:
         if not isinstance(other, self._family):
@@ -135,8 +136,12 @@ class Growing(Stored):
         self.size += 1
 
     def extend(self, iterable: Any) -> None:
-        for item in iter(self.copy() if same_object(iterable, self) else iterable):
-            self.append(item)
+        if not isinstance(iterable, list | collections.deque):
+            for item in iter(iterable):
+                self.append(item)
+            return
+        for index in range(len(iterable)):  # it may be this one
+            self.append(iterable._at(index))
 
     def __iadd__(self, iterable: Any) -> Any:
         if isinstance(iterable, np.ndarray):

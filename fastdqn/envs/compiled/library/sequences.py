@@ -49,9 +49,9 @@ class View(Model):
 class Sequence(View):
     """It compares with those of the same `_family`."""
 
-    def index(self: Any, wanted: Item, start: int = 0) -> int:
-        for index, item in enumerate(self):
-            if index >= start and matches(item, wanted):
+    def index(self: Any, wanted: Item, start: int = 0, stop: Any = None) -> int:
+        for index in Slice(start, stop, None)._range(len(self)):
+            if matches(self._at(index), wanted):
                 return index
         raise ValueError("the item is not there")
 

@@ -20,6 +20,7 @@ from fastdqn.envs.compiled.compiler.registry import (
 )
 from fastdqn.envs.compiled.library.intrinsics import (
     give_up,
+    is_number,
     nothing,
     unsupported,
 )
@@ -110,7 +111,7 @@ class String(Model):
         return concatenated(self, other) if isinstance(other, str) else NotImplemented
 
     def __mul__(self, other: Any) -> Any:
-        return Text() if isinstance(other, int) else NotImplemented
+        return Text() if is_number(other) else NotImplemented
 
     __rmul__, __mod__ = __mul__, _more_text
 
