@@ -28,6 +28,8 @@ from fastdqn.envs.compiled.compiler.world import Opaque
 
 MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 MOST_INLINE_CASES = 4
+MOST_LENGTHS = 2
+"""A tuple that may have more lengths, and is added to, is kept on the heap."""
 MOST_SUMS = 128
 """A sum of strings that could have more values is no longer one of a set of constants."""
 
@@ -92,6 +94,10 @@ class Operators(Objects):
         of_text = all(class_of(one) is str for one in (*a.type.members, *b.type.members))
         if name == "add" and of_text and may_grow:
             return self.library("concatenated", a, b)
+        lengths = sum(getattr(one, "cls", None) is tuple for one in a.type.members)
+        if name == "add" and lengths > MOST_LENGTHS:
+            a = self.library("growing tuple", a)
+            return self.all_cases([a, b], lambda a, b: self.operate_once(name, a, b, in_place))
         if count > MOST_INLINE_CASES:  # so that equal uses share their code
             return self.library("operate", const(name), a, b, const(in_place))
         return self.all_cases([a, b], lambda a, b: self.operate_once(name, a, b, in_place))

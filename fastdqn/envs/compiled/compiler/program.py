@@ -63,7 +63,7 @@ class Program:
         self.world, self._translate = World(), translate
         self._functions: dict[Hashable, Function] = {}
         self._variants = collections.Counter[Source]()
-        self._self_calling: dict[Source, dict[str, Type]] = {}
+        self._widest: dict[Source, dict[str, Type]] = {}  # for those that call themselves
         self._compilations = 0
         self.stack: list[Function] = []
         self.tags = Numbering({UNBOUND.key: 0})
@@ -96,12 +96,13 @@ class Program:
         """Wider types, where a user's function would else be compiled without end."""
         running = [one for one in self.stack if one.source is source]
         if running[1:]:  # it calls itself, maybe with a new type each time
-            self._self_calling.setdefault(source, running[-1].parameters)
-        if before := self._self_calling.get(source):
-            self._self_calling[source] = {n: join(own, types[n]) for n, own in before.items()}
-            return self._self_calling[source]
-        if running or self._variants[source] >= MOST_VARIANTS:
-            return {name: widened(kind) for name, kind in types.items()}
+            self._widest.setdefault(source, running[-1].parameters)
+            types = {name: join(own, types[name]) for name, own in running[-1].parameters.items()}
+        if self._variants[source] >= MOST_VARIANTS and source in self._widest:
+            types = {name: join(own, types[name]) for name, own in self._widest[source].items()}
+            self._widest[source] = types
+        elif len(running) == 1 or self._variants[source] >= MOST_VARIANTS:
+            types = {name: widened(kind) for name, kind in types.items()}
         return types
 
     def _compile(self, function: Function) -> None:

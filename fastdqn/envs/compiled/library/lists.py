@@ -241,6 +241,11 @@ def make_list(iterable: Any = ()) -> Any:
     return new(List, size=size, capacity=size, data=copied(view, size, size))
 
 
+@overload("growing tuple")
+def growing_tuple(items: Any) -> Any:
+    return tuple([*items]) if isinstance(items, tuple) else items
+
+
 @overload("starred target")
 @fresh
 def around_star(iterable: Any, before: int, after: int) -> Any:
