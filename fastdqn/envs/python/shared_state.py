@@ -46,7 +46,8 @@ def fields(value: Any) -> dict[str, Any]:
         for name, member in vars(cls).items()
         if isinstance(member, types.MemberDescriptorType) and hasattr(value, name)
     }
-    return {**getattr(value, "__dict__", {}), **slots}
+    own = getattr(value, "__dict__", {})  # a proxy may answer any name, as llvmlite's do
+    return {**(own if hasattr(type(own), "keys") else {}), **slots}
 
 
 def parts(value: Any) -> list[Any]:
