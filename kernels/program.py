@@ -78,6 +78,14 @@ class Scatter:
 
 
 @dataclasses.dataclass(frozen=True)
+class Count:
+    """`table[index[lane]] += 1`, in int32 and so in any order. Its stage may not read `table`."""
+
+    table: View
+    index: View
+
+
+@dataclasses.dataclass(frozen=True)
 class Reduce:
     """`result = sum(row)` or `max(row)` over all lanes, once their stage or `Each` has ended.
 
@@ -143,7 +151,7 @@ class Each:
 
 
 Pass = (
-    Apply | Forward | Backward | TakeGradient | Gather | Scatter | Reduce
+    Apply | Forward | Backward | TakeGradient | Gather | Scatter | Count | Reduce
     | Repeat | Map | While | When | Each
 )  # fmt: skip
 

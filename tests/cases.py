@@ -31,7 +31,8 @@ _CHANGES = {
     "quantiles": {"quantiles": 5},
     "sarsa": {"sarsa": True, "env": "CartPole-v1"},
     "rainbow": {"dueling": True, "munchausen": True, "temperature": 0.1, "prioritized": True,
-                "quantiles": 7, "max_grad_norm": 1.0, "env": "Flyer-v0"},
+                "quantiles": 7, "max_grad_norm": 1.0, "env": "Flyer-v0",
+                "deep_exploration": True},
 }  # fmt: skip
 NETWORK_CASES = {name: BASE | changes for name, changes in _CHANGES.items()}
 CASES = NETWORK_CASES | {"table": BASE | {"tabular": True, "bins": (7, 5), "learning_rate": 0.3}}

@@ -43,7 +43,7 @@ class DQN(Learner):
     def _step(self, choose: list[Pass]) -> tuple[Stage, ...]:
         """Step each environment, fold its last n steps, store the transition, and count."""
         trace, slot, position = self._trace, scalars("slot"), scalars("write_position")
-        advancing, count_step = self._advance(slot)
+        advancing, counting = self._advance(slot)
         if (
             self._windows.length > 1
         ):  # the history of a `next_obs` has steps that are not yet folded
@@ -60,7 +60,7 @@ class DQN(Learner):
         )
         return (
             Stage("act", "num_envs", each_env),
-            count_step,
+            *counting,
             *([self._tree.after_step()] if self._tree else ()),
         )
 
@@ -94,6 +94,10 @@ class DQN(Learner):
         obs, next_obs = (
             self._windows.of_transition(self.replay, transition, n) for n in ("obs", "next_obs")
         )
+        if novelty := self._novelty:
+            reading += novelty.arriving(transition.field("next_obs"))
+            exploring, transition = novelty.exploring(transition)
+            reading += exploring
         atom_inputs = [transition, backup, next_outputs.at(atom), outputs.at(atom)]
         each_sample = (
             *(tree.sampling() if tree else [trace.apply(replay.sample_uniformly, [LANE], [slots])]),

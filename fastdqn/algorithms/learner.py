@@ -8,6 +8,7 @@ from fastdqn.algorithms import counters, n_step, optimizers, td
 from fastdqn.algorithms.acting import Acting, totals_layout
 from fastdqn.algorithms.exploration import ACTION
 from fastdqn.algorithms.history import Windows
+from fastdqn.algorithms.novelty import Novelty, first_link
 from fastdqn.algorithms.observations import Loaded, Observations
 from fastdqn.algorithms.switches import Switches
 from fastdqn.algorithms.tracing import Tracer
@@ -30,6 +31,11 @@ class Learner:
         self._trace = trace = Tracer(task.observations, network.size)
         self._observations = Observations(trace, network, acting.stepper)
         self._windows = Windows(trace, self._observations, acting.stepper)
+        self._novelty = (
+            Novelty(trace, self._observations, acting.stepper)
+            if switches.deep_exploration
+            else None
+        )
 
         self.frames, self.shaped = self._observations.frames, bool(acting.shaping)
         self.parameters = declare("parameters", optimizers.layout(switches), "parameters", "state")
@@ -86,8 +92,8 @@ class Learner:
         raw = self._observations.raw
         return [raw(before, "obs"), raw(after.rows(0, 1), "next_obs")]
 
-    def _advance(self, slot: View, *after: View) -> tuple[list[Pass], Stage]:
-        """The passes that step each environment, and the stage that then counts the iteration.
+    def _advance(self, slot: View, *after: View) -> tuple[list[Pass], list[Stage]]:
+        """The passes that step each environment, and the stages that then count the iteration.
 
         They set `slot` to the step's place in `window`, and fill the episode `after` it, if given.
         """
@@ -96,21 +102,26 @@ class Learner:
         counts = [
             declare(f"{e.buffer.name}_count", None, None, "phase", torch.int64) for e in events
         ]
-        outputs = [*env, self.window.at(slot), *events, *after]
+        outputs, novelty = [*env, self.window.at(slot), *events, *after], self._novelty
 
         def advance(*arguments: Any) -> tuple[Any, ...]:
-            return self._acting.advance(*arguments)[: len(outputs)]
+            results = self._acting.advance(*arguments)
+            if novelty and self._switches.algorithm == "dqn":
+                results[2].link = first_link(arguments[0], arguments[1], results[2].link)
+            return results[: len(outputs)]
 
         given = [LANE, self.actions, self.host_step, *env, *(rows for _, rows in raw)]
         self.advance = trace.apply(advance, given, outputs)
         each_env = [
+            *(novelty.counting(self.env_state.field("encoded"), self.actions) if novelty else ()),
             *(each for passes, _ in raw for each in passes),
             trace.apply(n_step.newest_slot, [], [slot]),
             self.advance,
             *(Reduce("sum", event, count) for event, count in zip(events, counts, strict=True)),
         ]
         count_step = trace.apply(counters.count_step, counts, [trace.counters])
-        return each_env, Stage("count_step", None, (count_step,))
+        measuring = novelty.after_counting() if novelty else ()
+        return each_env, [Stage("count_step", None, (count_step,)), *measuring]
 
     def _loss(
         self, transition: View, targets: View, sums: View, gradients: View, *importance: View

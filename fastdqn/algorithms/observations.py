@@ -45,7 +45,8 @@ class Observations:
         self._format = found = stepper.task.frame_format
         self.frames = found and declare("frames", found.words, "frames", "state")
 
-    def _fetch(self, encoded: View, name: str) -> tuple[list[Pass], View]:
+    def fetch(self, encoded: View, name: str) -> tuple[list[Pass], View]:
+        """The passes that give a frame's words, and their view."""
         assert self.frames
         number, frame = local("frame_number", None, torch.int32), local(name, self.frames.size)
         numbering = self._trace.apply(frame_number, [encoded], [number])
@@ -65,7 +66,7 @@ class Observations:
 
     def raw(self, encoded: View, name: str) -> tuple[list[Pass], View]:
         """The passes that give a frame's flat observation, and its view."""
-        fetching, frame = self._fetch(encoded, f"{name}_frame")
+        fetching, frame = self.fetch(encoded, f"{name}_frame")
         decoding, rows = self._decode(frame, f"{name}_raw", scale=False)
         return [*fetching, decoding], rows
 
@@ -76,7 +77,7 @@ class Observations:
         )
         if not self._format:
             return Loaded([], encoded.rows(0, count), encoded.rows(count, encoded.size - count))
-        passes, frame = self._fetch(encoded, f"{name}_frame")
+        passes, frame = self.fetch(encoded, f"{name}_frame")
         mask = frame.rows(self._format.observation_words, self._format.mask.words)
         has_a_row_each = 0 < len(self._stepper.grid) < self._stepper.task.observations
         if has_a_row_each or isinstance(self._network.layers[0], Lookup):

@@ -12,7 +12,7 @@ from fastdqn.algorithms.learner import Learner
 from fastdqn.algorithms.switches import Switches
 from fastdqn.kernels.buffers import LANE, declare, local, scalars
 from fastdqn.kernels.layers import Network
-from fastdqn.kernels.program import Backward, Forward, Program, Repeat, Scatter, Stage, When
+from fastdqn.kernels.program import Backward, Forward, Pass, Program, Repeat, Scatter, Stage, When
 from fastdqn.kernels.tracing.layout import Layout
 
 
@@ -38,18 +38,16 @@ class PQN(Learner):
             update=(self._learn(), *self._optimize()),
         )
 
-    def _step(self) -> tuple[Stage, Stage]:
+    def _step(self) -> tuple[Stage, ...]:
         """Step each environment, and count."""
         fields = self._acting.stepper.fields
         seen = {name: fields[name] for name in ("encoded", "earlier") if name in fields}
         after, value = local("after", Layout("cut_off", **seen)), self.next_values.at(self._slot)
-        advancing, count_step = self._advance(self._slot, after)
+        advancing, counting = self._advance(self._slot, after)
         last = self._evaluate(after, "last_obs", self._q)
         keep = self._trace.apply(rollout.value_at_time_limit, [self._q, last.mask, after], [value])
         bootstrap = When(after.field("cut_off"), (*last.passes, keep))
-        return Stage(
-            "act", "num_envs", (*advancing, self._trace.zero(value), bootstrap)
-        ), count_step
+        return Stage("act", "num_envs", (*advancing, self._trace.zero(value), bootstrap)), *counting
 
     def _choose_ahead(self) -> Stage:
         """Choose the next actions, which also gives the value of where the last step led."""
@@ -70,14 +68,22 @@ class PQN(Learner):
         fields = {"obs": self._encoded, "action": None, "td_target": None} | self._windows.reach
         done, later = local("done", Layout(**fields)), local("later", rollout.LATER)
         packing, record = self._windows.packed(done, self.replay)
-        given = [self.window.at(slot), self.next_values.at(slot), later]
+        step, first, exploring = self.window.at(slot), list[Pass](), list[Pass]()
+        if novelty := self._novelty:
+            first = novelty.arriving(self.env_state.field("encoded"))
+            exploring, step = novelty.exploring(step)
+            exploring.append(novelty.going_back())
+        given = [step, self.next_values.at(slot), later]
         each_step = (
             trace.apply(rollout.places, [back], [slot, position]),
+            *exploring,
             trace.apply(rollout.lambda_return, given, [done, later]),
             *packing,
             Scatter(self.replay, position, LANE, record),
         )
-        return Stage("returns", "num_envs", (trace.zero(later), Repeat("window", back, each_step)))
+        return Stage(
+            "returns", "num_envs", (*first, trace.zero(later), Repeat("window", back, each_step))
+        )
 
     def _learn(self) -> Stage:
         """Take the epoch's next minibatch, and sum the gradient of its loss."""

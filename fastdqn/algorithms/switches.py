@@ -18,6 +18,7 @@ class Switches:
     sarsa: bool
     quantiles: int
     prioritized: bool
+    deep_exploration: bool
     optimizer: str
     weight_decay: bool
     max_grad_norm: bool

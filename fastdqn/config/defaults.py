@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from fastdqn.config import pictures, presets, untuned
+from fastdqn.config import deep_exploration, pictures, presets, untuned
 from fastdqn.config.validators import flag
 from fastdqn.errors import ConfigError, unknown
 
@@ -136,8 +136,12 @@ def _preset_for(given: Settings, task: TaskInfo, measure: Measure) -> Settings:
     preset = presets.GENERAL | presets.BY_KIND.get(kind, {})
     if pqn := _algorithm_of(given) == "pqn":
         preset |= presets.PQN | (presets.PQN_HOSTED if kind in presets.EXPENSIVE_KINDS else {})
+    if deep := given.get("deep_exploration") and not (given.get("preset") or given.get("tabular")):
+        given = deep_exploration.layers_for(task) | given
     preset |= (for_pictures := pictures.preset_for(given, task, preset, pqn))
-    if not (pqn or for_pictures) and _is_untuned(given, task, kind):
+    if deep:
+        preset |= deep_exploration.preset_for(given, kind, preset, pqn)
+    elif not (pqn or for_pictures) and _is_untuned(given, task, kind):
         preset |= untuned.preset_for(given, kind, lambda: measure(task))
     if given.get("history", 1) > 1:
         preset["max_hold"] = min(preset["max_hold"], presets.HISTORY_HOLD)

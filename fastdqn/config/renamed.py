@@ -16,6 +16,9 @@ ADDED = {
     "history": 1,
     "algorithm": "dqn",
     "weight_decay": 0.0,
+    "deep_exploration": False,
+    "novelty_bonus": 0.1,
+    "novelty_fraction": 0.6,
 }
 """The settings that release 0.1.0 lacked, with the values that say what it did."""
 

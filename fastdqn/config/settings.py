@@ -186,6 +186,12 @@ class Config(Generic[Unset]):
     """Multiply epsilon by this at each update; 1 uses the line."""
     max_hold: Count | Unset = _LEFT_OUT
     """Repeat an exploratory action for up to this many steps; 1 is plain epsilon-greedy."""
+    deep_exploration: bool | Unset = _LEFT_OUT
+    """Seek out what has rarely been seen, by a novelty bonus. For hard-to-find rewards."""
+    novelty_bonus: Size | Unset = _LEFT_OUT
+    """The first weight of that bonus, in scaled rewards."""
+    novelty_fraction: Rate | Unset = _LEFT_OUT
+    """The part of the schedule over which it fades to 0."""
 
     backend: Literal["auto", "numba", "triton", "torch"] | Unset = _LEFT_OUT
     """What runs the loop (auto: triton on an NVIDIA GPU, otherwise numba)."""

@@ -55,7 +55,7 @@ def _mix64(x: Value) -> Value:
     return _fold(_fold(x, 27, 64) * _signed(0x94D049BB133111EB, 64), 31, 64)
 
 
-def _mix32(x: Value) -> Value:
+def mix32(x: Value) -> Value:
     """The finalizer of MurmurHash3."""
     x = _fold(x, 16, 32) * _signed(0x85EBCA6B, 32)
     return _fold(_fold(x, 13, 32) * _signed(0xC2B2AE35, 32), 16, 32)
@@ -113,12 +113,12 @@ class Random:
     def __init__(self, seed: Value, stream: Stream, step: Value, index: Value) -> None:
         golden = _signed(0x9E3779B97F4A7C15, 64)
         key = _mix64(_mix64(_mix64(seed) + int(stream)) + step * golden)
-        self._lane = _mix32(index + key.to(torch.int32))
+        self._lane = mix32(index + key.to(torch.int32))
         self._key = (key >> 32).to(torch.int32)
 
     def _bits(self, count: int) -> Value:
         self._key = self._key + _signed(0x9E3779B9, 32)
-        return _mix32(self._lane ^ self._key) & ((1 << count) - 1)
+        return mix32(self._lane ^ self._key) & ((1 << count) - 1)
 
     @_entrywise
     def uniform(self, low: Value = 0.0, high: Value = 1.0) -> Value:

@@ -158,6 +158,10 @@ class Kernel(Source):
         for row, value in enumerate(values):
             self.line(f"tl.store({entries} + {row}, {value}, real)")
 
+    def Count(self, p: passes.Count) -> None:
+        entries = f"{self._base(p.table.buffer)} + {self.read(p.index)[0]}"
+        self.line(f"tl.atomic_add({entries}, 1, real, sem='relaxed')")
+
     def Reduce(self, p: passes.Reduce) -> None:
         total, value = self._totals[p], f"tl.where(real, {self.read(p.row)[0]}, 0.0)"
         combined = f"{total} + {value}" if p.op == "sum" else f"tl.maximum({total}, {value})"

@@ -54,6 +54,19 @@ def scatter_module(size: int) -> str:
     return b.finish()
 
 
+def count_module(size: int) -> str:
+    """`entry(lanes, records, slots)`: `records[slots[lane], 0] += 1`, safely on many threads."""
+    b = Builder(3)
+    records, slots = (b.pointer(address, I32) for address in b.parameters[1:])
+
+    def one(lane: Register) -> None:
+        slot = b.sext(b.load(b.at(slots, lane)), I64)
+        b.atomic_rmw("add", b.at(records, slot, size), I32(1), "monotonic")
+
+    b.loop(0, b.parameters[0], 1, one)
+    return b.finish()
+
+
 def store_module(size: int) -> str:
     """`entry(lanes, rows, records)`: `records[lane] = rows[:, lane]`, for exactly `lanes`."""
     b = Builder(3)

@@ -134,6 +134,9 @@ class _Lowering:
             places = self._table(p, I64(0)), self.address(p.index), rows
             self.call((records.scatter_module, p.rows.size), *places)
 
+    def Count(self, p: passes.Count) -> None:
+        self.call((records.count_module, 1), self.bound(p.table.buffer), self.address(p.index))
+
     def _combine(self, op: str, total: Register, value: Register) -> Register:
         b = self.b
         if op == "max":

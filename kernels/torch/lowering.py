@@ -157,6 +157,10 @@ class _Run:
         table, index = self._entries(p)
         table.index_put_(index, self.read(p.rows).T)
 
+    def Count(self, p: passes.Count) -> None:
+        table, index = self.state[p.table.buffer.name], self.read(p.index)[0]
+        table.index_add_(0, index.long(), torch.ones_like(index))
+
     def Reduce(self, p: passes.Reduce) -> None:
         row, buffer = self.read(p.row).to(p.result.buffer.dtype), p.result.buffer
         self.values[buffer.name] = row.sum(1) if p.op == "sum" else row.amax(1)
