@@ -36,6 +36,7 @@ class Purpose(enum.IntEnum):
     SELECTION = 2
     REPORT = 3
     USER = 4
+    DIAGNOSIS = 5
 
 
 class Episodes(NamedTuple):

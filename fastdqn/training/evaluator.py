@@ -1,6 +1,8 @@
 """Plays a run's policies: periodic evaluations, videos, and the final choice and score."""
 
 import contextlib
+import functools
+import itertools
 import math
 import time
 from collections.abc import Iterator
@@ -9,10 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from fastdqn.envs.random import derive_seed
+from fastdqn.errors import FastDQNError
 from fastdqn.evaluation import episodes, verdict
 from fastdqn.evaluation.episodes import Episodes, Purpose
 from fastdqn.policy.policy import Policy
 from fastdqn.runs.events import EventFile
+from fastdqn.training import diagnosis
 from fastdqn.training.context import RunContext
 from fastdqn.training.eval_budget import SELECTION_PART, EvalBudget, Lengths
 from fastdqn.training.snapshot import RunHistory
@@ -30,6 +34,9 @@ AUDITED_SHARE = 1 / 4000
 PYTHON_STEP_COST, FEWEST_PYTHON_STEPS, FEWEST_IN_PYTHON = 25, 20_000, 32
 """A compiled class's final score is played in Python. Within `eval_share`, a step there counts as
 this many of training; but it may always take that many steps, and that many episodes."""
+
+DIAGNOSIS_SHARE, FEWEST_DIAGNOSIS_STEPS = 0.02, 10_000
+"""The share of a run for comparing it with random actions; with no budget, that many at least."""
 
 MOST_DOUBLINGS = 3
 """How often the final score's episodes are doubled while its interval spans the threshold."""
@@ -55,7 +62,7 @@ class Evaluator:
             yield
         self._history.eval_seconds += time.perf_counter() - began
 
-    def _play(self, policy: Policy, purpose: Purpose, count: int, *batch: int) -> Episodes:
+    def _play(self, policy: Policy | None, purpose: Purpose, count: int, *batch: int) -> Episodes:
         context, seed = self._context, derive_seed(self._seed, purpose, *batch)
         own = (
             self._task.in_python()
@@ -119,6 +126,23 @@ class Evaluator:
             most = max(share * env_steps / PYTHON_STEP_COST, FEWEST_PYTHON_STEPS) / lengths.mean()
             wanted = min(wanted, max(int(most), FEWEST_IN_PYTHON))
         return policy, self._settled(policy, self._play(policy, Purpose.REPORT, wanted), most)
+
+    def against_random(
+        self, policy: Policy, played: Episodes, env_steps: int, episodes: int
+    ) -> tuple[bool, float | None]:
+        """As `diagnosis.against_random`. An environment that fails here gets no verdict."""
+        batches = itertools.count()
+
+        def play(who: Policy | None, count: int) -> Episodes:
+            return self._play(who, Purpose.DIAGNOSIS, count, next(batches))
+
+        steps = DIAGNOSIS_SHARE * env_steps
+        steps = steps if self._budget else max(steps, FEWEST_DIAGNOSIS_STEPS)
+        length = max(env_steps / max(episodes, self._context.plan.config.num_envs), 1)
+        more, random = (functools.partial(play, who) for who in (policy, None))
+        with contextlib.suppress(FastDQNError):
+            return diagnosis.against_random(played, more, random, steps, length)
+        return False, None
 
     def _conclude_within(
         self,

@@ -6,6 +6,7 @@ from typing import Any
 from fastdqn.backends.choice import BackendChoice
 from fastdqn.terminal.console import counted
 from fastdqn.training import memory
+from fastdqn.training.diagnosis import FINDINGS
 from fastdqn.training.plan import Plan
 from fastdqn.training.snapshot import RunHistory
 
@@ -79,5 +80,8 @@ def closing_lines(summary: Mapping[str, Any], resumable: bool) -> Iterator[str]:
         yield f"greedy return {s['eval_return']:.5g} on {starts}{against}"
         if s.get("eval_shortened"):
             yield "evaluation played fewer episodes to limit its cost; --eval-episodes sets them"
+    if finding := s.get("diagnosis"):
+        theirs = f", which score {s['random_return']:.5g}" if "random" in finding else ""
+        yield f"this run {FINDINGS[finding]}{theirs}: {s['advice']}"
     advice = "; continue it with --resume" if resumable and s["status"] == "interrupted" else ""
     yield f"saved in {s['run_dir']}{advice}"

@@ -59,6 +59,7 @@ class Metrics:
             env = np.flatnonzero(totals.faults)[0]
             when = f"{self._span(iteration)}, in environment {env}"
             raise TrainingError(describe_fault(totals.faults[env], when, task, plan.shaping))
+        self._history.rewarded |= bool(totals.score.any())
         ended = totals.episodes > 0
         if not ended.any():
             return {}

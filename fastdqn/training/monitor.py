@@ -8,13 +8,15 @@ import numpy as np
 from fastdqn.algorithms.counters import counters_of
 from fastdqn.config import config_file
 from fastdqn.errors import TrainingError
+from fastdqn.evaluation import verdict
 from fastdqn.evaluation.episodes import Episodes
-from fastdqn.kernels.state import TrainState
+from fastdqn.kernels.state import TrainState, by_lane
 from fastdqn.policy.policy import Policy
 from fastdqn.runs.run_folder import RunFolder
 from fastdqn.training import initial_state, messages, snapshot, stopping
 from fastdqn.training.checkpoints import Checkpointer
 from fastdqn.training.context import Evaluation, RunContext
+from fastdqn.training.diagnosis import Diagnosis, diagnosed, is_improving
 from fastdqn.training.evaluator import Evaluator
 from fastdqn.training.intervals import Intervals
 from fastdqn.training.metrics import Metrics
@@ -124,9 +126,25 @@ class RunMonitor:
         candidates, best = self._policies.candidates(), self._policies.best()
         trained = self.env_steps, self.counters["episodes"]
         policy, played = self._evaluator.conclude(candidates, best, *trained)
+        found = self._diagnose(policy, played)
         with self.context.stopwatch.paused():
             self._checkpointer.save(policy)
-            self.summary = self._write_summary(policy, played)
+            self.summary = self._write_summary(policy, played, found)
+
+    def _diagnose(self, policy: Policy, played: Episodes) -> Diagnosis:
+        """What has not worked, unless the run is solved or was stopped as good or bad enough."""
+        c, history, returns = self.config, self.history, played.returns
+        if verdict.solved(returns, self.plan.task.threshold) or self.status in stopping.ON_PURPOSE:
+            return Diagnosis()
+        under_way = by_lane(self.state.env_state.cpu(), c.num_envs).numpy()
+        scores = self.plan.algorithm.env_state.unpack(under_way).score
+        if not (history.rewarded or scores.any() or returns.any()):
+            return diagnosed("no_reward", c, self.env_steps, None)
+        trained = self.env_steps, self.counters["episodes"]
+        is_random, random_return = self._evaluator.against_random(policy, played, *trained)
+        improving = is_improving(history.evaluations, returns.std(), c.eval_episodes)
+        finding = "no_better_than_random" if is_random else "still_improving" if improving else None
+        return diagnosed(finding, c, self.env_steps, random_return)
 
     def abort(self, error: TrainingError | None, state_is_valid: bool) -> None:
         """End early, after `error` or, if that is None, a signal. Saves whatever is still valid."""
@@ -187,8 +205,12 @@ class RunMonitor:
             return stopping.BY_THE_CALLER
         return next(iter(stopping.rules_met(self.config, history.evaluations)), None)
 
-    def _write_summary(self, policy: Policy, played: Episodes | None = None) -> dict[str, Any]:
-        outcome = RunOutcome(self.status or "running", self.error, policy, played)
+    def _write_summary(
+        self, policy: Policy, played: Episodes | None = None, found: Diagnosis | None = None
+    ) -> dict[str, Any]:
+        outcome = RunOutcome(
+            self.status or "running", self.error, policy, played, found or Diagnosis()
+        )
         return write_summary(
             self.folder.path, self.context, self.seed, self.counters, self.history, outcome
         )

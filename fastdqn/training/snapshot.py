@@ -36,6 +36,7 @@ class RunHistory:
     logged_iteration: int = 0
     logged_seconds: float = 0.0
     peaks: dict[str, float] = dataclasses.field(default_factory=dict)
+    rewarded: bool = False  # whether any episode of training has had a return other than 0
     log_sizes: dict[str, int] = dataclasses.field(default_factory=dict)
     best_steps: int = 0
     best_weights: np.ndarray | None = None  # of the best of `evaluations`

@@ -6,6 +6,8 @@ from typing import Any
 from fastdqn.config.settings import ResolvedConfig
 
 BY_THE_CALLER = "stopped by the caller"
+REACHED = "reached the return"
+ON_PURPOSE = (BY_THE_CALLER, REACHED)
 
 
 def is_spent(config: ResolvedConfig, env_steps: int, episodes: int) -> bool:
@@ -19,7 +21,7 @@ def rules_met(config: ResolvedConfig, evaluations: Sequence[Mapping[str, float]]
     scores = [evaluation["eval_return"] for evaluation in evaluations]
     target, since_the_best = config.stop_at_return, len(scores) - 1 - scores.index(max(scores))
     rules = {
-        "reached the return": target is not None and scores[-1] >= target,
+        REACHED: target is not None and scores[-1] >= target,
         "out of patience": config.patience is not None and since_the_best >= config.patience,
     }
     return [status for status, met in rules.items() if met]

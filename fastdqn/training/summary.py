@@ -11,6 +11,7 @@ from fastdqn.evaluation.episodes import Episodes
 from fastdqn.files import storage
 from fastdqn.policy.policy import Policy
 from fastdqn.training.context import RunContext
+from fastdqn.training.diagnosis import Diagnosis
 from fastdqn.training.evaluator import FINAL_EPISODES
 from fastdqn.training.snapshot import RunHistory
 
@@ -22,6 +23,7 @@ class RunOutcome(NamedTuple):
     error: TrainingError | None
     policy: Policy
     played: Episodes | None
+    found: Diagnosis
 
 
 def write_summary(
@@ -63,6 +65,7 @@ def write_summary(
         ),
         "threshold": task.threshold,
         "solved": verdict.solved(played.returns, task.threshold) if played else None,
+        **outcome.found._asdict(),
         "policy_env_steps": outcome.policy.info.env_steps,
         "train_seconds": history.train_seconds,
         "compile_seconds": history.compile_seconds,

@@ -1,5 +1,6 @@
 """A group's report: summary.json, two CSV files, and lines for the terminal."""
 
+import collections
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,12 @@ from fastdqn.experiments.seeds.folder import GroupFolder
 from fastdqn.files import storage
 from fastdqn.terminal.console import counted
 from fastdqn.training import stopping
+from fastdqn.training.diagnosis import FINDINGS
 from fastdqn.training.plan import Plan
 
 SEED_COLUMNS = (
     *("seed", "status", "eval_return", "solved", "env_steps", "updates", "episodes"),
-    *("first_success_episode", "train_seconds", "eval_seconds"),
+    *("first_success_episode", "train_seconds", "eval_seconds", "diagnosis"),
 )
 SCORES = ("eval_return", "eval_return_low", "eval_return_high", "median_return", "worst_return")
 GROUP_COLUMNS = ("num_seeds", "scored", "failed", "unfinished", *SCORES, "solved_share")
@@ -27,8 +29,16 @@ def _row(folder: GroupFolder, plan: Plan, seed: int) -> dict[str, Any]:
     by_a_rule = row["eval_return"] is not None and row["status"] != stopping.BY_THE_CALLER
     extended_since = by_a_rule and not stopping.has_ended(plan.config, summary)
     if not summary or extended_since:
-        row |= {"status": "unfinished", "eval_return": None, "solved": None}
+        row |= {"status": "unfinished", "eval_return": None, "solved": None, "diagnosis": None}
     return row
+
+
+def _diagnoses(folder: GroupFolder, rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """How many seeds have each diagnosis, and the commonest one with its advice."""
+    counts = collections.Counter(row["diagnosis"] for row in rows if row["diagnosis"])
+    usual = max(counts, key=counts.__getitem__, default=None)
+    first = next((folder.summary(r["seed"]) for r in rows if usual and r["diagnosis"] == usual), {})
+    return {"diagnoses": dict(counts), "diagnosis": usual, "advice": (first or {}).get("advice")}
 
 
 def summarize(
@@ -63,6 +73,7 @@ def summarize(
         **dict(zip(SCORES, scores, strict=True)),
         "threshold": threshold,
         "solved_share": solved / ended if ended and threshold is not None else None,
+        **_diagnoses(folder, rows),
         "seeds": rows,
     }
 
@@ -100,6 +111,9 @@ def lines(summary: Mapping[str, Any]) -> Iterator[str]:
             f"solved: {round(s['solved_share'] * ended)} of {ended} "
             f"({s['solved_share']:.0%}; threshold {s['threshold']:g})"
         )
+    if s["diagnoses"]:
+        found = ", and ".join(f"{n} {FINDINGS[name]}" for name, n in s["diagnoses"].items())
+        yield f"of {counted(s['scored'], 'seed')}, {found}: {s['advice']}"
     if s["failed"]:
         counting = f", each counted as the worst, {s['failed_return']:.5g}" if s["scored"] else ""
         yield f"failed: {counted(s['failed'], 'seed')}{counting}"
