@@ -105,6 +105,11 @@ def _unused(algorithm: str) -> list[str]:
     return [name for owner, own in presets.ONLY_FOR.items() if owner != algorithm for name in own]
 
 
+def foreign_to(algorithm: str) -> list[str]:
+    """The settings that a config file loses when a flag names this algorithm."""
+    return _unused(algorithm) + list(presets.OFF_IN_PQN if algorithm == "pqn" else ())
+
+
 def check_algorithm(given: Settings) -> None:
     """Refuse the `given` settings that the algorithm has no use for."""
     algorithm = _algorithm_of(given)

@@ -38,6 +38,11 @@ def _layers_of(config: ResolvedConfig, outputs: int) -> Iterator[Description]:
     for layer in (*map(convolutions.description_of, config.conv), *dense):
         if "outputs" not in layer:  # pooling
             yield layer
+        elif config.layer_norm and layer["outputs"] == 1:
+            raise ConfigError(
+                "LayerNorm turns a layer of 1 unit or channel into a constant, so the network "
+                "would see nothing; widen that layer, or use --no-layer-norm"
+            )
         elif config.layer_norm:
             yield from (layer, {"kind": "layer_norm", "activation": config.activation})
         else:

@@ -2,7 +2,7 @@
 
 A *window* is one flat float32 vector: the last N flat observations, oldest first, and then the
 N - 1 actions between them, oldest first, each as a one-hot. Where the episode is not that old, its
-first observation is repeated, and the one-hot is all zeros. With N = 1 it is the observation.
+first observation is repeated, and the one-hot is all zeros. With N = 1 it is the raw observation.
 """
 
 from collections.abc import Callable
@@ -56,12 +56,12 @@ class History:
         each = self._actions.reshape(len(self._actions), -1)
         return (given.reshape(*batch, 1, -1) == each).all(-1)
 
-    def reset(self, observation: Any) -> np.ndarray:
+    def reset(self, observation: Any) -> Any:
         """Begin an episode. Returns the window, `[size]` or `[batch, size]`."""
         self._window = self._first(self._flatten(observation))
-        return self._window
+        return self._window if self._length > 1 else observation
 
-    def step(self, action: Any, observation: Any, restarted: Any = False) -> np.ndarray:
+    def step(self, action: Any, observation: Any, restarted: Any = False) -> Any:
         """The window after `action` has led to `observation`.
 
         `restarted` has a bool for each environment: whether `observation` is an episode's first.
@@ -82,4 +82,4 @@ class History:
         if restarted.any():
             new = np.where(restarted[..., None], self._first(flat), new)
         self._window = new
-        return new
+        return new if self._length > 1 else observation

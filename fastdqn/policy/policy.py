@@ -85,7 +85,7 @@ class Policy:
         return Network.build(len(self.input_center), described, picture)
 
     def history(self) -> History:
-        """A new keeper of the window that `act` takes, if it was trained with `--history`."""
+        """A new keeper of the window that `act` takes: without `--history`, the observation."""
         return History(self.info.history, self.actions, self._flatten)
 
     def _by_atom(self, outputs: np.ndarray) -> np.ndarray:

@@ -67,6 +67,7 @@ def _merge_with_file(given: Settings, path: str) -> Settings:
         from_file = defaults.without_defaults(from_file, task, scaling.traits)
     stale = [other for name in given for other in defaults.OVERRULED.get(name, ())]
     stale += ["eval_share"] if defaults.prescribes_evaluation(given) else []
+    stale += defaults.foreign_to(given["algorithm"]) if "algorithm" in given else []
     if "env" in given and name_of(given["env"]) != before:
         if short_name(name_of(given["env"])) != short_name(before):
             stale += _lacking_in(Path(path))  # they only say what 0.1.0 did with its environment
@@ -138,6 +139,9 @@ def _check(c: ResolvedConfig) -> None:
         "--tabular has no layers, so it takes no --conv or --network": (
             c.tabular and (c.conv or c.network is not None)
         ),
+        "--tabular has no layers, so it takes no --layer-norm or --activation": (
+            c.tabular and (c.layer_norm or c.activation != "relu")
+        ),
         **{
             f"--network replaces {flag(name)}": c.network is not None and getattr(c, name) != usual
             for name, usual in defaults.REPLACED_BY_NETWORK.items()
@@ -157,14 +161,15 @@ def _check(c: ResolvedConfig) -> None:
 def resolve(config: Config, task: Task | None = None) -> tuple[ResolvedConfig, Task]:
     """`config` with every default filled in and `env` as text, and that environment's `task`."""
     given = gather(config)
+    if "start_from" in given and not given.keys() >= starting_point.SHAPE:
+        replaced = defaults.REPLACED_BY_NETWORK if "network" in given else {}
+        shape = starting_point.shape_of(given["start_from"])
+        given = {name: value for name, value in shape.items() if name not in replaced} | given
     defaults.check_algorithm(given)
     env, task = defaults.env_of(given), task or _task(given)
     if task.kind == "python":  # so that a release which can compile it still resumes the run
         given["simulator"] = "python"
     given["env_defaults"] = recorded.defaults_of(task, env, given.get("env_params", ()))
-    shaped = "network" in given or given.keys() >= {"conv", "hidden", "dueling"}
-    if "start_from" in given and not shaped:
-        given = starting_point.shape_of(given["start_from"]) | given
     settings = defaults.complete(given, task, scaling.traits)
     resolved = cast(ResolvedConfig, Config(**settings, env=name_of(env)))
     _check(resolved)

@@ -5,15 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastdqn.config import convolutions
 from fastdqn.config.env_name import short_name
 from fastdqn.config.settings import ResolvedConfig
 from fastdqn.envs.shaping import Shaping
 from fastdqn.envs.task import Task
 from fastdqn.errors import ConfigError
-from fastdqn.kernels.layers import Dense, Network
+from fastdqn.kernels.layers import Dense, LayerNorm, Network, Sliding
 from fastdqn.networks import architecture, scaling
 from fastdqn.networks.scaling import Scales
 from fastdqn.policy.policy import Policy, load
+
+SHAPE = {"conv", "hidden", "activation", "layer_norm", "history", "dueling", "quantiles"}
+"""The settings that a fine-tuning run takes from its policy, unless they are given."""
 
 
 def unit_scales(task: Task) -> Scales:
@@ -21,7 +25,7 @@ def unit_scales(task: Task) -> Scales:
     return Scales(np.zeros(task.observations), np.ones(task.observations), 1)
 
 
-def loaded(path: str) -> Policy:
+def _loaded(path: str) -> Policy:
     """The policy that `start_from` names."""
     try:
         return load(path)
@@ -30,18 +34,26 @@ def loaded(path: str) -> Policy:
 
 
 def shape_of(path: str) -> dict[str, Any]:
-    """The settings that follow the policy at `path`, since their defaults depend on the run."""
-    policy = loaded(path)
-    if policy.info.grid:
+    """The settings in `SHAPE` that fit the policy at `path`, as nearly as any do for a module."""
+    policy = _loaded(path)
+    info, inner = policy.info, policy.network.layers[:-1]
+    if info.grid:
         return {}
-    dense = [layer.outputs for layer in policy.network.layers if isinstance(layer, Dense)]
-    shape = {"hidden": tuple(dense[:-1]), "dueling": policy.info.dueling}
-    return shape if policy.info.picture else shape | {"conv": ()}
+    sliding = [info.layers[n] for n, layer in enumerate(inner) if isinstance(layer, Sliding)]
+    return {
+        "conv": tuple(map(convolutions.text_of, sliding)),
+        "hidden": tuple(layer.outputs for layer in inner if isinstance(layer, Dense)),
+        "activation": next((layer.activation for layer in inner if layer.activation), "relu"),
+        "layer_norm": any(isinstance(layer, LayerNorm) for layer in inner),
+        "history": info.history,
+        "dueling": info.dueling,
+        "quantiles": info.atoms if info.atoms > 1 else 0,
+    }
 
 
 def _first_policy(path: str, blank: Policy) -> Policy:
     """The policy at `path` as step 0 of the run that `blank` is of, with its values unchanged."""
-    policy = loaded(path)
+    policy = _loaded(path)
     found, wanted = policy.describe(), blank.describe()
     if found != wanted or policy.network != blank.network:
         wanted = wanted if found != wanted else "other options in those layers, or another layout"
