@@ -26,7 +26,8 @@ from fastdqn.policy import actions
 
 COMPARED_COPIES, DIFFERING_COPIES, MOST_BYTES = 8, 64, 2**29
 """So many copies are made to see whether they differ after a reset. If they do, environments are
-drawn from that many, or from as many as fit in the bytes."""
+drawn from that many, or from as many as fit in the bytes. That many are also compared if the
+constructor draws, since it may differ only now and then."""
 
 CHECKED_STEPS, LONGEST_HOLD = 300, 8
 
@@ -95,7 +96,9 @@ class Build:
         """An environment, and what its first reset returned."""
         factory, seed = self._task.factory, nth_seed(1, self._made)
         generators.seed_all(factory.shared_rngs, seed, salt=2)
-        self._envs.append(env := factory.make(training=True))
+        with generators.watching(factory.shared_rngs, drawn := list[Any]()):
+            self._envs.append(env := factory.make(training=True))
+        self._constructor_draws = bool(drawn or generators.own_generators(env))
         self._made += 1
         return env, factory.seeded_reset(env, seed)
 
@@ -112,18 +115,19 @@ class Build:
     def _build(self) -> None:
         self._made = 0
         self._compile(interface := _interface(self._task, *self._new_copy()))
-        if self._copies_differ():
-            size = self.executable.shared.nbytes + self.executable.images[0].words().nbytes
+        size = self.executable.shared.nbytes + self.executable.images[0].words().nbytes
+        many = max(COMPARED_COPIES, min(DIFFERING_COPIES, MOST_BYTES // size))
+        if self._copies_differ(many if self._constructor_draws else COMPARED_COPIES):
             close_all(self._envs, quietly=True)
             self._envs.clear()
-            for _ in range(max(COMPARED_COPIES, min(DIFFERING_COPIES, MOST_BYTES // size))):
+            for _ in range(many):
                 self._new_copy()
             self._compile(interface)
 
-    def _copies_differ(self) -> bool:
+    def _copies_differ(self, count: int) -> bool:
         """Whether other copies, given the same random numbers, reset to another state."""
         executable = self.executable
-        for number in range(1, COMPARED_COPIES):
+        for number in range(1, count):
             env = self._new_copy()[0]
             if number == 1:
                 with contextlib.suppress(Misfit):

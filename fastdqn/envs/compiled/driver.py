@@ -115,7 +115,8 @@ def _success(info: Any, score: float, interface: Any) -> tuple[bool, bool]:
 def _number(reward: Any) -> float:
     if reward is None:
         raise ValueError("a reward must be one number")
-    return float(np.asarray(reward).item() if isinstance(reward, list | tuple) else reward)
+    in_array = isinstance(reward, list | tuple | np.ndarray)
+    return float(np.asarray(reward).item() if in_array else reward)
 
 
 def _step(

@@ -44,7 +44,8 @@ class Twins:
         self._task, self._executable, self._env = task, executable, env
         self.lanes, self._steps = Lanes(task, executable, 1, number), 0
         self.lanes.heaps.load(0, executable.images[number].words())
-        self._places = feeding.random_places(executable.module.world.places.values(), env)
+        found = executable.module.world.places.values()
+        self._places = feeding.random_places(found, env, task.factory.shared_state)
         self._write, self._actions = spaces.writer(task.description), JointActions(env.action_space)
 
     def _seen(self, which: str, observation: Any, info: Any, reads_mask: bool = True) -> Outcome:

@@ -6,6 +6,7 @@ an action, the action is caught on its way in, before the environment could take
 
 import contextlib
 import copy
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -65,6 +66,7 @@ class MaskSearch:
         """Note what each layer returns."""
 
         def noting(depth: int, method: Any) -> Any:
+            @functools.wraps(method)  # Gymnasium's checker reads the signature
             def call(*args: Any, **options: Any) -> Any:
                 result = method(*args, **options)
                 given = {"observation": in_mapping(result[0]), "info": in_mapping(result[-1])}
