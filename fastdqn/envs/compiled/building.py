@@ -14,6 +14,7 @@ from fastdqn.envs.compiled.compiler.images import Misfit
 from fastdqn.envs.compiled.compiler.link import NotCompilable
 from fastdqn.envs.compiled.compiler.memory import SHARED_WRITE
 from fastdqn.envs.compiled.executable import Executable
+from fastdqn.envs.compiled.local_classes import adopt_classes
 from fastdqn.envs.compiled.oracle import Disagreement, Twins
 from fastdqn.envs.compiled.simulator import CompiledSimulator
 from fastdqn.envs.python import generators
@@ -22,6 +23,7 @@ from fastdqn.envs.python.env_group import nth_seed
 from fastdqn.envs.python.factory import close_all
 from fastdqn.envs.python.masks import Walker, method_depth
 from fastdqn.envs.python.task import PythonTask
+from fastdqn.envs.user.user_errors import describe
 from fastdqn.policy import actions
 
 COMPARED_COPIES, DIFFERING_COPIES, MOST_BYTES = 8, 64, 2**29
@@ -96,11 +98,16 @@ class Build:
         """An environment, and what its first reset returned."""
         factory, seed = self._task.factory, nth_seed(1, self._made)
         generators.seed_all(factory.shared_rngs, seed, salt=2)
-        with generators.watching(factory.shared_rngs, drawn := list[Any]()):
-            self._envs.append(env := factory.make(training=True))
-        self._constructor_draws = bool(drawn or generators.own_generators(env))
         self._made += 1
-        return env, factory.seeded_reset(env, seed)
+        try:
+            with generators.watching(factory.shared_rngs, drawn := list[Any]()):
+                self._envs.append(env := factory.make(training=True))
+            self._constructor_draws = bool(drawn or generators.own_generators(env))
+            first = factory.seeded_reset(env, seed)
+        except Exception as error:  # the Python simulator says what to do about it
+            raise NotCompilable(f"copy {self._made} failed: {describe(error)}") from error
+        adopt_classes(env, self._envs[0])
+        return env, first
 
     def _compile(self, interface: type[driver.Interface]) -> None:
         self.executable = Executable(driver.advance, self._envs, interface)

@@ -58,7 +58,7 @@ class CompiledTask(HostedTask):
         return Lanes(self, self.build.executable, count, seed)
 
     def check(self, lanes: Lanes, when: str = "") -> None:
-        """Raise a `TrainingError` if an environment has raised. Note whether they report success."""
+        """Raise a `TrainingError` if an environment has raised. Note if they report success."""
         if fault := lanes.fault():
             advice = "" if fault.is_pythons else f"\nOnly compiled code stops here; {IN_PYTHON}."
             raise TrainingError(
