@@ -90,22 +90,22 @@ class Build:
         try:
             with generators.PrivateStates(task.factory.shared_rngs, 0):
                 self._build()
-        except BaseException:
+        except BaseException as error:
             self.close()
-            raise
+            if isinstance(error, NotCompilable) or not isinstance(error, Exception):
+                raise
+            # Python can step it, or else says what to do about it.
+            raise NotCompilable(f"copying and checking it failed: {describe(error)}") from error
 
     def _new_copy(self) -> tuple[gymnasium.Env[Any, Any], Any]:
         """An environment, and what its first reset returned."""
         factory, seed = self._task.factory, nth_seed(1, self._made)
         generators.seed_all(factory.shared_rngs, seed, salt=2)
         self._made += 1
-        try:
-            with generators.watching(factory.shared_rngs, drawn := list[Any]()):
-                self._envs.append(env := factory.make(training=True))
-            self._constructor_draws = bool(drawn or generators.own_generators(env))
-            first = factory.seeded_reset(env, seed)
-        except Exception as error:  # the Python simulator says what to do about it
-            raise NotCompilable(f"copy {self._made} failed: {describe(error)}") from error
+        with generators.watching(factory.shared_rngs, drawn := list[Any]()):
+            self._envs.append(env := factory.make(training=True))
+        self._constructor_draws = bool(drawn or generators.own_generators(env))
+        first = factory.seeded_reset(env, seed)
         adopt_classes(env, self._envs[0])
         return env, first
 

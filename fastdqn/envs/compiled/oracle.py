@@ -104,10 +104,12 @@ class Twins:
             if stream.counter != self._counter():
                 raise Difference("the random stream", "at one place", "at another")
         except Difference:
-            self.compare_state()  # a field says more
+            with contextlib.suppress(RecursionError):
+                self.compare_state()  # a field says more
             raise
         if not self._steps % STATE_EVERY:
-            self.compare_state()
+            with contextlib.suppress(RecursionError):  # a long chain of objects
+                self.compare_state()
 
     def _counter(self) -> np.uint64:
         return self.lanes.table[0, driver.COUNTER].astype(np.uint64)

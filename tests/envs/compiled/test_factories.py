@@ -1,4 +1,4 @@
-"""Factories that define classes, and simulators that can be open only once."""
+"""Factories that define classes, and simulators that are hard to copy or to compare."""
 
 import gymnasium
 
@@ -54,3 +54,21 @@ def test_unless_each_encloses_something_that_can_change():
 
 def test_a_second_copy_that_cannot_be_made_is_left_to_python():
     assert stepped_as(make_task(Exclusive), "auto").kind == "python"
+
+
+class Link:
+    def __init__(self, before):
+        self.before = before
+
+
+class Chained(Bandit):
+    last = None
+
+    def reward(self):
+        for _ in range(100):
+            self.last = Link(self.last)
+        return self.last.before is not None
+
+
+def test_a_chain_of_objects_that_is_too_long_to_compare():
+    assert rewards(Chained).all()
