@@ -29,6 +29,7 @@ def sizes_of(config: ResolvedConfig, actions: int) -> Sizes:
     if earlier and (c.n_step or 1) > history.most_steps(c.history, actions):
         raise ConfigError(f"with {actions:,} actions, --history or --n-step must be lower")
     if c.algorithm == "pqn":
-        return Sizes(c.num_envs, c.batch_size, c.rollout_steps, c.rollout_steps, earlier)
+        batch_size = min(c.batch_size, c.rollout_steps * c.num_envs)
+        return Sizes(c.num_envs, batch_size, c.rollout_steps, c.rollout_steps, earlier)
     rows, window = count_of(c.buffer_size, c.num_envs), c.n_step + c.sarsa
     return Sizes(c.num_envs, c.batch_size, rows, window, earlier and earlier + window - 1)

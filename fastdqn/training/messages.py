@@ -37,7 +37,7 @@ def opening_lines(plan: Plan, choice: BackendChoice, at_once: int | None = None)
     if c.total_episodes:
         budget = f"{counted(c.total_episodes, 'episode')}, with updates"
     ratio = plan.timetable.updates_per_step * plan.timetable.samples_per_update / c.num_envs
-    yield f"budget: {budget} of batch {c.batch_size} (replay ratio {ratio:.3g})"
+    yield f"budget: {budget} of batch {plan.sizes.batch_size} (replay ratio {ratio:.3g})"
     size = memory.size_text(memory.needed(plan, choice.device, at_once or 1))
     replay = counted(plan.sizes.capacity, "transition")
     kept = "rollout" if c.algorithm == "pqn" else "replay"

@@ -44,7 +44,7 @@ class Plan:
     def _update_seconds(self) -> float:
         """A rough guess for one CPU core. It only decides how work is shared among processes."""
         layers = [layer for layer in self.network.layers if type(layer) in (Dense, Convolution)]
-        products = self.config.batch_size * sum(layer.inputs * layer.units for layer in layers)
+        products = self.sizes.batch_size * sum(layer.inputs * layer.units for layer in layers)
         usual = 5e-6 + 4e-11 * products + 4e-10 * self.network.size
         return usual + 1e-3 * (self.config.backend == "torch")
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from optuna.trial import FrozenTrial
 
-from fastdqn.config import config_file
+from fastdqn.config import config_file, defaults
 from fastdqn.config.settings import Config
 from fastdqn.errors import ConfigError, TrainingError
 from fastdqn.experiments.ranks import Rank
@@ -76,6 +76,8 @@ class Search:
         self._base_plan = base_plan = Plan(config, task)
         c, self._objective = base_plan.config, _objective(sweep, base_plan)
         self._space = self._space or space.default(c, sweep.training.given())
+        if "algorithm" not in self._space:
+            defaults.check_algorithm(base.given() | space.least_settings(self._space))
         self._plans = TrialPlans(base, base_plan, self._objective)
         # Any run's config.toml says one seed, so only the flag can ask for that.
         count = c.num_seeds if sweep.training.num_seeds or c.num_seeds > 1 else SEEDS_PER_TRIAL

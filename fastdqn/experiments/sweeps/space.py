@@ -157,6 +157,14 @@ def point_of(config: ResolvedConfig, space: Space) -> dict[str, Any] | None:
     return point
 
 
+def least_settings(space: Space) -> dict[str, Any]:
+    """Each searched setting at its least number, or at its least choice."""
+    return {
+        name: min(within.values()) if isinstance(within, Choices) else within.low
+        for name, within in space.items()
+    }
+
+
 def settings_at(point: Mapping[str, Any], space: Space) -> dict[str, Any]:
     """The settings that a point's labels stand for."""
     return {

@@ -5,7 +5,9 @@ name. So a running trial whose lock is free is an orphan, and is queued again.
 """
 
 import contextlib
+import itertools
 import json
+import math
 import shutil
 import uuid
 import warnings
@@ -210,12 +212,27 @@ class Study:
                     self._study.tell(trial.number, state=TrialState.FAIL)
             shutil.rmtree(folder)
 
+    def _enqueue_untried(self, budget: int) -> None:
+        """Queue a new point, if the space has at most `budget`. The sampler might miss some."""
+        labels = [
+            [self._stored_label(name, label) for label in within]
+            for name, within in self._space.items()
+            if isinstance(within, Choices)
+        ]
+        is_small = len(labels) == len(self._space) and math.prod(map(len, labels)) <= budget
+        if not is_small or self.trials(TrialState.WAITING):
+            return
+        tried = {tuple(map(trial.params.get, self._space)) for trial in self.trials()}
+        if point := next((p for p in itertools.product(*labels) if p not in tried), None):
+            self._study.enqueue_trial(dict(zip(self._space, point, strict=True)))
+
     def ask(self, budget: int, seed: int) -> Trial | None:
         """The next trial, or None once `budget` have ended or are running."""
         with locked(self.path):
             self._requeue_orphans()
             if len(self.trials(*ENDED)) + len(self.running()) >= budget:
                 return None
+            self._enqueue_untried(budget)
             trial = self._study.ask()
             trial.set_user_attr("worker", self.scratch.name)
             # One stream for the whole study would repeat its points in each process and launch.
