@@ -95,7 +95,7 @@ def diagnosed(
     finding: str | None, config: ResolvedConfig, steps: int, random_return: float | None
 ) -> Diagnosis:
     """A key of `FINDINGS` or None, with what to try after a run of that many `steps`."""
-    longer = f"--total-steps {3 * steps}"
+    longer = f"--total-steps {round(3 * steps, 1 - len(str(steps)))}"
     seeking = longer if config.deep_exploration else "--deep-exploration"
     advice = {
         "no_reward": f"try {seeking} or --shaping, and check that a reward can be reached",
