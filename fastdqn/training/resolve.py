@@ -161,7 +161,7 @@ def _check(c: ResolvedConfig) -> None:
 def resolve(config: Config, task: Task | None = None) -> tuple[ResolvedConfig, Task]:
     """`config` with every default filled in and `env` as text, and that environment's `task`."""
     given = gather(config)
-    if "start_from" in given and not given.keys() >= starting_point.SHAPE:
+    if "start_from" in given and not (given.get("tabular") or given.keys() >= starting_point.SHAPE):
         replaced = defaults.REPLACED_BY_NETWORK if "network" in given else {}
         shape = starting_point.shape_of(given["start_from"])
         given = {name: value for name, value in shape.items() if name not in replaced} | given
