@@ -133,6 +133,7 @@ class Trainer:
     def run(self) -> Result:
         """Train, save, and score the policy: or, with `num_seeds`, each seed's."""
         c, console = self.plan.config, Console(self.plan.config.quiet)
+        self.plan.task.follow_variables()
         if self._group:
             summary = self._group.run(console)
             return Result(Path(summary["run_dir"]), summary)

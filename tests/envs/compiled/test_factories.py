@@ -2,6 +2,7 @@
 
 import gymnasium
 
+import fastdqn
 from fastdqn.envs.registry import make_task, stepped_as
 from tests.envs.compiled.test_generators import Bandit, rewards
 
@@ -72,3 +73,18 @@ class Chained(Bandit):
 
 def test_a_chain_of_objects_that_is_too_long_to_compare():
     assert rewards(Chained).all()
+
+
+class Priced(Bandit):
+    price = 1.0
+
+    def reward(self):
+        return self.price
+
+
+def test_a_change_before_run_is_compiled_in(monkeypatch):
+    small = {"num_envs": 70, "total_steps": 700, "hidden": (16,), "eval_episodes": 8}
+    trainer = fastdqn.Trainer(fastdqn.Config(env=Priced, quiet=True, **small))
+    monkeypatch.setattr(Priced, "price", 5.0)
+    summary = trainer.run().summary
+    assert (summary["simulator"], summary["eval_return"]) == ("compiled", 5.0)
