@@ -68,10 +68,11 @@ class CompiledLoop:
         """The state of the environments."""
         return self._lanes.saved()
 
-    def restore(self, saved: dict[str, np.ndarray]) -> None:
-        """Go on from `saved`: with its episodes if it fits this code, or else with new ones."""
-        if not self._lanes.restore(saved):
+    def restore(self, saved: dict[str, np.ndarray]) -> bool:
+        """Go on from `saved`, with its episodes if it fits this code. Returns whether it does."""
+        if not (fits := self._lanes.restore(saved)):
             self._loop.start()  # the next step is idle, and joins no episode
+        return fits
 
     def _step_from_the_host(self) -> None:
         lanes, state = self._lanes, self._state

@@ -128,8 +128,8 @@ class SeedBatch:
 
             made = self._backend_loop, algorithm, cast(Any, task), state, self.plan.sizes, seed
             self.loop = loop = CompiledLoop(*made)
-            if iteration and saved:
-                loop.restore(snapshot.simulator_state(saved))
+            if iteration and saved and not loop.restore(snapshot.simulator_state(saved)):
+                self._console.say("the class compiles differently now, so new episodes begin")
         elif task.hosted:
             simulator = task.simulator(count, seed)
             self.loop = HostedLoop(self._backend_loop, algorithm, task, simulator, state, count)

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -10,6 +11,8 @@ import pytest
 import fastdqn
 from fastdqn.envs.registry import make_task, stepped_as
 from fastdqn.errors import ConfigError, TrainingError
+from fastdqn.runs.run_folder import STATE
+from fastdqn.training.snapshot import simulator_state
 from tests.envs.compiled import classes
 from tests.support import ROOT, Rig, assert_same_state, train
 
@@ -108,6 +111,8 @@ def test_it_resumes_to_the_bit_on_any_threads_and_in_a_group():
     same, other = (fastdqn.load(f"halves/seed-{seed}", "last").layers[0][0] for seed in (0, 1))
     expected = fastdqn.load(whole.run_dir, "last").layers[0][0]
     assert (same == expected).all() and (other != expected).any()
+    states = (simulator_state(Path(run, STATE)) for run in ("whole", "halves/seed-0"))
+    np.testing.assert_equal(*states)
 
 
 @pytest.mark.parametrize("more", [{}, {"algorithm": "pqn", "history": 2, "rollout_steps": 4}])

@@ -87,14 +87,14 @@ def _before_writing(flow: Flow, owner: Value, kind: Type) -> None:
         flow.merge(flow.attempt(old, lambda: flow.external("void", REMEMBER, *operands)) + young)
 
 
-def _allocate(flow: Flow, size: str, first: str, zeroed: bool) -> str:
+def _allocate(flow: Flow, size: str, first: str) -> str:
+    """It is zeroed, for the collector, and so that equal states have equal images."""
     operands = "ptr %context", f"i64 {size}"
     flow.program.declarations[f"declare noalias nonnull ptr @{ALLOCATE}(ptr, i64) {_ALLOCATOR}"] = (
         None
     )
     pointer = flow.emit(f"call align 8 ptr @{ALLOCATE}({', '.join(operands)})")
-    if zeroed:
-        flow.external("void", "llvm.memset.p0.i64", f"ptr {pointer}", "i8 0", f"i64 {size}", "i1 0")
+    flow.external("void", "llvm.memset.p0.i64", f"ptr {pointer}", "i8 0", f"i64 {size}", "i1 0")
     flow.do(f"store i64 {first}, ptr {pointer}{_alias(flow, 'header')}")
     return pointer
 
@@ -145,14 +145,14 @@ def new_object(flow: Flow, cls: Any, fields: Mapping[str, Value] | None, role: s
     site.allocate(frozenset([EVERY] if fields is None else fields))
     size = _late(flow, lambda: WORD * (1 + site.root.layout[1]))
     first = _late(flow, lambda: header(site.root.layout[1], *site.root.layout[1:]))
-    made = Value(site.ref, (_allocate(flow, size, first, zeroed=True),))
+    made = Value(site.ref, (_allocate(flow, size, first),))
     for name, value in (fields or {}).items():
         store_field(flow, made, name, value, is_new=True)
     return made
 
 
 def new_storage(flow: Flow, count: Value, dtype: np.dtype[Any] | None = None) -> Value:
-    """Room for `count` numbers of one `dtype`, which are not set, or for items of any type."""
+    """Room for `count` numbers of one `dtype`, or for items of any type."""
     if dtype is None:
         site = site_here(flow, Storage)
         slots = site.field(ITEM).read(flow.function).slots
@@ -168,7 +168,7 @@ def new_storage(flow: Flow, count: Value, dtype: np.dtype[Any] | None = None) ->
     first = flow.emit(f"shl i64 {words}, {WORDS_SHIFT}")
     first = flow.emit(f"or i64 {first}, {header(0, len(slots), slots.count('ptr'))}")
     size = flow.emit(f"shl i64 {flow.emit(f'add i64 {words}, 1')}, 3")
-    return Value(site.ref, (_allocate(flow, size, first, zeroed="ptr" in slots),))
+    return Value(site.ref, (_allocate(flow, size, first),))
 
 
 def _items(flow: Flow, storage: Value, index: Value, kind: Type) -> list[str]:
