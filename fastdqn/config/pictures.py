@@ -24,6 +24,9 @@ LARGE: Preset = {
 }
 """Each overrides the preset of the task's kind. PQN takes only the layers."""
 
+PYTHON_GRID: Preset = untuned.IN_PYTHON_BUDGET | {"exploration_fraction": 0.5, "max_hold": 1}
+"""Overrides `SMALL` for a grid that Python steps. A maze's first reward takes long to find."""
+
 COMPILED_GRID: Preset = {
     "num_envs": 128,
     "total_steps": 8_000_000,
@@ -103,7 +106,7 @@ def preset_for(given: Preset, task: Any, usual: Preset, pqn: bool) -> Preset:
             few = presets.PQN_HOSTED | {"total_steps": preset["total_steps"]}
             return layers | (COMPILED_GRID_PQN if is_grid else few)
     elif area <= GRID_AREA and task.hosted:
-        preset = preset | untuned.IN_PYTHON_BUDGET
+        preset = preset | PYTHON_GRID
     frames = REPLAY_BYTES // (4 * task.frame_format.words)
     size = min((usual | preset)["buffer_size"], frames)
     return layers if pqn else preset | layers | {"buffer_size": size}
