@@ -2,8 +2,9 @@
 
 import math
 
-import fastdqn
 import numpy as np
+
+import fastdqn
 
 ORDERS, MEAN_DEMAND = 21, 5.0
 DEMAND = np.array([math.exp(-MEAN_DEMAND) * MEAN_DEMAND**k / math.factorial(k) for k in range(26)])

@@ -3,10 +3,10 @@
 import itertools
 import math
 
-import fastdqn
 import numpy as np
 import torch
 
+import fastdqn
 from benchmarks.suite.tables import Table
 
 PAYS = (1, 2, 4, 8)
