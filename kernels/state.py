@@ -74,6 +74,11 @@ def by_lane(tiles: torch.Tensor, count: int) -> torch.Tensor:
     return tiles.transpose(0, 1).flatten(1)[:, :count]
 
 
+def lanes_in_numpy(tiles: torch.Tensor, count: int) -> np.ndarray:
+    """`by_lane`, without torch's threads, which hang in a forked process."""
+    return np.concatenate(list(tiles.cpu().numpy()), 1)[:, :count]
+
+
 def by_tile(rows: torch.Tensor) -> torch.Tensor:
     """`[rows, count]` as `[tiles, rows, TILE]`, padded with zeros."""
     padded = torch.nn.functional.pad(rows, (0, -rows.shape[1] % TILE))

@@ -19,7 +19,7 @@ from fastdqn.envs.task import BatchStep, Simulator, Task
 from fastdqn.errors import TrainingError
 from fastdqn.kernels.buffers import Sizes
 from fastdqn.kernels.layers import Network
-from fastdqn.kernels.state import allocate, by_lane
+from fastdqn.kernels.state import allocate, lanes_in_numpy
 from fastdqn.kernels.torch_defaults import pinned
 from fastdqn.policy.history import History
 from fastdqn.policy.policy import Policy
@@ -156,7 +156,7 @@ def play_fused(
         how = seed, task.max_steps or LONGEST_EPISODE, on.threads, check
         return Episodes(*compiled.play(evaluation, state, sizes, task, *how))
     on.module.run_start(evaluation.program, sizes, state, on.threads)
-    result = evaluation.layout.unpack(by_lane(state.env_state[0].cpu(), count).numpy())
+    result = evaluation.layout.unpack(lanes_in_numpy(state.env_state[0], count))
     if result.faults.any():
         raise _fault(task, result.faults[result.faults != 0][0])
     returns = result.score.astype(float) + result.score_error

@@ -10,7 +10,7 @@ from fastdqn.config import config_file
 from fastdqn.errors import TrainingError
 from fastdqn.evaluation import verdict
 from fastdqn.evaluation.episodes import Episodes
-from fastdqn.kernels.state import TrainState, by_lane
+from fastdqn.kernels.state import TrainState, lanes_in_numpy
 from fastdqn.policy.policy import Policy
 from fastdqn.runs.run_folder import RunFolder
 from fastdqn.training import initial_state, messages, snapshot, stopping
@@ -136,7 +136,7 @@ class RunMonitor:
         c, history, returns = self.config, self.history, played.returns
         if verdict.solved(returns, self.plan.task.threshold) or self.status in stopping.ON_PURPOSE:
             return Diagnosis()
-        under_way = by_lane(self.state.env_state.cpu(), c.num_envs).numpy()
+        under_way = lanes_in_numpy(self.state.env_state, c.num_envs)
         scores = self.plan.algorithm.env_state.unpack(under_way).score
         if not (history.rewarded or scores.any() or returns.any()):
             return diagnosed("no_reward", c, self.env_steps, None)

@@ -79,7 +79,7 @@ def test_hparams_has_each_trial():
 
 def test_a_changed_number_compiles_nothing():
     search(RATE, trials=1, base={"run_dir": "warm"})
-    caches = jit.load, choice.describe, playing._cached
+    caches = jit.load, choice.describe, playing.describe
     before = [cache.cache_info().misses for cache in caches]
     numbers = (
         *(RATE, "gamma=0.9:0.999", "n_step=1:9", "polyak=0.01:0.5", "advantage=0.1:0.9"),

@@ -77,7 +77,7 @@ def _places_in(holder: Any) -> Iterable[Place]:
         return (
             (holder, key) for key in (holder if isinstance(holder, dict) else range(len(holder)))
         )
-    return [(holder, name) for name in fields(holder)] if is_plain_class(type(holder)) else ()
+    return [(holder, name) for name in fields(holder)] if is_plain_class(holder.__class__) else ()
 
 
 def _places_within(roots: Iterable[Any]) -> Iterator[Place]:
