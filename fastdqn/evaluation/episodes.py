@@ -21,6 +21,7 @@ from fastdqn.kernels.buffers import Sizes
 from fastdqn.kernels.layers import Network
 from fastdqn.kernels.state import allocate, lanes_in_numpy
 from fastdqn.kernels.torch_defaults import pinned
+from fastdqn.policy.actions import legal_or_redrawn
 from fastdqn.policy.history import History
 from fastdqn.policy.policy import Policy
 
@@ -91,10 +92,16 @@ def moments(
     length = policy.info.history if policy else 1
     history = History(length, np.arange(task.actions)) if length > 1 else None
     window = history.reset(observation) if history else observation
+    rng = np.random.default_rng(seed)
     for steps in range(task.max_steps or LONGEST_EPISODE):
         action, mask = np.full(count, -1), simulator.mask
         if policy:
             action[envs] = policy.flat_act(window[envs], None if mask is None else mask[envs])
+        elif task.hosted:  # no backend draws its actions, so they can come more cheaply
+            drawn = rng.integers(task.actions, size=count)
+            action[envs] = (
+                drawn[envs] if mask is None else legal_or_redrawn(drawn[envs], mask[envs], rng)
+            )
         else:
             action[envs] = _random_actions(task, count, seed, steps, mask)[envs]
         step = simulator.step(action)
