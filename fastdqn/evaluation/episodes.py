@@ -21,7 +21,6 @@ from fastdqn.kernels.buffers import Sizes
 from fastdqn.kernels.layers import Network
 from fastdqn.kernels.state import allocate, lanes_in_numpy
 from fastdqn.kernels.torch_defaults import pinned
-from fastdqn.policy.actions import legal_or_redrawn
 from fastdqn.policy.history import History
 from fastdqn.policy.policy import Policy
 
@@ -71,6 +70,12 @@ def _random_actions(
     task: Task, count: int, seed: int, steps: int, mask: np.ndarray | None
 ) -> np.ndarray:
     """The ones that a backend draws, so that an episode is the same however it is played."""
+    if task.hosted:  # none does, so they can come more cheaply
+        shares = np.random.default_rng([seed, steps]).random(count)
+        if mask is None:
+            return (shares * task.actions).astype(int)
+        ranks = mask.cumsum(1, dtype=np.int32)
+        return (ranks > shares[:, None] * ranks[:, -1:]).argmax(1)
     lanes = torch.arange(count, dtype=torch.int32)
     numbers = torch.tensor(seed), torch.tensor(steps), lanes
     legal = () if mask is None else (torch.tensor(mask).T,)
@@ -92,16 +97,10 @@ def moments(
     length = policy.info.history if policy else 1
     history = History(length, np.arange(task.actions)) if length > 1 else None
     window = history.reset(observation) if history else observation
-    rng = np.random.default_rng(seed)
     for steps in range(task.max_steps or LONGEST_EPISODE):
         action, mask = np.full(count, -1), simulator.mask
         if policy:
             action[envs] = policy.flat_act(window[envs], None if mask is None else mask[envs])
-        elif task.hosted:  # no backend draws its actions, so they can come more cheaply
-            drawn = rng.integers(task.actions, size=count)
-            action[envs] = (
-                drawn[envs] if mask is None else legal_or_redrawn(drawn[envs], mask[envs], rng)
-            )
         else:
             action[envs] = _random_actions(task, count, seed, steps, mask)[envs]
         step = simulator.step(action)
