@@ -16,7 +16,7 @@ from fastdqn.envs.user import trusted_code
 from fastdqn.errors import ConfigError
 from fastdqn.evaluation.spec import EvalSpec
 from fastdqn.files import outputs
-from fastdqn.kernels.state import by_lane
+from fastdqn.kernels.state import lanes_in_numpy
 from fastdqn.plotting import Filming, movie, video
 from fastdqn.plotting.frames import Frame
 from fastdqn.plotting.movie import Video
@@ -57,7 +57,7 @@ def retrain(
     def render() -> list[np.ndarray]:
         if simulator:
             return simulator.render(envs)
-        rows = by_lane(state.env_state[:1].cpu(), len(envs)).numpy()
+        rows = lanes_in_numpy(state.env_state[:1], len(envs))
         return [task.draw(plan.algorithm.env_state.unpack(rows).state)]
 
     with contextlib.closing(seed_batch.loop):
