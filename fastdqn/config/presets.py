@@ -66,6 +66,7 @@ GENERAL: Preset = {
     "novelty_fraction": 0.6,
     "backend": "auto",
     "device": "auto",
+    "precision": "auto",
     "eval_episodes": 256,
     "eval_share": 0.0,
     "keep_checkpoints": 5,

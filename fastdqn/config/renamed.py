@@ -19,6 +19,7 @@ ADDED = {
     "deep_exploration": False,
     "novelty_bonus": 0.1,
     "novelty_fraction": 0.6,
+    "precision": "float32",
 }
 """The settings that release 0.1.0 lacked, with the values that say what it did."""
 

@@ -52,6 +52,8 @@ class Config(Generic[Unset]):
     """The environment's parameters: name=value, or name=low:high to draw one for each episode."""
     env_defaults: Parameters | Unset = _LEFT_OUT
     """The environment's other parameters, as a run records them. It is not a flag."""
+    eval_env_params: Parameters | None = None
+    """Parameters that differ in the environment that evaluates, and so chooses `best`."""
     max_steps: Count | None = None
     """The time limit of an episode, in place of the environment's own."""
     simulator: Literal["auto", "compiled", "python"] | Unset = _LEFT_OUT
@@ -197,6 +199,8 @@ class Config(Generic[Unset]):
     """What runs the loop (auto: triton on an NVIDIA GPU, otherwise numba)."""
     device: str | Unset = _LEFT_OUT
     """cpu, cuda or cuda:N (auto: a GPU if there is one)."""
+    precision: Literal["auto", "float32", "bfloat16"] | Unset = _LEFT_OUT
+    """The numbers that hidden layers multiply in training (auto: bfloat16 where that is faster)."""
     threads: Count | None = None
     """The most CPU threads to use. Results do not depend on it with numba."""
     workers: Whole | None = None
