@@ -1,5 +1,10 @@
 """Code generation and fused loops. Imported as `fastdqn.kernels`; imports nothing from the rest."""
 
+import time
+
+IMPORTED = time.time()
+"""A source file that has changed since may not be the code that runs."""
+
 TILE = 64
 """Environments or samples that are stored side by side: a tile is `[rows, TILE]`."""
 

@@ -110,7 +110,7 @@ class View:
     buffer: Buffer
     start: int
     size: int
-    layout: Layout | None = None
+    layout: Layout | None = dataclasses.field(default=None, repr=False)  # no code depends on it
     single: bool = False
     index: "View | None" = None  # one int64 for all lanes
     stride: int = 0

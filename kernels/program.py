@@ -10,6 +10,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
+from . import cache
 from .buffers import LANE, Buffer, Domain, View
 from .layers import Network
 from .tracing.formula import Formula
@@ -216,6 +217,13 @@ class Program:
     def buffers(self) -> tuple[Buffer, ...]:
         """Every buffer that a pass names."""
         return tuple(buffers_of(self.stages))
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A text that only programs with the same code and tables share."""
+        return cache.digest(
+            self, [p.formula.tables for p in walk(self.stages) if isinstance(p, Apply)]
+        )
 
     @functools.cached_property
     def _hash(self) -> int:

@@ -13,7 +13,6 @@ import numpy as np
 
 from fastdqn.envs.compiled import driver
 from fastdqn.kernels import TILE
-from fastdqn.kernels.cpu.intrinsics import longs
 
 inline = numba.njit(inline="always", error_model="numpy")
 
@@ -177,6 +176,11 @@ def _pointer(_context: Any, address: Any) -> Any:
     return numba.types.voidptr(address), build
 
 
+@inline
+def _longs(address: int) -> Any:
+    return numba.carray(_pointer(address), 2**20, np.int64)
+
+
 def stage(simulator: Simulator, count: int, words: int) -> tuple[Any, np.ndarray]:
     """A `cfunc` that does a job of `driver.advance` for `count` copies; and their state."""
     dtype, size, reset, step, observe = simulator
@@ -187,8 +191,8 @@ def stage(simulator: Simulator, count: int, words: int) -> tuple[Any, np.ndarray
 
     @numba.cfunc("void(int64, int64, int64, int64)", error_model="numpy")
     def run(bindings: int, first: int, stop: int, _task: int) -> None:
-        job = longs(longs(bindings - 8)[0])
-        row = (longs(job[driver.ITERATION])[0] + 1) % job[driver.RING] * count
+        job = _longs(_longs(bindings - 8)[0])
+        row = (_longs(job[driver.ITERATION])[0] + 1) % job[driver.RING] * count
         own = numba.carray(_pointer(address), (count, size), dtype)
         frames = numba.carray(_pointer(job[driver.FRAMES]), (2**30, words), np.float32)
         actions = numba.carray(_pointer(job[driver.ACTIONS]), 2**30, np.float32)

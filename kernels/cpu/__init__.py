@@ -1,4 +1,4 @@
-"""The CPU loop: numba code that shares the stages of `llvm.stages` among threads.
+"""The CPU loop, which shares the stages of `llvm.stages` among threads.
 
 It depends on no environment, rule or size, so it is compiled once for a machine.
 """

@@ -3,14 +3,13 @@
 import functools
 import itertools
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
 from .. import TILE, count_of
 from ..buffers import Buffer, Sizes
-from ..layers import Network
 from ..llvm import jit, network, stages
 from ..llvm.elementwise import compile_formula
 from ..program import EPISODES, Backward, Program, Reduce, walk
@@ -21,20 +20,14 @@ from .job import split_batch
 from .team import Team
 
 
-class _Code(NamedTuple):
-    """The addresses of each stage's `run` and `finish`, and the keys of their bindings."""
-
-    functions: list[tuple[int, int]]
-    keys: list[Hashable]
+def _functions(program: Program, number: int) -> tuple[int, int]:
+    """The addresses of a stage's `run` and `finish`. The second may be 0."""
+    finishes = stages.needs_finish(program.stages[number])
+    finish = jit.generate(stages.finish_module, program, number) if finishes else 0
+    return jit.generate(stages.run_module, program, number), finish
 
 
 @functools.cache
-def _compile(program: Program) -> _Code:
-    keys: list[Hashable] = []
-    modules = [stages.modules(stage, program.network, keys) for stage in program.stages]
-    return _Code([(jit.load(run), jit.load(last) if last else 0) for run, last in modules], keys)
-
-
 def _shard_sum(shards: int, size: int) -> Formula:
     """Empties the shards as it adds them up.
 
@@ -49,16 +42,6 @@ def _shard_sum(shards: int, size: int) -> Formula:
     return trace("sum_shards", add, [parts], [parts, Argument()])
 
 
-@functools.cache
-def _function(key: Hashable, net: Network, shards: int) -> int:
-    """The address of the machine code that a key of the bindings stands for."""
-    if isinstance(key, tuple):
-        return jit.load(key[0](key[1]))
-    if key == "sum_shards":
-        return compile_formula(_shard_sum(shards, net.size))
-    return jit.load((network.forward_module if key == "forward" else network.backward_module)(net))
-
-
 class Executable:
     """A program's team of threads, at work on `state`. It keeps their scratch memory alive."""
 
@@ -69,13 +52,14 @@ class Executable:
         self._tensors = state.tensors() | scratch.tensors()
         self._memory: list[torch.Tensor] = []
 
-        code, described = _compile(program), []
-        for stage, functions in zip(program.stages, code.functions, strict=True):
+        keys, described = list(stages.keys(program)), []
+        for number, stage in enumerate(program.stages):
+            functions = _functions(program, number)
             sums_gradients = any(isinstance(each, Backward) for each in walk(stage.body))
             described.append((*functions, self._items(stage.over), self._shards * sums_gradients))
-        shared = {key: self._shared(key) for key in code.keys}
+        shared = {key: self._shared(key) for key in keys}
         threads = min(threads, max(count_of(sizes.num_envs, TILE), self._shards))
-        bindings = [np.array([*(shared | self._own(code.keys)).values()]) for _ in range(threads)]
+        bindings = [np.array([*(shared | self._own(keys)).values()]) for _ in range(threads)]
         described.insert(len(program.start), (0, 0, 0, 0))  # see `Team.precede_step`
         counts = (len(own) + (name == "step") for name, own in program.phases.items())
         ends = itertools.accumulate(counts, initial=0)
@@ -110,9 +94,9 @@ class Executable:
             return self._new(self._shards * net.size)
         if key == "span":
             return self._span
-        if isinstance(key, str) and hasattr(self._sizes, key):
-            return getattr(self._sizes, key)
-        return _function(key, net, self._shards if key == "sum_shards" else 0)
+        if key == "sum_shards":
+            return compile_formula(_shard_sum(self._shards, net.size))
+        return jit.generate(*key) if isinstance(key, tuple) else getattr(self._sizes, str(key))
 
     def _own(self, keys: list[Hashable]) -> dict[Hashable, int]:
         """The addresses of one thread's workspace, in which even a scalar has a row."""

@@ -48,5 +48,9 @@ JOB = np.dtype(
     + _int64s("first stop update_first update_stop")  # the stages of the phase, and of an update
     + _int64s("before_first before_stop")  # those before an iteration's updates
     + _int64s("threads iterations updates until_episodes")  # `updates` has a count an iteration
+    + _int64s("done")  # the answer: how many iterations ran
 )
-"""One request to the loop. A record is passed by reference, which keeps compilation short."""
+"""One request to the loop."""
+
+STOP = -1
+"""The ticket that sends the helpers home."""

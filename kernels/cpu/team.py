@@ -1,24 +1,19 @@
 """Starts the compiled loop on several threads."""
 
 import concurrent.futures
-import contextlib
+import ctypes
 import functools
 import time
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
-import numba
 import numpy as np
 import torch
 
-from .. import cache
 from ..buffers import Sizes
 from ..llvm import jit
 from ..state import zeros
 from . import loop
-from .intrinsics import entry_point
-from .job import ITEMS, JOB, MOST_TASKS, RUN, SPACING
+from .job import ITEMS, JOB, MOST_TASKS, RUN, SPACING, STOP
 from .thread_tuner import ThreadTuner
 
 SHORTEST_TIMED = 0.002
@@ -43,14 +38,9 @@ def clock_error() -> float:
 
 
 @functools.cache
-def compiled_loop() -> Any:
-    """`loop.run`, from numba's disk cache if it is there."""
-    # numba only checks the file that defines the function, so the name vouches for the others.
-    loop.run.__qualname__ = f"run_{cache.digest(Path(__file__).parent, jit.cpu())}"
-    dispatcher = entry_point(loop.run)
-    with contextlib.suppress(RuntimeError):  # no folder can be written
-        dispatcher.enable_caching()
-    return dispatcher.compile((numba.from_dtype(JOB), numba.int64, numba.int64))
+def compiled_loop() -> Callable[[int, int, int], None]:
+    """`loop.module` as a function. It runs without the GIL."""
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(jit.generate(loop.module))
 
 
 class Team:
@@ -73,25 +63,21 @@ class Team:
         self._bindings = [np.insert(table, 0, 0) for table in bindings]
         self._addresses = [table[1:].ctypes.data for table in self._bindings]
         self._board = zeros(((2 + MOST_TASKS) * SPACING // 8,), torch.int64).numpy()
-        self._job = job = np.zeros(1, JOB)[0]
+        self._jobs = np.zeros(3, JOB)  # for any request, for `step` and for `update`
+        self._job, job = self._jobs[0], self._jobs
         job["stages"], job["board"] = stages.ctypes.data, self._board.ctypes.data
         job["episodes"], (job["update_first"], job["update_stop"]) = episodes, phases["update"]
         job["before_first"], job["before_stop"] = phases["before_updates"]
         self._run = compiled_loop()
         self._updates = np.zeros(1, np.int64)
-        self._step_job, self._update_job = (self._lone_job(*s) for s in (phases["step"], (0, 0)))
+        job["threads"], job["iterations"], job["updates"] = 1, 1, self._updates.ctypes.data
+        job[1]["first"], job[1]["stop"] = phases["step"]
+        self._any_job, self._step_job, self._update_job = (job[i:].ctypes.data for i in range(3))
         self._update_seconds = 0.0
         self._tuner = ThreadTuner(len(bindings))
         self._pool = concurrent.futures.ThreadPoolExecutor(max(1, len(bindings) - 1), "fastdqn")
         self._rate = 0.0  # work a second in the last slice
         self._on_a_core = [0.0]  # each thread's seconds in the last request
-
-    def _lone_job(self, first: int, stop: int) -> Any:
-        """One iteration of these stages and of `_updates`, on this thread alone."""
-        job = np.array([self._job])[0]
-        job["first"], job["stop"], job["threads"], job["iterations"] = first, stop, 1, 1
-        job["updates"] = self._updates.ctypes.data
-        return job
 
     def precede_step(self, function: int, argument: int, items: int) -> None:
         """Fill the empty stage that begins the phase "step".
@@ -104,9 +90,9 @@ class Team:
 
     def _work(self, thread: int) -> int:
         began = time.thread_time()
-        done = self._run(self._job, thread, self._addresses[thread])
+        self._run(self._any_job, thread, self._addresses[thread])
         self._on_a_core[thread] = time.thread_time() - began
-        return done
+        return int(self._job["done"])
 
     def _request(
         self, phase: str | None, updates: np.ndarray, until_episodes: int, threads: int
@@ -123,7 +109,7 @@ class Team:
                 helpers.append(self._pool.submit(self._work, thread))
             return self._work(0)
         finally:
-            self._board[0] = loop.STOP  # in case the leader never started
+            self._board[0] = STOP  # in case the leader never started
             for helper in helpers:
                 if not helper.cancel():
                     helper.result()

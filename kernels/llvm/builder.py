@@ -131,6 +131,21 @@ class Builder(ir.IRBuilder):
             self.module.declare_intrinsic(f"llvm.{name}.{suffix}", (), signature), args
         )
 
+    def call_address(self, address: Register, *args: Register) -> None:
+        """Call generated code, which takes int64s."""
+        signature = ir.FunctionType(ir.VoidType(), [I64] * len(args))
+        self.call(self.inttoptr(address, signature.as_pointer()), args)
+
+    def both(self, first: Register, second: Callable[[], Register]) -> Register:
+        """`first and second()`, which runs the second only if the first holds."""
+        before = self.block
+        with self.if_then(first):
+            value, inside = second(), self.block
+        result = self.phi(first.type)
+        result.add_incoming(first, before)
+        result.add_incoming(value, inside)
+        return result
+
     def loop(
         self,
         start: Register | int,

@@ -224,7 +224,6 @@ def module(formula: Formula) -> str:
     return b.finish()
 
 
-@functools.cache
 def compile_formula(formula: Formula) -> int:
     """The address of the formula's machine code."""
-    return jit.load(module(formula))
+    return jit.generate(module, formula)

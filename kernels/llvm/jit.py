@@ -1,22 +1,29 @@
-"""Compiles IR for the CPU that numba targets, and loads it into this process."""
+"""Compiles IR for this CPU, and loads it into this process."""
 
 import concurrent.futures
+import contextlib
 import functools
+import hashlib
+import os
+import platform
 import threading
+from collections.abc import Callable, Hashable
+from pathlib import Path
 
+import llvmlite
 import llvmlite.binding as llvm
-import numba
 
-from .. import COMPILER_THREAD, cache
+from .. import COMPILER_THREAD, IMPORTED, cache
 from .builder import Builder
 
 _LOCK = threading.Lock()
+_SOURCES = sorted(Path(__file__).parents[1].rglob("*.py"))
 
 
 @functools.cache
 def cpu() -> tuple[str, str]:
     """The CPU's name and features: the host's, unless NUMBA_CPU_NAME names another."""
-    name, features = numba.config.CPU_NAME, numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+    name, features = map(os.environ.get, ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES"))
     if name:
         return name, features or ""
     return llvm.get_host_cpu_name(), features or llvm.get_host_cpu_features().flatten()
@@ -77,18 +84,64 @@ def _emit(module: str, optimize: bool) -> bytes:
     return result.result()
 
 
+def _name(*things: object) -> str:
+    return "f" + cache.digest(*things, cpu(), llvm.llvm_version_info)
+
+
+def _link(name: str, code: bytes) -> int:
+    if not _engine().get_function_address(name):
+        _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+        _engine().finalize_object()
+    return _engine().get_function_address(name)
+
+
 @functools.cache
 def load(module: str, optimize: bool = False) -> int:
     """The address of the module's `entry`. The machine code is cached on disk by its content.
 
     Code that is generated as it should run needs no `optimize`, which inlines and vectorizes.
     """
-    name = "f" + cache.digest(module, cpu(), llvm.llvm_version_info)
+    name = _name(module)
     with _LOCK:
         code = cache.read(name)
         if code is None:
             code = _emit(module.replace('@"entry"', f'@"{name}"'), optimize)
             cache.write(name, code)
-        _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
-        _engine().finalize_object()
-        return _engine().get_function_address(name)
+        return _link(name, code)
+
+
+def _is_as_imported() -> bool:
+    """Whether the package's files are those that this process read, or will read."""
+    try:
+        return bool(_SOURCES) and all(file.stat().st_ctime < IMPORTED for file in _SOURCES)
+    except OSError:
+        return False
+
+
+@functools.cache
+def _generators() -> str | None:
+    """A digest of all the code that generates IR, or None if that is not known."""
+    with contextlib.suppress(OSError):
+        sources = [hashlib.sha256(file.read_bytes()).digest() for file in _SOURCES]
+        if _is_as_imported():
+            return cache.digest(sources, llvmlite.__version__, platform.machine())
+    return None
+
+
+@functools.cache
+def generate(generator: Callable[..., str], *args: Hashable) -> int:
+    """`load(generator(*args))`, without generating the IR if an earlier process has.
+
+    `generator` is a function of this package, and its result follows from `args`. Each must be
+    told from any other by its `digest` or, if it has none, by its `repr`.
+    """
+    described = [getattr(arg, "digest", arg) for arg in args]
+    recipe = _name(_generators(), generator.__module__, generator.__qualname__, described)
+    if (name := cache.read(recipe)) and (code := cache.read(name.decode())):
+        with _LOCK:
+            return _link(name.decode(), code)
+    module = generator(*args)
+    address = load(module)
+    if _generators() and _is_as_imported():
+        cache.write(recipe, _name(module).encode())
+    return address

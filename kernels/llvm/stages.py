@@ -8,9 +8,9 @@ which keeps sizes and addresses out of the code, so that it can be cached. Its k
     a `StoredTable`        the address of its entries
     a `Formula`            the address of its machine code
     a `Reduce`             the address of its result for each item
-    (module, size)         the address of that function of `records`
+    (generator, argument)  the address of the function that it writes
     "span", or a size      a number
-    any other text         the address of scratch memory, or of a function of the network
+    any other text         the address of scratch memory, or of the function that sums shards
 """
 
 import functools
@@ -20,11 +20,11 @@ from llvmlite import ir
 
 from .. import TILE, VECTOR
 from .. import program as passes
-from ..buffers import LANE, Domain, View
-from ..layers import Network
-from ..program import Pass, Stage, walk
+from ..buffers import LANE, Domain, Sizes, View
+from ..program import Pass, Program, Stage, walk
 from . import records
 from .builder import F32, I64, ZEROS, Builder, Register
+from .network import backward_module, forward_module
 
 FLOAT = 4
 BLOCK = 2048
@@ -34,15 +34,13 @@ BLOCK = 2048
 class _Lowering:
     """Writes one function. `first` and `lanes` are those of the item that it is working on."""
 
-    def __init__(self, network: Network, parameters: int, keys: list[Hashable]) -> None:
-        self.network, self.b, self.keys = network, Builder(parameters), keys
+    def __init__(self, program: Program, parameters: int) -> None:
+        self.network, self.b, self.keys = program.network, Builder(parameters), keys(program)
         self.item = self.first = self.lanes = I64(0)
 
     def bound(self, key: Hashable) -> Register:
-        if key not in self.keys:
-            self.keys.append(key)
         b = self.b
-        return b.load(b.at(b.pointer(b.parameters[0], I64), self.keys.index(key)))
+        return b.load(b.at(b.pointer(b.parameters[0], I64), self.keys[key]))
 
     def count(self, name: str) -> Register:
         return I64(self.network.size) if name == "parameters" else self.bound(name)
@@ -74,8 +72,7 @@ class _Lowering:
 
     def call(self, key: Hashable, *args: Register) -> None:
         """The function `key`, on the current lanes."""
-        signature = ir.FunctionType(ir.VoidType(), [I64] * (1 + len(args)))
-        self.b.call(self.b.inttoptr(self.bound(key), signature.as_pointer()), [self.lanes, *args])
+        self.b.call_address(self.bound(key), self.lanes, *args)
 
     def run(self, body: Sequence[Pass]) -> None:
         for each in body:
@@ -104,14 +101,29 @@ class _Lowering:
     def Forward(self, p: passes.Forward) -> None:
         inputs, outputs = self.address(p.inputs), self.address(p.outputs)
         hidden, scratch = self.bound("hidden"), self.bound("scratch")
-        self.call("forward", self.weights(p.weights), inputs, hidden, outputs, scratch)
+        self.call(
+            (forward_module, self.network),
+            self.weights(p.weights),
+            inputs,
+            hidden,
+            outputs,
+            scratch,
+        )
 
     def Backward(self, p: passes.Backward) -> None:
         b, task = self.b, self.b.parameters[3]
         inputs, gradients = self.address(p.inputs), self.address(p.output_gradients)
         shard = b.add(self.bound("shards"), b.mul(task, I64(self.network.size * FLOAT)))
         hidden, scratch = self.bound("hidden"), self.bound("scratch")
-        self.call("backward", self.weights(p.weights), inputs, hidden, gradients, scratch, shard)
+        self.call(
+            (backward_module, self.network),
+            self.weights(p.weights),
+            inputs,
+            hidden,
+            gradients,
+            scratch,
+            shard,
+        )
 
     def TakeGradient(self, p: passes.TakeGradient) -> None:
         shards = self.b.add(self.bound("shards"), self.b.mul(self.first, I64(FLOAT)))
@@ -124,18 +136,18 @@ class _Lowering:
 
     def Gather(self, p: passes.Gather) -> None:
         places = self._table(p, I64(0)), self.address(p.index), self.address(p.rows)
-        self.call((records.gather_module, p.rows.size), *places)
+        self.call(_mover(p), *places)
 
     def Scatter(self, p: passes.Scatter) -> None:
         rows = self.address(p.rows)
         if p.index == LANE:
-            self.call((records.store_module, p.rows.size), rows, self._table(p, self.first))
+            self.call(_mover(p), rows, self._table(p, self.first))
         else:
             places = self._table(p, I64(0)), self.address(p.index), rows
-            self.call((records.scatter_module, p.rows.size), *places)
+            self.call(_mover(p), *places)
 
     def Count(self, p: passes.Count) -> None:
-        self.call((records.count_module, 1), self.bound(p.table.buffer), self.address(p.index))
+        self.call(_mover(p), self.bound(p.table.buffer), self.address(p.index))
 
     def _combine(self, op: str, total: Register, value: Register) -> Register:
         b = self.b
@@ -225,15 +237,54 @@ def reductions(body: Sequence[Pass]) -> list[passes.Reduce]:
     return [each for each in walk(body) if isinstance(each, passes.Reduce)]
 
 
-def modules(stage: Stage, network: Network, keys: list[Hashable]) -> tuple[str, str | None]:
-    """The IR of `run` and, if it needs one, of `finish`. They add what they read to `keys`."""
-    run = _Lowering(network, 4, keys)
+def _mover(p: passes.Gather | passes.Scatter | passes.Count) -> Hashable:
+    """The key of the function of `records` that does the pass."""
+    if isinstance(p, passes.Count):
+        return records.count_module, 1
+    if isinstance(p, passes.Gather):
+        return records.gather_module, p.rows.size
+    return records.store_module if p.index == LANE else records.scatter_module, p.rows.size
+
+
+@functools.cache
+def keys(program: Program) -> dict[Hashable, int]:
+    """The place of each of the program's bindings."""
+    found: list[Hashable] = [*Sizes(0).by_name(), "span", "hidden", "scratch", *program.buffers]
+    for p in walk(program.stages):
+        match p:
+            case passes.Apply():
+                found += p.formula, *p.formula.tables
+            case passes.Gather() | passes.Scatter() | passes.Count():
+                found.append(_mover(p))
+            case passes.Reduce():
+                found.append(p)
+            case passes.Forward():
+                found.append((forward_module, program.network))
+            case passes.Backward():
+                found += (backward_module, program.network), "shards"
+            case passes.TakeGradient():
+                found += "sum_shards", "shards"
+    return {key: place for place, key in enumerate(dict.fromkeys(found))}
+
+
+def run_module(program: Program, number: int) -> str:
+    """The IR of `run`, for one of the program's stages."""
+    stage, run = program.stages[number], _Lowering(program, 4)
     if stage.over is None:
         run.run(stage.body)
-        return run.b.finish(), None
-    run.items(run.count(stage.over), run.span(stage.over), run.b.parameters[1:3], stage.body)
-    if not reductions(stage.body):
-        return run.b.finish(), None
-    last = _Lowering(network, 1, keys)
+    else:
+        run.items(run.count(stage.over), run.span(stage.over), run.b.parameters[1:3], stage.body)
+    return run.b.finish()
+
+
+def needs_finish(stage: Stage) -> bool:
+    """Whether it leaves reductions to complete."""
+    return bool(stage.over and reductions(stage.body))
+
+
+def finish_module(program: Program, number: int) -> str:
+    """The IR of `finish`, for a stage that needs one."""
+    stage, last = program.stages[number], _Lowering(program, 1)
+    assert stage.over
     last.finish(stage.body, last.item_count(last.count(stage.over), last.span(stage.over)))
-    return run.b.finish(), last.b.finish()
+    return last.b.finish()

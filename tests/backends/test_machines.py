@@ -55,7 +55,7 @@ def test_all_generated_code_compiles_to_neon(monkeypatch):
         records.scatter_module(7),
         records.store_module(7),
         *(elementwise.module(p.formula) for p in walk(program.stages) if isinstance(p, Apply)),
-        *filter(None, (m for s in program.stages for m in stages.modules(s, program.network, []))),
+        *(stages.run_module(program, number) for number in range(len(program.stages))),
     ]
     listings = [arm.emit_assembly(llvm.parse_assembly(module)) for module in modules]
     assert all("fmla" in listing and ".4s" in listing for listing in listings[:2])
@@ -111,11 +111,12 @@ def test_a_coarse_thread_clock_costs_no_threads(tick, cores, expected, monkeypat
         on_a_core += 3e-7
         return on_a_core // tick * tick
 
-    def run(job, _thread, _bindings):
+    def run(*_):
         nonlocal wall, on_a_core
+        job = crew._job
         seconds = job["iterations"] * 1e-3 / min(job["threads"], cores)
         wall, on_a_core = wall + seconds, on_a_core + seconds * min(1, cores / job["threads"])
-        return job["iterations"]
+        job["done"] = job["iterations"]
 
     def request(_phase, updates, _until, threads):
         crew._job["iterations"], crew._job["threads"] = len(updates), threads
@@ -147,18 +148,44 @@ def test_auto_moves_on_when_a_compiler_fails_and_a_named_backend_does_not(monkey
 
 
 def test_four_cold_starts_at_once_with_no_c_compiler(tmp_path):
-    env = {
-        "NUMBA_CACHE_DIR": f"{tmp_path}/numba",
-        "FASTDQN_CACHE_DIR": f"{tmp_path}/ours",
-        "PATH": "",
-    }
+    env = {"FASTDQN_CACHE_DIR": f"{tmp_path}/ours", "PATH": ""}
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         runs = list(pool.map(lambda _: forked(*JOB, **env), range(4)))
     assert [run.stderr for run in runs] == [""] * 4 and len(os.listdir("runs")) == 4
-    cached = {path: path.stat().st_mtime_ns for path in tmp_path.glob("[no]*/**/*.*")}
-    next(Path("ours").iterdir()).write_bytes(b"damaged")
+    damaged, *others = Path("ours").iterdir()
+    cached = {path: path.stat().st_mtime_ns for path in others}
+    damaged.write_bytes(b"damaged")
     assert forked(*JOB, **env).returncode == 0
-    assert cached and cached == {path: path.stat().st_mtime_ns for path in cached}
+    rewritten = [path for path, time in cached.items() if path.stat().st_mtime_ns != time]
+    assert len(rewritten) <= 1 < len(cached)  # the note of where the damaged code is
+
+
+def test_a_warm_start_generates_nothing_until_a_generator_changes():
+    shutil.copytree(ROOT / "kernels", "own", ignore=shutil.ignore_patterns("__pycache__"))
+    Path("own/probe.py").write_text(
+        "from .llvm.builder import I64, Builder\n"
+        "def module(number):\n"
+        "    print('generated')\n"
+        "    b = Builder(1)\n"
+        "    b.store(I64(number + 1), b.pointer(b.parameters[0], I64))\n"
+        "    return b.finish()\n"
+    )
+    code = """
+import ctypes, pathlib, sys
+sys.dont_write_bytecode = True
+sys.path.insert(0, ".")
+from own import probe
+from own.llvm import jit
+if sys.argv[2:]:
+    source = pathlib.Path(probe.__file__)
+    source.write_text(source.read_text().replace("+ 1", "+ 2"))
+found = ctypes.c_int64()
+ctypes.CFUNCTYPE(None)(jit.generate(probe.module, int(sys.argv[1])))(ctypes.byref(found))
+print(found.value)
+"""
+    said = [forked("-c", code, *args).stdout.split() for args in ([10], [10], [20], [10, 1], [10])]
+    new = "generated"
+    assert said == [[new, "11"], ["11"], [new, "21"], [new, "11"], [new, "12"]]
 
 
 def test_nothing_needs_to_be_writable_but_the_run(tmp_path):
@@ -167,9 +194,7 @@ def test_nothing_needs_to_be_writable_but_the_run(tmp_path):
     for folder in list(Path("install").glob("**")):
         (folder / "__pycache__").touch()  # a file in the way stops even root
     Path("home").touch()
-    env = dict.fromkeys(
-        ["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR", "FASTDQN_CACHE_DIR"], f"{tmp_path}/home/x"
-    )
+    env = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "FASTDQN_CACHE_DIR"], f"{tmp_path}/home/x")
     ran = forked(*JOB, PYTHONPATH="install", **env)
     assert (ran.returncode, ran.stderr) == (0, "")
 
