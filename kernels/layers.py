@@ -7,9 +7,10 @@ Values between layers are flat. Those of a picture are in the order (height, wid
 import dataclasses
 import functools
 import itertools
+import json
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -160,6 +161,35 @@ class LayerNorm(Layer):
         return (runs * weights + biases if self.affine else runs).reshape(x.shape)
 
 
+class Head(NamedTuple):
+    """How raw outputs become each action's value: the mean over atoms, in the task's own reward."""
+
+    atoms: int
+    dueling: bool
+    reward_scale: float
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Module(Layer):
+    """A whole network that only `torch.graph` runs. Its weights are one row, and it has no biases.
+
+    With a `head` it is a policy's, and always runs in eval mode.
+    """
+
+    recording: str = dataclasses.field(repr=False)  # the JSON that `torch.graph` describes
+    count: int  # of its weights
+    floats: int  # that it computes for one observation
+    random: bool  # whether it draws from torch's generator in training
+    head: Head | None = None
+
+    @property
+    def end(self) -> int:
+        return self.count
+
+    def split(self, flat: Any) -> tuple[Any, Any]:
+        return flat[: self.count], flat[:0]
+
+
 Description = Mapping[str, Any]
 """A layer in plain values. Besides `kind`, each may have an `activation`, and these:
 
@@ -167,6 +197,7 @@ Description = Mapping[str, Any]
     conv                 outputs (channels), kernel, stride=1, padding=0, bias=True
     max_pool, avg_pool   kernel, stride=kernel, padding=0
     layer_norm           eps=1e-5, affine=True, bias=True, whole=False
+    module               outputs, recording, head=None; it is the only layer
 
 Kernels, strides and padding are as `Window.of` takes them. In a picture, `layer_norm` is over each
 position's channels; or, if `whole`, over all the values, with a gain for each.
@@ -198,7 +229,7 @@ def _layer(kind: str, given: dict[str, Any], shape: Shape | None, units: int) ->
 
 @dataclasses.dataclass(frozen=True)
 class Network:
-    """Layers, first to last. The last is dense or a table, and has no activation.
+    """Layers, first to last. The last is dense, a table or a module, and has no activation.
 
     With a `picture`, the layers before the first dense one see only that. The first dense layer
     takes their values, and then the `bypass` other inputs in their order.
@@ -213,6 +244,12 @@ class Network:
         cls, inputs: int, descriptions: Sequence[Description], picture: Picture | None = None
     ) -> "Network":
         """The network for `inputs` values. Raises a `ValueError` if a layer does not fit."""
+        if (only := descriptions[0])["kind"] == "module":
+            recording = only["recording"]
+            count = sum(math.prod(shape) for _, shape in recording["state"])
+            facts = {"count": count, "floats": recording["floats"], "random": recording["random"]}
+            facts |= {"recording": json.dumps(recording), "head": only.get("head")}
+            return cls((Module(inputs, only["outputs"], **facts),))
         if descriptions[-1]["kind"] != "dense" or descriptions[-1].get("activation"):
             raise ValueError("the last layer must be dense, with no activation")
         if all(each["kind"] in ("dense", "layer_norm") for each in descriptions):
@@ -248,6 +285,11 @@ class Network:
     def is_table(self) -> bool:
         """Whether it is a Q-table."""
         return isinstance(self.layers[0], Table)
+
+    @property
+    def module(self) -> Module | None:
+        """Its one layer, if it is a user's module that only torch runs."""
+        return self.layers[0] if isinstance(self.layers[0], Module) else None
 
     @property
     def inputs(self) -> int:

@@ -84,12 +84,18 @@ def candidates(
     table: bool = False,
     cpu_only: str = "",
     convolutions: bool = False,
+    unfused: str = "",
 ) -> list[BackendChoice]:
     """The backends to try, best first. A Q-table or a `cpu_only` task is no work for a GPU.
 
     `convolutions` are, whatever the task, and only `torch` runs them there. Those on a GPU are
-    followed by those on the CPU, unless `device` names the GPU.
+    followed by those on the CPU, unless `device` names the GPU. `unfused` says why a user's
+    module needs autograd, and so `torch`, if it does.
     """
+    if unfused and backend not in ("auto", "torch"):
+        raise ConfigError(
+            f"--backend {backend} cannot run this --network, because {unfused}; use torch or auto"
+        )
     needs_cpu = "" if convolutions else "a Q-table" if table else cpu_only
     not_for_triton = "convolutions" if convolutions else needs_cpu
     if backend == "triton" and not_for_triton:
@@ -112,9 +118,10 @@ def candidates(
     if convolutions and nvidia:
         reason += ", and convolutions go through cuDNN"
     reason, choices = (reason if backend == "auto" else "as asked") + trouble, []
+    plain = "torch" if backend == "auto" else backend
     for where in (place, *spare):
         fused = ["numba"] if where == CPU else ["triton"] if nvidia and not not_for_triton else []
-        for name in [*fused, "torch"] if backend == "auto" else [backend]:
+        for name in [*fused, "torch"] if backend == "auto" and not unfused else [plain]:
             # torch's threads gain little on operations this small, and stall on a busy machine.
             usual = MOST_DEFAULT_THREADS if name == "numba" else 1
             choices.append(BackendChoice(name, where, min(threads or usual, cores()), reason))

@@ -2,7 +2,7 @@
 
 from fastdqn.backends.base import BackendLoop
 from fastdqn.backends.launching import LaunchingLoop
-from fastdqn.backends.torch import footprint, phases, run_start
+from fastdqn.backends.torch import can_replay, footprint, phases, run_start
 from fastdqn.kernels.buffers import Sizes
 from fastdqn.kernels.program import Program
 from fastdqn.kernels.state import TrainState
@@ -14,4 +14,5 @@ def build(program: Program, sizes: Sizes, state: TrainState, threads: int) -> Ba
     """The loop for all seeds: eager phases in CUDA graphs."""
     eager = phases(program, sizes, state, threads, compiled=False)
     # One iteration is hundreds of kernels already, so a graph holds no more than that.
-    return LaunchingLoop(eager, sizes, state, graphs=state.counters.is_cuda, launches=1)
+    graphs = state.counters.is_cuda and can_replay(program)
+    return LaunchingLoop(eager, sizes, state, graphs, launches=1)

@@ -13,7 +13,8 @@ from fastdqn.envs.task import Task
 from fastdqn.errors import ConfigError
 from fastdqn.kernels.layers import Convolution, Dense, Description, LayerNorm, Lookup, Network
 from fastdqn.kernels.pictures import Picture
-from fastdqn.networks.modules import Inputs, UserNetwork
+from fastdqn.networks.modules import Inputs
+from fastdqn.networks.user_network import UserNetwork
 from fastdqn.policy import history
 
 MOST_CELLS = 2**24  # a cell's number is a float32
@@ -70,7 +71,7 @@ def _module_inputs(task: Task, length: int, size: int) -> Inputs:
     if shape and length == 1:
         return Inputs.of(shape, task.picture)
     if not shape or not task.looks_like_picture:
-        return Inputs.of([size])
+        return Inputs.of([size])._replace(has_actions=length > 1)
     picture = _picture_of(task, length)
     places = picture.places if picture.channels_last else picture.places.transpose(2, 0, 1)
     return Inputs(places, size, picture)
@@ -80,6 +81,7 @@ class Architecture:
     """A run's `network`, built from the descriptions `layers`; a table has none.
 
     For each atom, it has an output for each action and, if dueling, one for the state.
+    `input_scale` and `unfused` are those of a user's module's `Translation`.
     """
 
     def __init__(self, config: ResolvedConfig, task: Task) -> None:
@@ -88,6 +90,8 @@ class Architecture:
         self.grid, self._init = grid_of(config, task), config.init
         self.layers: list[Description] = []
         self.user: UserNetwork | None = None
+        self.input_scale: float | None = None
+        self.unfused = ""
         if self.grid:
             self.network = Network.of((math.prod(self.grid), outputs), table=True)
             return
@@ -96,8 +100,11 @@ class Architecture:
             picture = _picture_of(task, config.history) if config.conv else None
         else:
             taken = _module_inputs(task, config.history, inputs)
-            self.user = UserNetwork(config.network, taken, outputs)
-            self.layers, picture, _ = self.user.translation(config.seed)
+            ends = zip(task.bounds.T, (0, 1), strict=True)
+            bounds = [history.for_window(end, config.history, task.actions, n) for end, n in ends]
+            self.user = UserNetwork(config.network, taken, outputs, np.transpose(bounds))
+            made = self.user.translation(config.seed)
+            self.layers, picture, _, self.input_scale, self.unfused = made
         try:
             self.network = Network.build(inputs, self.layers, picture)
         except ValueError as error:
@@ -107,7 +114,12 @@ class Architecture:
                 f"{error}"
             ) from error
         picks = task.frame_format and task.frame_format.picks
-        if picks and config.history == 1 and type(self.network.layers[0]) is Dense:
+        if (
+            picks
+            and not self.input_scale
+            and config.history == 1
+            and type(self.network.layers[0]) is Dense
+        ):
             self.network = self.network.with_lookup(picks)
 
     @property
@@ -115,6 +127,14 @@ class Architecture:
         """The `layers` and the `picture`, in the plain values that a checkpoint holds."""
         picture = self.network.picture
         return {"layers": self.layers, "picture": picture and dataclasses.asdict(picture)}
+
+    @property
+    def notes(self) -> Iterator[str]:
+        """Lines for the user, on how their module is run."""
+        if self.unfused:
+            yield f"the network trains by autograd on the torch backend, because {self.unfused}"
+        if self.input_scale:
+            yield "the network works on raw observations itself, so they are not scaled for it"
 
     def initial_weights(self, seed: int) -> np.ndarray:
         """The flat parameters of a new network: a user's module's own, or by `init`."""

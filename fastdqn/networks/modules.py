@@ -1,21 +1,15 @@
 """Translates a user's `nn.Sequential` into our layers and their weights."""
 
-import copy
 import math
-import threading
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import nn
 
-from fastdqn.envs.python import generators
-from fastdqn.envs.user import trusted_code, user_code, user_errors
-from fastdqn.errors import ConfigError
 from fastdqn.kernels.layers import Description, Network
 from fastdqn.kernels.pictures import Picture
-from fastdqn.kernels.torch_defaults import pinned
 
 _ACTIVATIONS = {nn.ReLU: "relu", nn.Tanh: "tanh", nn.ELU: "elu", nn.GELU: "gelu", nn.SiLU: "silu"}
 _SLIDING: dict[type, str] = {
@@ -33,9 +27,6 @@ _FIXED_OPTIONS = {
     "alpha": 1,
     "approximate": "none",
 }
-_KNOWN = "Linear, Conv2d, MaxPool2d, AvgPool2d, LayerNorm, Flatten, ReLU, Tanh, ELU, GELU and SiLU"
-
-_GLOBAL_GENERATORS = threading.Lock()  # seeds on several threads each seed them
 
 
 class UnsupportedError(Exception):
@@ -48,6 +39,8 @@ class Translation(NamedTuple):
     layers: list[Description]
     picture: Picture | None
     weights: np.ndarray
+    input_scale: float | None = None  # if the module needs this one, and not a measured one
+    unfused: str = ""  # why its one layer is a recording, if it is
 
 
 class Inputs(NamedTuple):
@@ -59,6 +52,7 @@ class Inputs(NamedTuple):
     places: np.ndarray
     size: int
     picture: Picture | None = None  # if that is what it takes
+    has_actions: bool = False  # whether `places` include those of a history
 
     @classmethod
     def of(cls, shape: Sequence[int], picture: Picture | None = None) -> "Inputs":
@@ -67,8 +61,9 @@ class Inputs(NamedTuple):
 
 
 def _leaves(module: nn.Module) -> Iterator[nn.Module]:
-    if isinstance(module, nn.Sequential) and type(module).forward is nn.Sequential.forward:
-        for child in module:
+    hooked = module._forward_hooks or module._forward_pre_hooks
+    if type(module).forward is nn.Sequential.forward and not hooked:
+        for child in cast(nn.Sequential, module):
             yield from _leaves(child)
     else:
         yield module
@@ -134,7 +129,7 @@ class _Translator:
         moved = None if list(module.state_dict()) else module(marks.clone())
         alike = isinstance(moved, torch.Tensor) and moved.shape[:1] == marks.shape[:1]
         if not alike or not torch.equal(self._sorted(moved), self._sorted(marks)):
-            raise UnsupportedError(f"a network must be an nn.Sequential of {_KNOWN}")
+            raise UnsupportedError("it is no layer of ours")
         assert moved is not None
         order = np.empty(self.order.size, int)
         order[moved[0].flatten().argsort()] = self.order.ravel()[marks[0].flatten().argsort()]
@@ -228,58 +223,27 @@ def _bias_of(module: Any) -> dict[str, bool]:
     return {"bias": False} if module.bias is None else {}
 
 
-def _translate(module: nn.Module, found: _Translator, outputs: int) -> Translation:
-    leaves, known = list(_leaves(module)), set[int]()
-    for leaf in leaves:
+@torch.no_grad()
+def translate(module: nn.Module, inputs: Inputs, outputs: int) -> Translation:
+    """That of an `nn.Sequential`, which this may change. Raises `UnsupportedError` for others."""
+    found, known = _Translator(inputs), set[int]()
+    for leaf in _leaves(module.train()):
         try:
             found.add(leaf)
             for parameter in leaf.parameters():
                 if not parameter.requires_grad or id(parameter) in known:
                     raise UnsupportedError("its weights are frozen, or shared with another layer")
                 known.add(id(parameter))
-        except (UnsupportedError, RuntimeError) as error:
+        except Exception as error:  # if it is a fault of the module's, recording it will say so
             name = type(leaf).__name__ if list(leaf.children()) else repr(leaf)
-            raise UnsupportedError(f"cannot use {name}: {error}") from error
+            raise UnsupportedError(f"of {name}: {error}") from error
     last = found.layers[-1] if found.layers else {}
     if last.get("kind") != "dense" or "activation" in last or last["outputs"] != outputs:
-        raise UnsupportedError(f"its last layer must be an nn.Linear with {outputs} outputs")
+        raise UnsupportedError("its last layer is no nn.Linear")
     network = Network.build(found.flat.shape[1], found.layers, found.picture)
     weights = network.flatten(found.parameters)
     ours = network.apply(found.flat.numpy(), network.unflatten(weights))
     theirs = found.x.flatten(1).numpy()
     if not np.allclose(ours, theirs, 0, 1e-3 * abs(theirs).max()):
-        raise UnsupportedError(
-            "it does not give what its layers do; has it a hook, or NaN weights?"
-        )
+        raise UnsupportedError("it does not give what its layers do")
     return Translation(list(found.layers), found.picture, weights)
-
-
-class UserNetwork:
-    """The setting `network`: a module, a function that makes one, or `file.py:Name` of either."""
-
-    def __init__(self, given: Any, inputs: Inputs, outputs: int) -> None:
-        if not isinstance(given, str):
-            self.name, self._made_by = user_code.reference_to(given), given
-        elif ":" in given and not given.endswith(".py"):
-            self.name, self._made_by = user_code.absolute(given), user_code.load(given)
-        else:
-            raise ConfigError(f"--network takes file.py:Name or module:Name, not {given!r}")
-        trusted_code.remember(self.name)
-        self._inputs, self._outputs = inputs, outputs
-
-    @pinned()
-    def translation(self, seed: int) -> Translation:
-        """That of a module which is made with the global generators seeded by `seed`."""
-        what, module = f"--network {self.name}", self._made_by
-        private = generators.PrivateStates(generators.GLOBAL_RNGS, seed)
-        with _GLOBAL_GENERATORS, private, user_errors.reported(what):
-            if not isinstance(module, nn.Module):
-                module = module(self._inputs.places.shape, self._outputs)
-            if not isinstance(module, nn.Module):
-                raise ConfigError(f"{what} must give an nn.Sequential, not {module!r:.80}")
-            module = copy.deepcopy(module).to("cpu", torch.float32).train()
-            try:
-                with torch.no_grad():
-                    return _translate(module, _Translator(self._inputs), self._outputs)
-            except UnsupportedError as error:
-                raise ConfigError(f"{what}: {error}") from error

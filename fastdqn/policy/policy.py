@@ -1,4 +1,4 @@
-"""A trained policy: numpy in, numpy out, and no torch."""
+"""A trained policy: numpy in, numpy out, and no torch unless a user's module needs it."""
 
 import contextlib
 import dataclasses
@@ -14,9 +14,9 @@ import numpy as np
 from fastdqn.config import convolutions
 from fastdqn.errors import ConfigError, unknown
 from fastdqn.files import storage
-from fastdqn.kernels.layers import Description, LayerNorm, Network, Parameters, Sliding
+from fastdqn.kernels.layers import Description, Head, LayerNorm, Network, Parameters, Sliding
 from fastdqn.kernels.pictures import Picture
-from fastdqn.policy import actions, encoding, heads, history, spaces
+from fastdqn.policy import actions, encoding, heads, history, inference, spaces
 from fastdqn.policy.history import History
 
 _ILLEGAL = np.float32(-np.inf)
@@ -46,6 +46,10 @@ class PolicyInfo:
     action_space: spaces.Description | None = None  # see `actions`; None for `Discrete`
     masked: bool = False  # whether it was trained with action masks
     mask_start: int | None = None  # where the mask lies in the flat observation, if it is there
+    network: str | None = None  # the name of the user's module; loading never runs it
+    observation_names: Sequence[str] = ()  # empty if the environment gives none
+    action_names: Sequence[str] = ()
+    score: Mapping[str, Any] | None = None  # see `Policy.scored`
 
 
 def _only(legal: np.ndarray | None, values: np.ndarray) -> np.ndarray:
@@ -67,13 +71,18 @@ class Policy:
     ) -> None:
         self.trained, self.info = list(trained), info
         self.center, self.scale = center.astype(np.float32), scale.astype(np.float32)
-        weights, biases = (self._by_atom(array).mean(-2) for array in self.trained[-1])
-        self.layers = [*self.trained[:-1], (weights, biases)]
         self.input_center, self.input_scale = (
             history.for_window(values, info.history, info.actions, fill)
             for values, fill in ((self.center, 0), (self.scale, 1))
         )
-        self.network = self._network_for(self.layers)
+        if info.layers and info.layers[0]["kind"] == "module":
+            head = Head(info.atoms, info.dueling, info.reward_scale)
+            only = {**info.layers[0], "outputs": info.actions, "head": head}
+            self.layers, self.network = self.trained, Network.build(len(self.input_center), [only])
+        else:
+            weights, biases = (self._by_atom(array).mean(-2) for array in self.trained[-1])
+            self.layers = [*self.trained[:-1], (weights, biases)]
+            self.network = self._network_for(self.layers)
         self._flatten = spaces.flattener(info.space) if info.space else spaces.as_vectors
 
     def _network_for(self, layers: Sequence[Parameters]) -> Network:
@@ -83,6 +92,30 @@ class Policy:
         described = [*info.layers[:-1], {**info.layers[-1], "outputs": widths[-1]}]
         picture = Picture(**info.picture) if info.picture else None
         return Network.build(len(self.input_center), described, picture)
+
+    @functools.cached_property
+    def trained_network(self) -> Network:
+        """The network that `trained` is for."""
+        if not self.network.module:
+            return self._network_for(self.trained)
+        only = {**self.info.layers[0], "head": Head(1, False, 1.0)}
+        return Network.build(len(self.input_center), [only])
+
+    @functools.cached_property
+    def _forward(self) -> inference.Forward:
+        return inference.forward(self.network, self.layers)
+
+    def __getstate__(self) -> Any:
+        return self.trained, self.center, self.scale, self.info
+
+    def __setstate__(self, state: Any) -> None:
+        Policy.__init__(self, *state)
+
+    def scored(self, mean: float, interval: Sequence[float] | None, episodes: int) -> "Policy":
+        """The same policy, with its mean return and that mean's 95% interval in `info.score`."""
+        score = {"return": mean, "interval": interval and list(interval), "episodes": episodes}
+        info = dataclasses.replace(self.info, score=score)
+        return Policy(self.trained, self.center, self.scale, info)
 
     def history(self) -> History:
         """A new keeper of the window that `act` takes: without `--history`, the observation."""
@@ -149,7 +182,7 @@ class Policy:
         return None
 
     def _learned(self, flat: np.ndarray) -> np.ndarray:
-        return self.network.apply(self._inputs(flat), self.layers)
+        return self._forward(self._inputs(flat))
 
     def _without_bonus(
         self, values: np.ndarray, means: np.ndarray, legal: np.ndarray | None
@@ -183,7 +216,7 @@ class Policy:
         `mask` has any form that `actions.joint_mask` reads. One mask may serve a whole batch.
         """
         flat, info = self._flat(observation), self.info
-        learned = self.network.apply(self._inputs(flat), self.layers)
+        learned = self._forward(self._inputs(flat))
         if info.masked or mask is not None:
             learned = _only(self._legal(flat, mask), learned)
         if info.action_space:
@@ -201,7 +234,7 @@ class Policy:
         """QR-DQN's quantiles of each action's return, `[..., actions, quantiles]`."""
         flat = self._flat(observation)
         legal = self._legal(flat, mask, bool(self.info.advantage))
-        raw = self._network_for(self.trained).apply(self._inputs(flat), self.trained)
+        raw = inference.forward(self.trained_network, self.trained)(self._inputs(flat))
         learned, legal = self._by_atom(raw), None if legal is None else legal[..., None, :]
         return self._without_bonus(learned, learned.mean(-2, keepdims=True), legal).swapaxes(-1, -2)
 
@@ -213,6 +246,9 @@ class Policy:
         if info.grid:
             cells = "x".join(map(str, info.grid))
             return f"{kind} Q-table with {cells} cells, {info.actions} actions{quantiles}"
+        window = f" on the last {info.history} observations" if info.history > 1 else ""
+        if module := self.network.module:
+            return f"{kind} module with {module.count:,} weights{quantiles}{window}"
         network, names = self.network, [str(self.network.inputs)]
         if network.picture:
             names = ["x".join(map(str, network.picture.shape))]
@@ -224,7 +260,6 @@ class Policy:
                 names.append("norm" if isinstance(layer, LayerNorm) else str(layer.outputs))
         used = dict.fromkeys(layer.activation for layer in network.layers if layer.activation)
         kind += "" if used.keys() <= {"relu"} else f" {'/'.join(used)}"
-        window = f" on the last {info.history} observations" if info.history > 1 else ""
         return f"{kind} network with layers {'-'.join(names)}{quantiles}{window}"
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -264,6 +299,10 @@ def load(run: str | os.PathLike[str], checkpoint: str | int = "best") -> Policy:
         ]
         center, scale = file.get_tensor("center"), file.get_tensor("scale")
         policy = Policy(trained, center, scale, PolicyInfo(**info))
-        if policy.flat_q_values(policy.input_center).shape != (policy.info.actions,):
+        if module := policy.network.module:  # it may take no observation but a real one
+            if trained[0][0].shape != (module.count,):
+                raise ValueError("its weights do not fit its module")
+            inference.forward(policy.network, trained)
+        elif policy.flat_q_values(policy.input_center).shape != (policy.info.actions,):
             raise ValueError("its layers do not give one value for each action")
         return policy

@@ -83,7 +83,9 @@ def check(plan: Plan, device: torch.device, free: int | None = None) -> None:
     if size > free:
         replay = plan.sizes.records * plan.algorithm.replay.size * 4
         replay += _frame_bytes(plan, usual_frames(plan.sizes))
-        layers = "--hidden" if not plan.network.picture else "the sizes of the layers"
+        layers = (
+            "the sizes of the layers" if plan.network.picture or plan.config.network else "--hidden"
+        )
         raise ConfigError(
             f"this run needs {size_text(size)} on {device} ({size_text(replay)} for the replay), "
             f"but {size_text(free)} is free; lower {length}, --num-envs, --batch-size or "

@@ -20,7 +20,7 @@ def opening_lines(plan: Plan, choice: BackendChoice, at_once: int | None = None)
     """The model, backend, budget and memory of a run, or of a group with `at_once` seeds live."""
     c = plan.config
     yield f"{c.env}: {counted(c.num_envs, 'environment')}, {plan.blank_policy().describe()}"
-    yield from plan.task.notes
+    yield from (*plan.task.notes, *plan.architecture.notes)
 
     where = f"backend {backend_text(choice)}"
     if at_once:

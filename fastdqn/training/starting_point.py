@@ -10,6 +10,7 @@ from fastdqn.config.env_name import short_name
 from fastdqn.config.settings import ResolvedConfig
 from fastdqn.envs.shaping import Shaping
 from fastdqn.envs.task import Task
+from fastdqn.envs.user import trusted_code
 from fastdqn.errors import ConfigError
 from fastdqn.kernels.layers import Dense, LayerNorm, Network, Sliding
 from fastdqn.networks import architecture, scaling
@@ -33,21 +34,27 @@ def _loaded(path: str) -> Policy:
         raise ConfigError(f"--start-from: {error}") from error
 
 
-def shape_of(path: str) -> dict[str, Any]:
-    """The settings in `SHAPE` that fit the policy at `path`, as nearly as any do for a module."""
+def shape_of(path: str, has_network: bool = False) -> dict[str, Any]:
+    """The settings in `SHAPE` that fit the policy at `path`, as nearly as any do for a module.
+
+    A module that was not fused gives its `network` instead, unless the run `has_network` already.
+    """
     policy = _loaded(path)
     info, inner = policy.info, policy.network.layers[:-1]
     if info.grid:
         return {}
+    head = {"history": info.history, "dueling": info.dueling}
+    head["quantiles"] = info.atoms if info.atoms > 1 else 0
+    if has_network:
+        return head
+    if policy.network.module:
+        return head | {"network": trusted_code.from_a_file(str(info.network), "--network")}
     sliding = [info.layers[n] for n, layer in enumerate(inner) if isinstance(layer, Sliding)]
-    return {
+    return head | {
         "conv": tuple(map(convolutions.text_of, sliding)),
         "hidden": tuple(layer.outputs for layer in inner if isinstance(layer, Dense)),
         "activation": next((layer.activation for layer in inner if layer.activation), "relu"),
         "layer_norm": any(isinstance(layer, LayerNorm) for layer in inner),
-        "history": info.history,
-        "dueling": info.dueling,
-        "quantiles": info.atoms if info.atoms > 1 else 0,
     }
 
 
@@ -55,7 +62,7 @@ def _first_policy(path: str, blank: Policy) -> Policy:
     """The policy at `path` as step 0 of the run that `blank` is of, with its values unchanged."""
     policy = _loaded(path)
     found, wanted = policy.describe(), blank.describe()
-    if found != wanted or policy.network != blank.network:
+    if found != wanted or policy.trained_network != blank.trained_network:
         wanted = wanted if found != wanted else "other options in those layers, or another layout"
         raise ConfigError(
             f"--start-from is {found} for {short_name(policy.info.env)}, but this run needs "
@@ -80,8 +87,12 @@ class StartingPoint(NamedTuple):
         shaping: Shaping | None,
         network: Network,
         blank: Policy,
+        input_scale: float | None = None,
     ) -> "StartingPoint":
-        """That of a run whose policies have the shape of `blank`."""
+        """That of a run whose policies have the shape of `blank`.
+
+        `input_scale` is the one that a user's module needs, if it needs one.
+        """
         task.verify()
         if config.start_from:
             policy = _first_policy(config.start_from, blank)
@@ -92,8 +103,11 @@ class StartingPoint(NamedTuple):
             return cls(Scales(policy.center, policy.scale, policy.info.reward_scale), policy)
         if config.tabular:
             center, scale = scaling.for_grid(task, tuple(blank.info.grid))
+        elif input_scale:
+            center, scale = np.zeros(task.observations), np.full(task.observations, input_scale)
         elif config.scale_observations and architecture.takes_scales(network):
             picture = network.picture if config.history == 1 else network.picture and task.picture
+            picture = task.picture if network.module and task.looks_like_picture else picture
             center, scale = scaling.for_observations(task, picture)
         else:
             center, scale, _ = unit_scales(task)

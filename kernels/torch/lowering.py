@@ -14,6 +14,7 @@ from ..buffers import LANE, Domain, Sizes, View
 from ..program import Pass, Program, Stage, walk
 from ..state import by_lane, by_tile
 from ..tracing.source import to_torch
+from .graph import ModulePasses
 from .network import Passes
 
 Tensor = torch.Tensor
@@ -34,7 +35,7 @@ def lower(program: Program, stages: Sequence[Stage], sizes: Sizes, device: torch
     }
     counts = sizes.by_name() | {"parameters": program.network.size}
 
-    network = Passes(program.network, device)
+    network = (ModulePasses if program.network.module else Passes)(program.network, device)
 
     def phase(state: Mapping[str, Tensor]) -> None:
         run = _Run(network, functions, read, lengths, counts, state, device)
@@ -61,7 +62,7 @@ class _Run:
 
     def __init__(
         self,
-        network: Passes,
+        network: Passes | ModulePasses,
         functions: Mapping[str, Callable[..., Any]],
         read: Mapping[str, list[bool]],
         lengths: Mapping[str, list[list[int]]],
@@ -101,6 +102,8 @@ class _Run:
             self.values[buffer.name] = whole
         elif buffer.over == "tree":  # inductor would copy all of it in order to write to a slice
             self.state[buffer.name].index_put_((view.start + self.arange(view.size),), value)
+        elif buffer.over == "parameters":
+            self.network.store(self.state[buffer.name], value)
         elif buffer.over not in ("num_envs", "batch_size"):
             self.state[buffer.name].copy_(value)
         elif view.index is None:
@@ -129,7 +132,7 @@ class _Run:
             self.write(view, value)
 
     def Forward(self, p: passes.Forward) -> None:
-        activations = self.network.forward(self.read(p.weights)[0], self.read(p.inputs))
+        activations = self.network.forward(self.read(p.weights)[0], self.read(p.inputs), p.keep)
         self.activations = activations if p.keep else self.activations
         self.write(p.outputs, activations[-1])
 

@@ -13,6 +13,8 @@ from ..tracing import activations
 
 def _network_floats(network: Network, backward: bool) -> int:
     """What one lane's pass holds: each layer's values, and the temporaries of the largest."""
+    if network.module:  # a call may hold more than it gives, and each value has a gradient
+        return (3 + 3 * backward) * network.module.floats
     kept, needed = network.inputs if network.picture else 0, 0
     for layer in network.layers:
         copies = 2 + backward

@@ -114,7 +114,7 @@ class Passes:
             self._others = torch.from_numpy(network.bypass_places).to(device)
         self._joins_at = network.picture_layers if network.bypass else None
 
-    def forward(self, flat: Tensor, inputs: Tensor) -> list[Tensor]:
+    def forward(self, flat: Tensor, inputs: Tensor, keep: bool = True) -> list[Tensor]:
         """For each layer, its inputs and what its activation's gradient needs; outputs are last."""
         values = []
         x = inputs if self._picture is None else inputs.T.index_select(1, self._picture).T
@@ -143,3 +143,7 @@ class Passes:
                 block = torch.cat([weights, biases[None]])
                 blocks.append(functional.pad(block, (0, layer.pitch - layer.outputs)).flatten())
         return torch.cat(blocks[::-1])
+
+    def store(self, parameters: Tensor, new: Tensor) -> None:
+        """Take an optimizer's step."""
+        parameters.copy_(new)

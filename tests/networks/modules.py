@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 from fastdqn.kernels.layers import Network
-from fastdqn.networks.modules import Inputs, UserNetwork
+from fastdqn.networks.modules import Inputs
+from fastdqn.networks.user_network import UserNetwork
 from tests.cases import BASE
 
 

@@ -81,20 +81,16 @@ def hooked():
 @pytest.mark.parametrize(
     ("layers", "words"),
     [
-        ([nn.Flatten(), nn.LeakyReLU(), nn.Linear(18, 3)], "cannot use LeakyReLU"),
-        ([nn.Flatten(), nn.Dropout(), nn.Linear(18, 3)], "cannot use Dropout"),
-        ([nn.BatchNorm2d(2)], "cannot use BatchNorm2d"),
-        ([nn.Conv2d(2, 2, 1, groups=2)], "groups=1"),
-        ([nn.Conv2d(2, 2, 4)], "Kernel size"),
-        ([nn.Linear(3, 3)], "nn.Flatten"),
-        ([nn.Conv2d(2, 2, 1), nn.LayerNorm(3)], "must cover all values"),
-        ([nn.Flatten(), nn.Linear(18, 4)], "with 3 outputs"),
+        ([nn.Flatten(), nn.LeakyReLU(), nn.Linear(18, 3)], "uses leaky_relu"),
+        ([nn.Flatten(), nn.Dropout(), nn.Linear(18, 3)], "uses dropout"),
+        ([nn.Conv2d(2, 2, 1, groups=2), nn.Flatten(), nn.Linear(18, 3)], "groups=1"),
+        ([nn.Conv2d(2, 2, 1), nn.LayerNorm(3), nn.Flatten(), nn.Linear(18, 3)], "must cover all"),
         ([nn.Flatten(), nn.Linear(18, 3), nn.ReLU()], "last layer"),
-        ([nn.Flatten(), *[nn.Linear(18, 18)] * 2], "shared"),
-        ([nn.Flatten(), nn.Linear(18, 3).requires_grad_(False)], "frozen"),
-        ([nn.Flatten(), hooked()], "hook"),
+        ([nn.Flatten(), *[nn.Linear(18, 18)] * 2, nn.Linear(18, 3)], "shared"),
+        ([nn.Flatten(), nn.Linear(18, 4).requires_grad_(False), nn.Linear(4, 3)], "frozen"),
+        ([nn.Flatten(), hooked()], "uses mul"),
     ],
 )
-def test_what_cannot_be_translated_is_named(layers, words):
-    with pytest.raises(fastdqn.ConfigError, match=words):
-        modules.translated(nn.Sequential(*layers), (2, 3, 3))
+def test_what_cannot_be_fused_is_named(layers, words):
+    found, network = modules.translated(nn.Sequential(*layers), (2, 3, 3))
+    assert network.module and words in found.unfused

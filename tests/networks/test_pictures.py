@@ -86,7 +86,7 @@ def test_the_default_layers_fit_the_observation(env, layers):
         ({"conv": "999k3p99999"}, "is free"),
         ({"conv": "8k3", "backend": "triton"}, "cannot run convolutions"),
         ({"network": "a.py:f", "hidden": 8}, "replaces --hidden"),
-        ({"network": lambda shape, outputs: 3}, "must give an nn.Sequential"),
+        ({"network": lambda shape, outputs: 3}, "must give an nn.Module"),
     ],
 )
 def test_bad_layers_are_refused(settings, words):

@@ -1,4 +1,4 @@
-"""Policies as files that run without fastdqn. Nothing here imports torch."""
+"""Policies as files that run without fastdqn. Only a user's unfused module needs torch."""
 
 import dataclasses
 import importlib
@@ -9,10 +9,11 @@ import numpy as np
 
 from fastdqn.errors import ConfigError
 from fastdqn.files import outputs
+from fastdqn.policy.exporters import metadata
 from fastdqn.policy.policy import Policy, load
 
 FORMATS = {".onnx": "onnx_model", ".h": "c_header"}
-"""Each suffix's module in this package, whose `encode(policy, name, note)` gives its bytes."""
+"""Each suffix's module in this package, whose `encode(policy, name, note, facts)` gives bytes."""
 
 
 def _without_history(policy: Policy) -> tuple[Policy, str]:
@@ -42,12 +43,12 @@ def export_policy(
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise ConfigError(f"--name must be a letter and then letters, digits or _, not {name!r}")
     exporter = importlib.import_module(f"{__name__}.{FORMATS[path.suffix.lower()]}")
-    policy = run if isinstance(run, Policy) else load(run, checkpoint)
+    policy = run if isinstance(run, Policy) else metadata.with_score(load(run, checkpoint), run)
     arrays = [policy.center, policy.scale, *(array for layer in policy.layers for array in layer)]
     if not all(np.isfinite(array).all() for array in arrays):
         raise ConfigError("this policy has weights that are not finite; try another --checkpoint")
     plain, note = _without_history(policy)
-    data = exporter.encode(plain, name, note)
+    data = exporter.encode(plain, name, note, metadata.facts_of(policy))
     with outputs.writing(path) as partial:
         partial.write_bytes(data)
     return path

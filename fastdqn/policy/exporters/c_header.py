@@ -1,11 +1,14 @@
 """A policy as one C header that includes nothing, allocates nothing and uses no double."""
 
+import json
 import re
 import string
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from fastdqn.config.env_name import short_name
+from fastdqn.errors import ConfigError
 from fastdqn.policy import columns, heads
 from fastdqn.policy.exporters import c_actions, c_layers
 from fastdqn.policy.exporters.c_layers import array, literal, loop
@@ -17,6 +20,8 @@ HEADER = string.Template("""\
  *
  * An observation is ${NAME}_OBSERVATIONS raw values, with a Discrete one as its number:
 $legend
+ *
+$facts
  */
 #ifndef ${NAME}_FASTDQN_H
 #define ${NAME}_FASTDQN_H
@@ -24,6 +29,8 @@ $legend
 #define ${NAME}_OBSERVATIONS $observations
 #define ${NAME}_ACTIONS $actions
 #define ${NAME}_FIRST_ACTION ($first_action)
+
+$names
 
 $definitions
 
@@ -59,6 +66,31 @@ static inline float ${name}_soft_gap(const float *q, float best, float temperatu
 def _plain(text: str) -> str:
     """A user's text, with nothing left that could end a comment."""
     return re.sub(r"[^\w .,-]", "_", text, flags=re.ASCII)
+
+
+def _commented(value: Any) -> str:
+    """JSON in ASCII, with nothing that opens or ends a comment, or makes a trigraph."""
+    text = json.dumps(value)
+    return re.sub(r"(?<=\*)/|(?<=/)\*|(?<=\?)\?", lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def _string(text: str) -> str:
+    """A C string of its UTF-8 bytes. Octal escapes end after three digits, unlike hex ones."""
+    data = text.encode(errors="backslashreplace").decode("latin-1")
+    special = r'[^ -~]|["\\?]|(?<=\*)/|(?<=/)\*'
+    return '"' + re.sub(special, lambda found: f"\\{ord(found[0]):03o}", data) + '"'
+
+
+def _names(facts: Mapping[str, Any], prefix: str) -> Iterator[str]:
+    """Macros, so that a program which leaves them unused has no warning and none of their bytes."""
+    for key, value in facts.items():
+        if key.endswith("_names"):
+            yield f"#define {prefix}_{key.upper()} {{{', '.join(map(_string, value))}}}"
+        elif key == "score":
+            yield f"#define {prefix}_SCORE ({literal(value)})"
+        elif key in ("env", "env_params"):
+            text = value if isinstance(value, str) else json.dumps(value)
+            yield f"#define {prefix}_{key.upper()} {_string(text)}"
 
 
 def _features(policy: Policy, name: str) -> Iterator[str]:
@@ -130,8 +162,13 @@ def _legend(policy: Policy) -> Iterator[str]:
         first = last + 1
 
 
-def encode(policy: Policy, name: str, note: str) -> bytes:
-    """The header, which is both C99 and C++. Its first comment ends in `note`."""
+def encode(policy: Policy, name: str, note: str, facts: Mapping[str, Any]) -> bytes:
+    """The header, which is both C99 and C++. Its first comment ends in `note` and `facts`."""
+    if policy.network.module:
+        raise ConfigError(
+            "a C header holds only fastdqn's own layers, and this policy is a module that trained "
+            "by autograd; export it as .onnx"
+        )
     info = policy.info
     definitions, body = [], []
     for stage in (_table if info.grid else _network, c_actions.masking, _without_bonus):
@@ -148,6 +185,8 @@ def encode(policy: Policy, name: str, note: str) -> bytes:
         illegal="\n * It is minus infinity where the mask is 0." * info.masked,
         act=c_actions.act(info, name),
         legend="\n".join([*_legend(policy), *(f" * {line}" for line in textwrap.wrap(note, 96))]),
+        facts="\n".join(f" * {key}: {_commented(value)}" for key, value in facts.items()),
+        names="\n".join(_names(facts, name.upper())),
         observations=len(columns.columns(info.space, len(policy.center))),
         actions=int(info.actions),
         first_action=int(info.first_action),

@@ -1,11 +1,12 @@
 """A policy as an ONNX model: raw observations and any `mask` in, `action` and `q_values` out."""
 
+import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from fastdqn.config.env_name import short_name
 from fastdqn.errors import missing_extra
 from fastdqn.kernels.activations import ACTIVATIONS
 from fastdqn.kernels.layers import Convolution, LayerNorm, MaxPool, Parameters, Sliding
@@ -20,13 +21,15 @@ except ImportError as error:
     raise missing_extra("onnx", error) from error
 
 OPSET, IR_VERSION = 13, 7  # old enough for every runtime in use
+MODULE_OPSET, MODULE_IR_VERSION = 18, 8  # the lowest that both of torch's exporters write
 FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
 
 
 class _Graph:
     """Collects nodes. An operand is the name of a value, or numbers, which become a constant."""
 
-    def __init__(self) -> None:
+    def __init__(self, opset: int) -> None:
+        self.opset = opset
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
 
@@ -40,6 +43,8 @@ class _Graph:
 
     def __call__(self, op: str, *operands: Any, output: str = "", **attributes: Any) -> str:
         output = output or f"{op.lower()}_{len(self.nodes)}"
+        if self.opset >= 18 and "axes" in attributes:
+            operands += (attributes.pop("axes"),)
         inputs = [self._operand(operand) for operand in operands]
         self.nodes.append(helper.make_node(op, inputs, [output], **attributes))
         return output
@@ -94,6 +99,14 @@ def _sliding(graph: _Graph, x: str, layer: Sliding, parameters: Parameters) -> s
 def _network(graph: _Graph, inputs: str, policy: Policy) -> str:
     """As `Network.apply` does."""
     network, x = policy.network, inputs
+    if network.module:
+        from fastdqn.policy.exporters import onnx_module  # it imports torch
+
+        inner = onnx_module.converted(policy, graph.opset)
+        graph("Identity", inputs, output=inner.input[0].name)
+        graph.nodes += inner.node
+        graph.constants += inner.initializer
+        return inner.output[0].name
     if network.picture:
         x = graph("Gather", inputs, network.picture.places.ravel(), axis=1)
     for number, (layer, parameters) in enumerate(zip(network.layers, policy.layers, strict=True)):
@@ -161,9 +174,16 @@ def _action(graph: _Graph, q: str, legal: str | None, info: PolicyInfo) -> Any:
     return helper.make_tensor_value_info("action", kind, ["batch", *start.shape])
 
 
-def encode(policy: Policy, name: str, note: str) -> bytes:
+def _text(value: Any) -> str:
+    """Text as it is, and anything else as JSON. Half of a surrogate pair is no UTF-8."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text.encode(errors="backslashreplace").decode()
+
+
+def encode(policy: Policy, name: str, note: str, facts: Mapping[str, Any]) -> bytes:
     """The model. It has an input for each array of the observation, with a leading batch axis."""
-    graph, info, inputs, flats = _Graph(), policy.info, [], []
+    module = policy.network.module
+    graph, info, inputs, flats = _Graph(MODULE_OPSET if module else OPSET), policy.info, [], []
     for part in columns.parts(info.space, len(policy.center)):
         label = columns.joined("observation", part.name)
         kind = INT64 if part.columns[0].choices else FLOAT
@@ -191,11 +211,11 @@ def encode(policy: Policy, name: str, note: str) -> bytes:
     ]
     model = helper.make_model(
         helper.make_graph(graph.nodes, name, inputs, results, graph.constants),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid("", graph.opset)],
+        ir_version=MODULE_IR_VERSION if module else IR_VERSION,
         doc_string=note,
         producer_name="fastdqn",
         producer_version=__version__,
     )
-    helper.set_model_props(model, {"env": short_name(info.env), "env_steps": str(info.env_steps)})
+    helper.set_model_props(model, {key: _text(value) for key, value in facts.items()})
     return model.SerializeToString()
