@@ -43,7 +43,8 @@ class HostedTask(Task):
         "reward", "terminated", "truncated", "success", "idle", "next_frame", "autoreset_frame"
     )
 
-    description: spaces.Description  # of the observation space
+    observation_space: Space  # of one environment
+    description: spaces.Description  # of that space
     parts: tuple[Part, ...]  # of the flat observation
     action_elements: np.ndarray  # each action as the environment takes it, `[actions, *shape]`
 
@@ -61,6 +62,7 @@ class HostedTask(Task):
             self.action_elements = self.first_action + np.arange(int(acted.n))
         self.actions = len(self.action_elements)
 
+        self.observation_space = observed
         self.description = description = spaces.describe(observed)
         left_out = [
             (n, leaf["left_out"]) for n, leaf in spaces.leaves(description) if "left_out" in leaf

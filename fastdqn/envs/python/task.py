@@ -148,6 +148,10 @@ class PythonTask(HostedTask):
             for first in range(0, episodes, size):
                 yield min(size, episodes - first), nth_seed(seed, first)
 
+    def follow_variables(self) -> list[str]:
+        self.pool.may_have_changed = True
+        return []
+
     def renderable(self) -> Task:
         task = copy.copy(self)
         task.factory = self.factory.renderable(self.max_steps)

@@ -107,7 +107,8 @@ class Pool:
         """The simulator for which the workers are busy."""
         self._holders, self._capacity, self._planned_steps = 0, 0, 0.0
         self._free: list[int] = []
-        self._may_have_changed = False
+        self.may_have_changed = False
+        """Whether the user's code has run since the workers last got its variables."""
 
     @contextlib.contextmanager
     def held(self, steps: float = 0) -> Iterator[None]:
@@ -212,9 +213,9 @@ class Pool:
 
     def pass_on_changes(self) -> None:
         """Give the workers what a callback has written to the environment's class or globals."""
-        if not self._may_have_changed or not self.workers:
+        if not self.may_have_changed or not self.workers:
             return
-        self._may_have_changed, before, self._state = False, self._state, self._state.again()
+        self.may_have_changed, before, self._state = False, self._state, self._state.again()
         values, environ = {}, self._mirror.environ_changes()
         for name in self._state.changed_since(before):
             try:
@@ -235,7 +236,7 @@ class Pool:
             if not self.workers:
                 self._start(count, training)
             self.pass_on_changes()
-            self._may_have_changed = True  # callbacks run after evaluations
+            self.may_have_changed = True  # callbacks run after evaluations
             helpers = len(self.workers) if self._free and count <= self._capacity else 0
             if not self.asked and helpers:
                 helpers = min(helpers, planning.worth_having(self.factory, count, math.inf))
