@@ -27,15 +27,15 @@ class Task:
     needs: str = "fastdqn"  # a package
 
 
-def _lost_sales(lead: int, penalty: float) -> Task:
+def _lost_sales(lead: int, penalty: float, orders: int = inventory.ORDERS) -> Task:
     """The long-run reward of a period, to within 0.5%."""
-    optimum = -inventory.least_cost(lead, penalty)
+    optimum = -inventory.least_cost(lead, penalty, min(orders, 16))
     return Task(
         f"{HERE}/inventory.py:LostSales",
         1.005 * optimum,
         optimum,
         lambda policy: -inventory.cost_of(policy, lead, penalty),
-        (f"lead={lead}", f"penalty={penalty}"),
+        (f"lead={lead}", f"penalty={penalty}", f"orders={orders}"),
     )
 
 
@@ -66,6 +66,7 @@ TUNED_ON: dict[str, Callable[[], Task]] = {
     "lost-sales-4-4": functools.partial(_lost_sales, 4, 4),
     "lost-sales-2-9": functools.partial(_lost_sales, 2, 9),
     "lost-sales-4-39": functools.partial(_lost_sales, 4, 39),
+    "lost-sales-3-9-small-orders": functools.partial(_lost_sales, 3, 9, 10),
     "replacement": lambda: _operations("Replacement"),
     "fishery": lambda: _operations("Fishery"),
     "knapsack": lambda: _operations("Knapsack"),

@@ -15,10 +15,10 @@ MOST_STOCK = 63
 class LostSales(fastdqn.Env):
     """An order arrives after `lead` periods. An item left over costs 1, a lost sale `penalty`."""
 
-    actions, max_steps = ORDERS, 200
+    max_steps = 200
 
-    def __init__(self, lead=4, penalty=4.0):
-        self.lead, self.penalty = lead, penalty
+    def __init__(self, lead=4, penalty=4.0, orders=ORDERS):
+        self.lead, self.penalty, self.actions = lead, penalty, orders
 
     def reset(self, rng):
         return (MEAN_DEMAND,) * self.lead
