@@ -1,4 +1,4 @@
-"""The rules for one environment in training: choose an action, step, log, and reset."""
+"""The rules for one environment in training: step, log, and reset."""
 
 import dataclasses
 import math
@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
-from fastdqn.algorithms import exploration, n_step
-from fastdqn.algorithms.action_values import Actions
+from fastdqn.algorithms import n_step
 from fastdqn.algorithms.stepping import Stepper, first_fault, non_finite
 from fastdqn.envs import compensated
 from fastdqn.envs.random import Random, Stream
@@ -65,21 +64,6 @@ class Acting:
     def start(self, counters: Fields, settings: Fields, lane: Value, host_step: Fields) -> Fields:
         """The `env_state` of the first episode, or the first after a simulator was restarted."""
         return self._begin(counters, settings, lane, counters.iteration, host_step)
-
-    def choose(
-        self,
-        counters: Fields,
-        settings: Fields,
-        lane: Value,
-        q: Sequence[Value],
-        mask: Sequence[Value],
-        env_state: Fields,
-        last: Fields,
-    ) -> Fields:
-        """The next action. A table starts with all values equal, so its ties go at random."""
-        actions = Actions(self.stepper.task.actions, mask)
-        q = exploration.shuffle_ties(counters, lane, actions, q) if self.stepper.grid else q
-        return exploration.epsilon_greedy(counters, settings, lane, actions, q, env_state, last)
 
     def _shaped(
         self, before: Fields, action: Value, after: Fields, result: StepResult, raw: Sequence[Value]

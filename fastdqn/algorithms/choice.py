@@ -8,6 +8,7 @@ from fastdqn.algorithms.dqn import DQN
 from fastdqn.algorithms.learner import Learner
 from fastdqn.algorithms.pqn import PQN
 from fastdqn.algorithms.switches import Switches
+from fastdqn.algorithms.user_rules.rules import Rules
 from fastdqn.config.settings import ResolvedConfig
 from fastdqn.errors import ConfigError
 from fastdqn.kernels import count_of
@@ -18,9 +19,9 @@ ALGORITHMS = {"dqn": DQN, "pqn": PQN}
 
 
 @functools.lru_cache(maxsize=32)
-def describe(network: Network, acting: Acting, switches: Switches) -> Learner:
+def describe(network: Network, acting: Acting, switches: Switches, rules: Rules) -> Learner:
     """The same `Learner` for the same arguments, so that seeds and trials trace nothing again."""
-    return ALGORITHMS[switches.algorithm](network, acting, switches)
+    return ALGORITHMS[switches.algorithm](network, acting, switches, rules)
 
 
 def sizes_of(config: ResolvedConfig, actions: int) -> Sizes:

@@ -7,6 +7,7 @@ from typing import Annotated
 import numpy as np
 import torch
 
+from fastdqn.config.rules import numbers_of
 from fastdqn.config.settings import TYPES, ResolvedConfig
 from fastdqn.kernels import tree
 from fastdqn.kernels.buffers import Sizes
@@ -40,10 +41,10 @@ _FROM_THE_CONFIG = tuple(
 _LOGARITHMS = ("epsilon_decay", "adam_beta1", "square_decay")
 
 
-def settings_layout(observations: int) -> Layout:
-    """Every real or true-or-false setting under its name in the config, and the input scaling."""
-    logarithms = (f"log_{name}" for name in _LOGARITHMS)
-    return Layout(*_FROM_THE_CONFIG, *logarithms, center=observations, scale=observations)
+def settings_layout(observations: int, rules: int = 0) -> Layout:
+    """Every real or true-or-false setting by its name, the input scaling, and a user's numbers."""
+    singles = *_FROM_THE_CONFIG, *(f"log_{name}" for name in _LOGARITHMS)
+    return Layout(*singles, center=observations, scale=observations, rules=rules)
 
 
 def settings_of(
@@ -54,7 +55,8 @@ def settings_of(
     values |= {f"log_{name}": math.log(max(values[name], 1e-30)) for name in _LOGARITHMS}
     values |= {"center": center, "scale": scale, "reward_scale": reward_scale}
     values["huber_delta"] = config.huber_delta if config.loss == "huber" else math.inf
-    return np.array(settings_layout(len(center)).pack(Fields(**values)), np.float32)
+    values["rules"] = numbers = list(numbers_of(vars(config)).values())
+    return np.array(settings_layout(len(center), len(numbers)).pack(Fields(**values)), np.float32)
 
 
 def set_counters(state: TrainState, **values: int) -> None:

@@ -8,6 +8,7 @@ from fastdqn.algorithms.learner import Learner
 from fastdqn.algorithms.observations import Loaded
 from fastdqn.algorithms.priorities import SumTree
 from fastdqn.algorithms.switches import Switches
+from fastdqn.algorithms.user_rules.rules import Rules
 from fastdqn.kernels.buffers import LANE, View, declare, local, scalars
 from fastdqn.kernels.layers import Network
 from fastdqn.kernels.program import Backward, Forward, Pass, Program, Scatter, Stage
@@ -17,8 +18,8 @@ from fastdqn.kernels.tracing.layout import Layout
 class DQN(Learner):
     """Learns from n-step transitions in a replay, against a target network."""
 
-    def __init__(self, network: Network, acting: Acting, switches: Switches) -> None:
-        super().__init__(network, acting, switches)
+    def __init__(self, network: Network, acting: Acting, switches: Switches, rules: Rules) -> None:
+        super().__init__(network, acting, switches, rules)
         self._tree = tree = SumTree(self._trace) if switches.prioritized else None
         fields = n_step.transition_fields(self._encoded, switches.sarsa)
         steps = Layout(**fields, link=None, **self._windows.reach)
@@ -64,31 +65,33 @@ class DQN(Learner):
             *([self._tree.after_step()] if self._tree else ()),
         )
 
-    def _td_target(
-        self, transition: View, obs: Loaded, next_obs: Loaded, next_outputs: View, backup: View
+    def _targets(
+        self, transition: View, obs: Loaded, next_obs: Loaded, targets: View
     ) -> list[Pass]:
-        """Fill `backup`, and `next_outputs` with the target network's."""
-        names, outputs = ("next_q", "next_target_q", "target_q"), self._by_atom("outputs")
-        next_q, next_target_q, target_q = values = [local(n, self._td.actions) for n in names]
+        """Run each network that the TD target reads, then the online one, and fill `targets`."""
+        atom, q_values = self._atom(), self._q_values
+        outputs, next_outputs = map(self._by_atom, ("outputs", "next_outputs"))
+        next_q, next_target_q, target_q = values = [
+            local(name, self._td.actions) for name in ("next_q", "next_target_q", "target_q")
+        ]
         given = [transition, *values, obs.mask, next_obs.mask]
-        rule, q_values = self._trace.apply(self._td.backup, given, [backup]), self._q_values
+        given += [next_outputs.at(atom), outputs.at(atom)]
+        rule = self._apply("td_target", self._td.targets, given, [targets.at(atom)])
+        next_target = q_values("target", next_obs.inputs, next_outputs, next_target_q)
         return [
             *next_obs.passes,
             *(q_values("target", obs.inputs, outputs, target_q) if rule.reads(target_q) else ()),
-            *q_values("target", next_obs.inputs, next_outputs, next_target_q),
+            *(next_target if rule.reads(next_target_q) else next_target[:1]),
             *(q_values("online", next_obs.inputs, outputs, next_q) if rule.reads(next_q) else ()),
-            rule,
+            Forward(self.parameters.field("online"), obs.inputs, outputs.all_copies(), keep=True),
+            *self._for_atoms(atom, [rule]),
         ]
 
     def _learn(self) -> list[Stage]:
         """Sample a batch, and sum the gradient of its TD loss."""
-        trace, tree, atom = self._trace, self._tree, self._atom()
+        trace, tree, gradients = self._trace, self._tree, self._by_atom("gradients")
         slots = tree.slots if tree else local("slots", None, torch.int32)
-        backup = local("backup", Layout("offset", weights=self._td.actions))
         targets = local("targets", td.TARGETS, copies=self._switches.atoms)
-        outputs, next_outputs, gradients = map(
-            self._by_atom, ("outputs", "next_outputs", "gradients")
-        )
         online, sums = self.parameters.field("online"), local("sums", td.SUMS)
         reading, transition = self._windows.read(self.replay, slots, replay.newest_folded)
         obs, next_obs = (
@@ -98,16 +101,11 @@ class DQN(Learner):
             reading += novelty.arriving(transition.field("next_obs"))
             exploring, transition = novelty.exploring(transition)
             reading += exploring
-        atom_inputs = [transition, backup, next_outputs.at(atom), outputs.at(atom)]
         each_sample = (
             *(tree.sampling() if tree else [trace.apply(replay.sample_uniformly, [LANE], [slots])]),
             *reading,
             *obs.passes,
-            *self._td_target(transition, obs, next_obs, next_outputs, backup),
-            Forward(online, obs.inputs, outputs.all_copies(), keep=True),
-            *self._for_atoms(
-                atom, [trace.apply(self._td.targets, atom_inputs, [targets.at(atom)])]
-            ),
+            *self._targets(transition, obs, next_obs, targets),
             *self._loss(transition, targets, sums, gradients, *([tree.importance] if tree else ())),
             *([trace.apply(self._td.priority, [sums], [tree.priorities])] if tree else ()),
             Backward(online, obs.inputs, gradients.all_copies()),

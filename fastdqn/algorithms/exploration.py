@@ -1,11 +1,15 @@
 """From action values to actions."""
 
+import copy
+import dataclasses
 from collections.abc import Sequence
 
 import torch
 
 from fastdqn.algorithms import schedules
 from fastdqn.algorithms.action_values import Actions
+from fastdqn.algorithms.td import TD
+from fastdqn.algorithms.user_rules.rules import Rule
 from fastdqn.envs.random import Random, Stream, uniform_at
 from fastdqn.kernels.tracing import vectors
 from fastdqn.kernels.tracing.layout import Fields, Layout
@@ -34,27 +38,53 @@ def random_action(rng: Random, actions: Actions, seed: Value, step: Value, lane:
 
 
 def epsilon_greedy(
-    counters: Fields,
-    settings: Fields,
-    lane: Value,
-    actions: Actions,
-    q: Sequence[Value],
-    env: Fields,
-    last: Fields,
-) -> Fields:
-    """The next `ACTION` after the `last`.
+    q: Sequence[Value], epsilon: Value, rng: Random, actions: Actions, place: Sequence[Value]
+) -> Value:
+    """The built-in `explore`. `place` is the seed, the step and the lane."""
+    at_random = rng.uniform() < epsilon
+    return torch.where(at_random, random_action(rng, actions, *place), actions.argmax(q))
 
-    Each random action is held for 1 to `max_hold` steps (Dabney et al. 2021), or until it is
-    illegal. A hold starts with the chance that makes epsilon the share of exploratory steps.
-    """
-    rng = Random(counters.seed, Stream.EXPLORE, counters.iteration, lane)
-    epsilon, mean_hold = schedules.epsilon(counters, settings), (counters.max_hold + 1) / 2
-    holding = (last.hold > 0) & (env.elapsed_steps > 0) & actions.allow(last.action)
-    starting = rng.uniform() < epsilon / (mean_hold * (1 - epsilon) + epsilon)
-    greedy = actions.argmax(q)
-    random = random_action(rng, actions, counters.seed, counters.iteration, lane)
-    action = torch.where(holding, last.action, torch.where(starting, random, greedy))
-    hold = torch.where(starting, torch.floor(rng.uniform() * counters.max_hold), 0.0)
-    return Fields(
-        action=action, hold=torch.where(holding, last.hold - 1, hold), explored=action != greedy
-    )
+
+@dataclasses.dataclass(frozen=True)
+class Exploration:
+    """Chooses actions in training, by the user's `rule` or else by `epsilon_greedy`."""
+
+    td: TD
+    is_table: bool
+    rule: Rule | None
+
+    def choose(
+        self,
+        counters: Fields,
+        settings: Fields,
+        lane: Value,
+        q: Sequence[Value],
+        mask: Sequence[Value],
+        env: Fields,
+        last: Fields,
+    ) -> tuple[Fields, Value]:
+        """The next `ACTION` after the `last`, and any fault of the user's rule.
+
+        A table starts with all values equal, so its ties go at random. Each random action is held
+        for 1 to `max_hold` steps (Dabney et al. 2021), or until it is illegal. A hold starts with
+        the chance that makes epsilon the share of exploratory steps.
+        """
+        actions, epsilon = Actions(self.td.actions, mask), schedules.epsilon(counters, settings)
+        rng = Random(counters.seed, Stream.EXPLORE, counters.iteration, lane)
+        place = counters.seed, counters.iteration, lane
+        if self.rule:
+            plain = self.td.without_bonus(settings, q, mask)
+            found = self.rule.explore(counters, settings, lane, epsilon, plain, mask)
+            # Drawing again makes a choice among all actions a uniform one among the legal ones.
+            legal = actions.take(actions.only_legal([1.0] * len(actions.numbers), 0.0), found.value)
+            action = torch.where(legal > 0, found.value, random_action(rng, actions, *place))
+            explored = actions.take(q, action) < actions.max(q)
+            return Fields(action=action, hold=0.0, explored=explored), found.fault
+        q = shuffle_ties(counters, lane, actions, q) if self.is_table else q
+        chance = epsilon / ((counters.max_hold + 1) / 2 * (1 - epsilon) + epsilon)
+        starting = copy.copy(rng).uniform() < chance  # the rule's own first draw
+        holding = (last.hold > 0) & (env.elapsed_steps > 0) & actions.allow(last.action)
+        action = torch.where(holding, last.action, epsilon_greedy(q, chance, rng, actions, place))
+        hold = torch.where(starting, torch.floor(rng.uniform() * counters.max_hold), 0.0)
+        hold = torch.where(holding, last.hold - 1, hold)
+        return Fields(action=action, hold=hold, explored=action != actions.argmax(q)), 0.0

@@ -1,20 +1,23 @@
 """What DQN and PQN share: the buffers of a run, acting, the loss and the optimizer's step."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from fastdqn.algorithms import counters, n_step, optimizers, td
 from fastdqn.algorithms.acting import Acting, totals_layout
-from fastdqn.algorithms.exploration import ACTION
+from fastdqn.algorithms.exploration import ACTION, Exploration
 from fastdqn.algorithms.history import Windows
 from fastdqn.algorithms.novelty import Novelty, first_link
 from fastdqn.algorithms.observations import Loaded, Observations
+from fastdqn.algorithms.stepping import first_fault
 from fastdqn.algorithms.switches import Switches
 from fastdqn.algorithms.tracing import Tracer
+from fastdqn.algorithms.user_rules.rules import Rules
 from fastdqn.kernels.buffers import LANE, View, declare, local, scalars
 from fastdqn.kernels.layers import Network
-from fastdqn.kernels.program import Forward, Map, Pass, Program, Reduce, Stage, TakeGradient
+from fastdqn.kernels.program import Apply, Forward, Map, Pass, Program, Reduce, Stage, TakeGradient
 
 
 class Learner:
@@ -24,11 +27,12 @@ class Learner:
     window: View  # each environment's last steps
     replay: View  # what batches are drawn from
 
-    def __init__(self, network: Network, acting: Acting, switches: Switches) -> None:
+    def __init__(self, network: Network, acting: Acting, switches: Switches, rules: Rules) -> None:
         task, self._encoded = acting.stepper.task, acting.stepper.encoded
         self._network, self._acting, self._switches = network, acting, switches
-        self._td = td.TD(task.actions, switches)
-        self._trace = trace = Tracer(task.observations, network.size)
+        self._td = td.TD(task.actions, switches, rules)
+        self._exploration = Exploration(self._td, bool(acting.stepper.grid), rules.explore)
+        self._trace = trace = Tracer(task.observations, network.size, rules.numbers)
         self._observations = Observations(trace, network, acting.stepper)
         self._windows = Windows(trace, self._observations, acting.stepper)
         self._novelty = (
@@ -45,6 +49,24 @@ class Learner:
         totals = totals_layout(len(task.statistics))
         self.episode_totals = declare("episode_totals", totals, "num_envs", "state")
         self.loss_totals = declare("loss_totals", td.LOSS_TOTALS, "batch_size", "state")
+        self.rule_faults = {
+            r: declare(f"{r}_faults", None, "num_envs" if r == "explore" else "batch_size", "state")
+            for r in rules.given()
+        }
+
+    def _apply(
+        self, name: str, rule: Callable[..., Any], inputs: list[View], outputs: list[View]
+    ) -> Apply:
+        """The pass of a `rule` that returns a fault last, which is kept if `name` is a user's."""
+        faults = [self.rule_faults[name]] if name in self.rule_faults else []
+
+        def keeping_faults(*arguments: Any) -> Any:
+            *results, fault = rule(*arguments[: len(arguments) - len(faults)])
+            results += [first_fault(arguments[-1], fault) for _ in faults]
+            return results if len(results) > 1 else results[0]
+
+        keeping_faults.__name__ = rule.__name__
+        return self._trace.apply(keeping_faults, inputs + faults, outputs + faults)
 
     def _start(self) -> Stage:
         start = self._trace.apply(self._acting.start, [LANE, self.host_step], [self.env_state])
@@ -81,7 +103,7 @@ class Learner:
         """The passes that fill `q` and `actions`."""
         obs, last = self._evaluate(self.env_state, "obs", q), self.actions
         given = [LANE, q, obs.mask, self.env_state, last]
-        choose = self._trace.apply(self._acting.choose, given, [last])
+        choose = self._apply("explore", self._exploration.choose, given, [last])
         return obs._replace(passes=[*obs.passes, choose])
 
     def _for_shaping(self) -> list[tuple[list[Pass], View]]:
@@ -131,11 +153,10 @@ class Learner:
         gradient = local("q_gradient", None)
         pair = [targets.at(atom), targets.at(other), gradient, sums, *([atom] if atom else ())]
         weighted = [transition, gradient, *importance]
+        loss = self._apply("loss", self._td.loss, pair, [gradient, sums])
         one_atom = [
             trace.zero(gradient),
-            *self._for_atoms(
-                other, [trace.apply(self._td.loss, pair, [gradient, sums])], gradient, sums
-            ),
+            *self._for_atoms(other, [loss], gradient, sums),
             trace.apply(self._td.loss_gradient, weighted, [gradients.at(atom)]),
         ]
         log = trace.apply(self._td.log_loss, [sums, self.loss_totals], [self.loss_totals])

@@ -10,6 +10,7 @@ from fastdqn.algorithms import rollout, td
 from fastdqn.algorithms.acting import Acting
 from fastdqn.algorithms.learner import Learner
 from fastdqn.algorithms.switches import Switches
+from fastdqn.algorithms.user_rules.rules import Rules
 from fastdqn.kernels.buffers import LANE, declare, local, scalars
 from fastdqn.kernels.layers import Network
 from fastdqn.kernels.program import Backward, Forward, Pass, Program, Repeat, Scatter, Stage, When
@@ -19,8 +20,8 @@ from fastdqn.kernels.tracing.layout import Layout
 class PQN(Learner):
     """`window` gathers a rollout's steps. `replay` holds the last whole one, with its targets."""
 
-    def __init__(self, network: Network, acting: Acting, switches: Switches) -> None:
-        super().__init__(network, acting, switches)
+    def __init__(self, network: Network, acting: Acting, switches: Switches, rules: Rules) -> None:
+        super().__init__(network, acting, switches, rules)
         singles = dict.fromkeys(("action", "reward", "discount", "link"))
         steps = Layout(obs=self._encoded, **singles, **self._windows.reach)
         self.window = declare("window", steps, "num_envs", "state", copies="window")

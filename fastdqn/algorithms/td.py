@@ -1,26 +1,30 @@
 """From a transition and the networks' outputs to the gradient of the TD loss by the outputs.
 
 The network predicts `atoms` values for each action: one for DQN, or that many quantiles of the
-return (Dabney et al. 2018). `backup` states the target once for all of them, as
-`offset + sum(weights[a] * next_value[a])`; a new TD rule only has to give those, in scaled rewards.
+return (Dabney et al. 2018). The built-in targets and loss take the arguments that a user's do, but
+in scaled rewards. A target is computed for each atom, from that atom's `next_target_q`.
 A list with a value for each action is one of `tracing.vectors`.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
 from fastdqn.algorithms import priorities
 from fastdqn.algorithms.action_values import Actions
 from fastdqn.algorithms.switches import Switches
+from fastdqn.algorithms.user_rules.rules import Rules
+from fastdqn.kernels.tracing.derivative import derivative
 from fastdqn.kernels.tracing.layout import Fields, Layout
 from fastdqn.kernels.tracing.symbol import Value
 from fastdqn.kernels.tracing.vectors import each, total
 from fastdqn.policy import heads
 
-TARGETS = Layout("td_target", "q_taken")
-"""For one atom: its target, and its prediction for the action that was taken."""
+Values = Sequence[Value]
+
+TARGETS = Layout("td_target", "q_taken", "counts")
+"""For one atom: its target, and its prediction for the action taken; 0 unless the sample counts."""
 
 SUMS = Layout("td_error", "loss", "q_taken")
 """For one sample, over all pairs of atoms. The error is absolute."""
@@ -29,28 +33,56 @@ LOSS_TOTALS = Layout("loss", "q_taken")
 """Over all updates since the last log."""
 
 
-def soft_policy(actions: Actions, q: Sequence[Value], temperature: Value) -> list[list[Value]]:
-    """The softmax of `q / temperature`, and its logarithm times the temperature; 0 if illegal."""
+def soft_value(actions: Actions, q: Values, temperature: Value) -> tuple[Value, list[Value]]:
+    """`temperature * logsumexp(q / temperature)` and that softmax, over the legal actions."""
     largest = actions.max(q)
     odds = [torch.exp((value - largest) * (1 / temperature)) for value in each(q)]
     all_odds = total(actions.only_legal(odds, 0.0))
-    soft_value = largest + temperature * torch.log(all_odds)
-    policy, logs = [odd * (1 / all_odds) for odd in odds], [v - soft_value for v in each(q)]
-    return [actions.only_legal(policy, 0.0), actions.only_legal(logs, 0.0)]
+    return largest + temperature * torch.log(all_odds), [odd * (1 / all_odds) for odd in odds]
 
 
-def huber(error: Value, delta: Value) -> tuple[Value, Value]:
-    """The loss and its gradient. An infinite `delta` gives half the squared error."""
-    gradient = error.clamp(-delta, delta)
-    return gradient * (error - gradient / 2), gradient
+def greedy_target(
+    reward: Value, discount: Value, next_q: Values, next_target_q: Values, actions: Actions
+) -> Value:
+    """Q-learning's target, for the action that `next_q` picks."""
+    return reward + discount * actions.take(
+        actions.only_legal(next_target_q, 0.0), actions.argmax(next_q)
+    )
+
+
+def soft_target(
+    reward: Value,
+    discount: Value,
+    next_q: Values,
+    next_target_q: Values,
+    actions: Actions,
+    temperature: Value,
+) -> Value:
+    """The target for the softmax policy of `next_q`, with its entropy."""
+    soft, policy = soft_value(actions, next_q, temperature)
+    rows = zip(policy, each(next_q), each(next_target_q), strict=True)
+    terms = [chance * (value - (own - soft)) for chance, own, value in rows]
+    return reward + discount * total(actions.only_legal(terms, 0.0))
+
+
+def huber(q: Value, target: Value, delta: Value) -> Value:
+    """The Huber loss. An infinite `delta` gives half the squared error."""
+    error = q - target
+    return torch.where(abs(error) < delta, error * error * 0.5, delta * (abs(error) - delta * 0.5))
+
+
+def _counted(counts: Value, target: Value, q_taken: Value) -> Fields:
+    target, q_taken = (torch.where(counts, value, 0.0) for value in (target, q_taken))
+    return Fields(td_target=target, q_taken=q_taken, counts=counts)
 
 
 @dataclasses.dataclass(frozen=True)
 class TD:
-    """The rules for one combination of switches."""
+    """The rules for one combination of switches and of the user's own rules."""
 
     actions: int
     switches: Switches
+    rules: Rules
 
     def _values(self, outputs: Sequence[Value]) -> list[Value]:
         """One atom's value of each action."""
@@ -69,60 +101,71 @@ class TD:
         share = 1 / self.switches.atoms
         return [sum_ + value * share for sum_, value in zip(each(so_far[0]), values, strict=True)]
 
-    def backup(
-        self,
-        _counters: Fields,
-        settings: Fields,
-        transition: Fields,
-        next_q: Sequence[Value],
-        next_target_q: Sequence[Value],
-        target_q: Sequence[Value],
-        mask: Sequence[Value],
-        next_mask: Sequence[Value],
-    ) -> Fields:
-        """The `offset` and `weights` of the TD target. A network that is not read is not run.
+    def _bonus(self, settings: Fields, actions: Actions, q: Values) -> Callable[[Value], Value]:
+        """From one of `q` to what is added to that action's rewards.
 
-        Double DQN (van Hasselt et al. 2016) lets the online network pick the next action.
-        Munchausen (Vieillard et al. 2020) backs up a softmax policy with its entropy and adds the
-        scaled log-policy to the reward; advantage learning (Baird 1995) is its cold limit.
-        Only legal actions count. Where there is none, nothing is backed up.
+        Munchausen (Vieillard et al. 2020) adds the scaled logarithm of a softmax policy, and
+        advantage learning (Baird 1995) is its cold limit.
         """
-        on, offset = self.switches, transition.reward
-        selector = next_q if on.double else next_target_q
-        actions, next_actions = Actions(self.actions, mask), Actions(self.actions, next_mask)
-        if on.munchausen:
-            policy, logs = soft_policy(next_actions, selector, settings.temperature)
-            entropy = -total([chance * log for chance, log in zip(policy, logs, strict=True)])
-            logs = soft_policy(actions, target_q, settings.temperature)[1]
-            log_taken = actions.take(logs, transition.action)
-            offset = offset + settings.advantage * log_taken.clamp(min=heads.LOWEST_LOG_POLICY)
-            offset = offset + transition.discount * entropy
-        else:
-            action = next_actions.argmax(selector)
-            if on.sarsa:  # no action follows a time limit, so the greedy one stands in
-                action = torch.where(transition.next_action >= 0, transition.next_action, action)
-            policy = next_actions.only_legal(actions.one_hot(action, 1.0), 0.0)
-            if on.advantage:
-                gap = actions.max(target_q) - actions.take(target_q, transition.action)
-                offset = offset - settings.advantage * gap
-        return Fields(offset=offset, weights=[transition.discount * chance for chance in policy])
+        if not self.switches.munchausen:
+            largest = actions.max(q)
+            return lambda value: settings.advantage * (value - largest)
+        soft = soft_value(actions, q, settings.temperature)[0]
+        return lambda value: settings.advantage * (value - soft).clamp(min=heads.LOWEST_LOG_POLICY)
+
+    def without_bonus(self, settings: Fields, q: Values, mask: Values) -> Values:
+        """The returns that the learned `q` stand for, with an entry for each action."""
+        if not self.switches.advantage:
+            return q
+        bonus = self._bonus(settings, Actions(self.actions, mask), q)
+        return [value - bonus(value) for value in q]
 
     def targets(
         self,
         _counters: Fields,
-        _settings: Fields,
+        settings: Fields,
         transition: Fields,
-        backup: Fields,
-        next_target_outputs: Sequence[Value],
-        outputs: Sequence[Value],
-    ) -> Fields:
-        """One atom's `TARGETS`. Both are 0 for an idle step, which has no action."""
-        pairs = zip(each(backup.weights), self._values(next_target_outputs), strict=True)
-        td_target = backup.offset + total([weight * value for weight, value in pairs])
-        return Fields(
-            td_target=torch.where(transition.action < 0, 0.0, td_target),
-            q_taken=Actions(self.actions).take(self._values(outputs), transition.action),
-        )
+        next_q: Values,
+        next_target_q: Values,
+        target_q: Values,
+        mask: Values,
+        next_mask: Values,
+        next_target_outputs: Values,
+        outputs: Values,
+    ) -> tuple[Fields, Value]:
+        """One atom's `TARGETS`, and any fault of the user's rule. An idle step does not count.
+
+        Double DQN (van Hasselt et al. 2016) lets the online network pick the next action.
+        Only legal actions count. Where there is none, nothing is backed up.
+        """
+        on, reward, discount = self.switches, transition.reward, transition.discount
+        actions, next_actions = Actions(self.actions, mask), Actions(self.actions, next_mask)
+        selector, fault = next_q if on.double else next_target_q, 0.0
+        values = self._values(next_target_outputs)
+        q_taken = actions.take(self._values(outputs), transition.action)
+        if on.advantage:
+            bonus_of = self._bonus(settings, actions, target_q)
+            bonus = bonus_of(actions.take(target_q, transition.action))
+            if self.rules.loss:  # the same error, between values that are returns
+                q_taken -= bonus
+            else:
+                reward += bonus
+        if rule := self.rules.td_target:
+            found = rule.td_target(settings, transition, [next_q, next_target_q], next_mask)
+            target, fault = found.value, found.fault
+        elif on.munchausen:
+            target = soft_target(
+                reward, discount, selector, values, next_actions, settings.temperature
+            )
+        else:
+            if on.sarsa:  # no action follows a time limit, so the greedy one stands in
+                taken = zip(
+                    actions.one_hot(transition.next_action, 1.0), each(selector), strict=True
+                )
+                selector = [torch.where(transition.next_action >= 0, *pair) for pair in taken]
+            target = greedy_target(reward, discount, selector, values, next_actions)
+        counts = transition.action >= 0
+        return _counted(counts, target, q_taken), torch.where(counts, fault, 0.0)
 
     def stored_targets(
         self,
@@ -135,10 +178,7 @@ class TD:
         """The `TARGETS` of a transition that has its `td_target`; 0 if it is idle or not `used`."""
         counts = (used > 0) & (transition.action >= 0)
         q_taken = Actions(self.actions).take(self._values(outputs), transition.action)
-        return Fields(
-            td_target=torch.where(counts, transition.td_target, 0.0),
-            q_taken=torch.where(counts, q_taken, 0.0),
-        )
+        return _counted(counts, transition.td_target, q_taken)
 
     def loss(
         self,
@@ -149,20 +189,33 @@ class TD:
         gradient_so_far: Value,
         sums: Fields,
         atom: Value = 0,
-    ) -> tuple[Value, Fields]:
-        """Add the loss of `atom`'s `own` prediction against the `other` target; gradient first."""
+    ) -> tuple[Value, Fields, Value]:
+        """Add the loss of `atom`'s `own` prediction against the `other` target.
+
+        Returns the gradient so far, the `SUMS`, and any fault of the user's rule.
+        """
         error, atoms = own.q_taken - other.td_target, self.switches.atoms
-        loss, gradient = huber(error, settings.huber_delta)
+        fault: Value = 0.0
+        gradient: Value
+        if rule := self.rules.loss:
+            found = rule.loss(settings, own.q_taken, other.td_target)
+            loss, gradient, fault = (
+                torch.where(own.counts > 0, v, 0.0) for v in vars(found).values()
+            )
+        else:
+            loss = huber(own.q_taken, other.td_target, settings.huber_delta)
+            gradient = derivative(loss, own.q_taken)
         if atoms > 1:
             level = (atom + 0.5) * (1 / atoms)
             size = 1 / (atoms * settings.huber_delta.clamp(max=1))
             weight = torch.where(error > 0, (1 - level) * size, level * size)
             loss, gradient = loss * weight, gradient * weight
-        return gradient_so_far + gradient, Fields(
+        sums = Fields(
             td_error=sums.td_error + abs(error),
             loss=sums.loss + loss,
             q_taken=sums.q_taken + own.q_taken,
         )
+        return gradient_so_far + gradient, sums, fault
 
     def loss_gradient(
         self,

@@ -25,9 +25,10 @@ def _flat(view: View, value: Any) -> Sequence[Any]:
 class Tracer:
     """Makes the passes of a program whose network has `parameters` numbers."""
 
-    def __init__(self, observations: int, parameters: int) -> None:
+    def __init__(self, observations: int, parameters: int, rule_numbers: int = 0) -> None:
+        layout = settings_layout(observations, rule_numbers)
         self.counters = declare("counters", COUNTERS, None, "state", torch.int64)
-        self.settings = declare("settings", settings_layout(observations), None, "state")
+        self.settings = declare("settings", layout, None, "state")
         self._parameters = parameters
 
     def _argument(self, view: View) -> Argument:

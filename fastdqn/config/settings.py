@@ -135,8 +135,17 @@ class Config(Generic[Unset]):
     """QR-DQN with this many quantiles; 0 is off."""
     sarsa: bool | Unset = _LEFT_OUT
     """Back up the action that was taken next, not the best one."""
-    loss: Literal["huber", "squared"] | Unset = _LEFT_OUT
-    """The loss on the TD error (squared). huber discounts rare, large rewards."""
+    td_target: Code | None = None
+    """Your own target: file.py:function, of (reward, discount, next_q, next_target_q)."""
+    td_target_params: Parameters | None = None
+    """That function's keyword arguments: name=value."""
+    loss: Code | Unset = _LEFT_OUT
+    """squared (the default); huber, which discounts rare, large rewards; or your own:
+    file.py:function, of (q, target)."""
+    loss_params: Parameters | None = None
+    """That function's keyword arguments: name=value."""
+    rule_defaults: Parameters | None = None
+    """The other numeric keyword arguments of your rules, as a run records them. Not a flag."""
     huber_delta: Positive | Unset = _LEFT_OUT
     """The error, in scaled rewards, from which the loss is linear; it implies --loss huber."""
 
@@ -188,6 +197,10 @@ class Config(Generic[Unset]):
     """Multiply epsilon by this at each update; 1 uses the line."""
     max_hold: Count | Unset = _LEFT_OUT
     """Repeat an exploratory action for up to this many steps; 1 is plain epsilon-greedy."""
+    explore: Code | None = None
+    """Your own exploration: file.py:function, from (q, epsilon, rng) to the action."""
+    explore_params: Parameters | None = None
+    """That function's keyword arguments: name=value."""
     deep_exploration: bool | Unset = _LEFT_OUT
     """Seek out what has rarely been seen, by a novelty bonus. For hard-to-find rewards."""
     novelty_bonus: Size | Unset = _LEFT_OUT
@@ -257,3 +270,6 @@ TYPES: dict[str, Any] = {
     field.name: typing.get_args(field.type)[0] for field in dataclasses.fields(Config)
 }
 """Each setting's type, without its `| None` or `| Unset`."""
+
+CODE = tuple(name for name, kind in TYPES.items() if kind == Code)
+"""The settings that may name a user's code. A stored one is run only if the user has named it."""

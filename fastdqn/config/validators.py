@@ -22,6 +22,8 @@ class Within(NamedTuple):
     text: str
 
 
+LOSSES = ("huber", "squared")
+
 _TINY, _HUGE = math.ulp(0), 1e30
 Count = Annotated[int, Within(1, 2**62, "a whole number from 1 up")]
 Whole = Annotated[int, Within(0, 2**62, "a whole number from 0 up")]
@@ -49,10 +51,28 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def value_text(value: Any) -> str:
+    """A setting's value as a message shows it."""
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if isinstance(value, tuple | list):
+        return " ".join(map(str, value)) or "not set"
+    return "not set" if value is None else str(value)
+
+
+def _check_rule(name: str, text: str) -> None:
+    built_in = LOSSES if name == "loss" else ()
+    if text not in built_in and ":" not in text and not text.startswith("<"):
+        wanted = f"one of {', '.join(built_in)}, or " * bool(built_in) + "file.py:function"
+        raise ConfigError(f"{flag(name)} must be {wanted}, not {text!r}")
+
+
 def checked_value(name: str, expected: Any, value: Any) -> Any:
     """`value` converted to `expected`, the type of the setting `name`, or a `ConfigError`."""
     origin, args = typing.get_origin(expected), typing.get_args(expected)
     if expected == Code:
+        if name in ("loss", "td_target", "explore") and isinstance(value, str | os.PathLike):
+            _check_rule(name, os.fspath(value))
         return os.fspath(value) if isinstance(value, os.PathLike) else value
     if expected == Parameters:
         return parameter_texts(value, name)
@@ -73,7 +93,9 @@ def checked_value(name: str, expected: Any, value: Any) -> Any:
         if (new := new_value(name, value)) is not value:
             raise ConfigError(f"{flag(name)} {value} has been renamed; write {flag(name)} {new}")
         wanted = f"one of {', '.join(args)}"
-    elif expected is str and (isinstance(value, os.PathLike) or type(value).__name__ == "device"):
+    elif expected is str and isinstance(value, os.PathLike):
+        return os.fspath(value)
+    elif expected is str and type(value).__name__ == "device":
         return str(value)
     elif isinstance(value, expected):
         return value

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from fastdqn import algorithms, envs
+from fastdqn.algorithms.user_rules.rules import Rule
 from fastdqn.config import config_file
 from fastdqn.config.renamed import migrated
-from fastdqn.config.validators import flag, parameter_texts, parse_parameters
+from fastdqn.config.rules import own_rules
+from fastdqn.config.validators import flag, parameter_texts, parse_parameters, value_text
 from fastdqn.envs import built_in, traced
 from fastdqn.envs.user.source_digest import source_digest
 from fastdqn.errors import ConfigError
@@ -24,7 +26,10 @@ _TRACER = cache.digest(
 )
 """Another release may trace the same simulator differently, so its formulas are not compared."""
 
-_COMPARED_OTHERWISE = ("env", "env_defaults", "shaping", "network", "num_seeds", "schedule_steps")
+_COMPARED_OTHERWISE = (
+    *("env", "env_defaults", "shaping", "network", "num_seeds", "schedule_steps"),
+    *("td_target", "explore", "rule_defaults"),
+)
 
 
 def identity_of(plan: Plan, seed: int) -> Identity:
@@ -37,8 +42,26 @@ def identity_of(plan: Plan, seed: int) -> Identity:
         "parameters": parameter_texts(task.parameters),
         "formula": {_TRACER: plan.algorithm.advance.formula.digest},
         "source": [task.source_digest(), shaping and source_digest(shaping.function)],
+        "rules": {name: _rule(rule) for name, rule in plan.rules.given().items()},
     }
     return json.loads(json.dumps(identity))
+
+
+def _rule(rule: Rule) -> dict[str, Any]:
+    user = rule.tracing.user
+    digests = {_TRACER: rule.formula.digest, "source": source_digest(user.function)}
+    return digests | {"defaults": user.defaults}
+
+
+def _changed_rule(saved: Identity, now: Identity) -> str | None:
+    """The setting whose rule computes something else than it did, if any does."""
+    before, after = saved.get("rules", {}), now["rules"]
+    for name in (*before, *after) if "formula" in saved else ():
+        old, new = before.get(name, {}), after.get(name, {})
+        compared = "defaults", _TRACER if _TRACER in old else "source"
+        if any(old.get(key) != new.get(key) for key in compared):
+            return name
+    return None
 
 
 def _spaces(observations: int, described: Any) -> dict[str, Any]:
@@ -71,6 +94,8 @@ def _changed_setting(saved: Mapping[str, Any], now: Mapping[str, Any]) -> tuple[
     )
     if saved["env"] in envs.BUILT_IN and saved["env"] != now["env"]:  # other code may have moved
         return "env", saved["env"]
+    if "loss" in own_rules(saved).keys() & own_rules(now).keys():
+        free += ("loss",)
     if now["simulator"] == "python":  # Python can take over from compiled code
         free += ("simulator",)
     for name in (*saved, *now):
@@ -108,13 +133,18 @@ def check(saved: Identity, plan: Plan, seed: int) -> None:
     if settings and (changed := _changed_setting(settings, now["settings"])):
         name, value = changed
         raise ConfigError(
-            f"config.toml was edited: this run trained with {flag(name)} {value}, which cannot "
-            "change on --resume; undo the edit, or begin a new run with --start-from"
+            f"config.toml was edited: this run trained with {flag(name)} {value_text(value)}, "
+            "which cannot change on --resume; undo the edit, or begin a new run with --start-from"
         )
     if change := _change_of_task(saved, now, bool(plan.task.host_step.size)):
         raise ConfigError(
             f"the simulator or the shaping has changed since this run was saved ({change}), so its "
             "replay and scores no longer hold; undo it, or begin a new run with --start-from"
+        )
+    if rule := _changed_rule(saved, now):
+        raise ConfigError(
+            f"the function of {flag(rule)} has changed since this run was saved; undo that, or "
+            "begin a new run with --start-from"
         )
     if saved.get("network", now["network"]) != now["network"]:
         raise ConfigError("the network's layers have changed since this run was saved; undo that")

@@ -11,6 +11,7 @@ from fastdqn.algorithms.acting import Acting
 from fastdqn.algorithms.learner import Learner
 from fastdqn.algorithms.stepping import Stepper
 from fastdqn.algorithms.switches import Switches
+from fastdqn.algorithms.user_rules import rules
 from fastdqn.config.settings import ResolvedConfig
 from fastdqn.envs.shaping import make_shaping
 from fastdqn.envs.task import Task
@@ -19,18 +20,24 @@ from fastdqn.kernels.program import Program
 from fastdqn.networks.architecture import Architecture
 from fastdqn.networks.scaling import Scales
 from fastdqn.policy.policy import Policy, PolicyInfo
+from fastdqn.training import held_out
 from fastdqn.training.starting_point import StartingPoint, unit_scales
 from fastdqn.training.timetable import Timetable
 
 
 class Plan:
-    """The run's network, sizes, timetable, program and starting point."""
+    """The run's network, sizes, timetable, program and starting point.
 
-    def __init__(self, config: ResolvedConfig, task: Task) -> None:
+    `eval_task` plays its evaluations. Unless it is given, it is made from the config.
+    """
+
+    def __init__(self, config: ResolvedConfig, task: Task, eval_task: Task | None = None) -> None:
         task.reserve(config.num_envs, config.workers)
+        self.eval_task = eval_task or held_out.task_for(config, task)
         self.shaping = (
             make_shaping(config.shaping, config.shaping_params or ()) if config.shaping else None
         )
+        config, self.rules = rules.load(config, task)
         self.architecture = made = Architecture(config, task)
         self.config = c = dataclasses.replace(
             config, shaping=self.shaping and self.shaping.name, network=made.user and made.user.name
@@ -64,7 +71,7 @@ class Plan:
     def algorithm(self) -> Learner:
         """Its buffers and its program. The first use traces the rules."""
         acting = Acting(Stepper(self.task, self.grid, self.config.history), self.shaping)
-        return choice.describe(self.network, acting, Switches.of(self.config))
+        return choice.describe(self.network, acting, Switches.of(self.config), self.rules)
 
     @property
     def program(self) -> Program:

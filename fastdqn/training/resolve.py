@@ -2,25 +2,26 @@
 
 import dataclasses
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
-from fastdqn.config import config_file, defaults
+from fastdqn.config import config_file, defaults, rules
 from fastdqn.config.defaults import Settings
 from fastdqn.config.env_name import short_name
 from fastdqn.config.renamed import ADDED, renamed
-from fastdqn.config.settings import TYPES, Config, ResolvedConfig
-from fastdqn.config.validators import flag
+from fastdqn.config.settings import CODE, TYPES, Config, ResolvedConfig
+from fastdqn.config.validators import LOSSES, flag, parse_parameters, value_text
 from fastdqn.envs import BUILT_IN, recorded
 from fastdqn.envs.registry import make_task, name_of, stepped_as
 from fastdqn.envs.task import Task
-from fastdqn.envs.user import trusted_code
+from fastdqn.envs.user import trusted_code, user_code
 from fastdqn.errors import ConfigError
 from fastdqn.networks import scaling
 from fastdqn.training import starting_point
 
 _NEVER_TAKEN_OVER = (
     *("env", "env_params", "env_defaults", "max_steps", "shaping", "shaping_params", "preset"),
-    *("network", "start_from", "seed", "num_seeds", *config_file.PER_MACHINE),
+    *("eval_env_params", "network", "start_from", "seed", "num_seeds", *config_file.PER_MACHINE),
+    *("td_target", "explore", *rules.PARAMS, "rule_defaults"),
 )
 """They say which experiment a command means, or where it runs, so no stored value replaces them."""
 
@@ -33,7 +34,7 @@ def _task(given: Settings) -> Task:
 
 def _check_trusted(stored: Settings, given: Settings) -> None:
     """Refuse code that `stored` names, unless the user has named it too, now or before."""
-    for name in ("env", "shaping", "network"):
+    for name in CODE:
         if name in stored and name not in given:
             trusted_code.from_a_file(stored[name], flag(name))
 
@@ -51,6 +52,10 @@ def _lacking_in(path: Path) -> list[str]:
     """The settings added since 0.1.0 that the config file at `path` does not state itself."""
     stated = Config.of(renamed(config_file.table(path / "config.toml" if path.is_dir() else path)))
     return [name for name in ADDED if name not in stated.given()]
+
+
+def _short(code: Any) -> str:
+    return short_name(code if isinstance(code, str) else user_code.reference_to(code))
 
 
 def _merge_with_file(given: Settings, path: str) -> Settings:
@@ -72,7 +77,11 @@ def _merge_with_file(given: Settings, path: str) -> Settings:
         if short_name(name_of(given["env"])) != short_name(before):
             stale += _lacking_in(Path(path))  # they only say what 0.1.0 did with its environment
             stale += ["simulator"]
-        stale += ["env_params", "max_steps"] if before in BUILT_IN else []
+        stale += ["env_params", "eval_env_params", "max_steps"] if before in BUILT_IN else []
+    for rule, params in zip(rules.RULES, rules.PARAMS, strict=True):
+        if rule in given and rule in from_file and _short(given[rule]) != _short(from_file[rule]):
+            stale.append(params)
+    stale += [name for rule in rules.own_rules(given) for name in rules.REPLACED[rule]]
     merged = {name: value for name, value in from_file.items() if name not in stale} | given
 
     env = defaults.env_of(merged)
@@ -93,18 +102,24 @@ def _merge_with_run(given: Settings) -> Settings:
         raise ConfigError("--resume continues in the run's own folder, so leave out --run-dir")
     saved = config_file.read_run(folder).given()
     _check_trusted(saved, given)
-    for name in {"env", "shaping", "network"} & saved.keys() & given.keys():
-        if ":" in saved[name] or saved[name].startswith("<"):  # code may have moved
+    for name in set(CODE) & saved.keys() & given.keys():
+        is_code = ":" in saved[name] or saved[name].startswith("<")
+        if is_code and given[name] not in LOSSES:  # it may have moved
             saved[name] = given[name]
+    for name in set(rules.PARAMS) & given.keys():
+        defaults_then = [t.partition(".") for t in saved.get("rule_defaults", ())]
+        own = [text for rule, _, text in defaults_then if name == f"{rule}_params"]
+        then = parse_parameters([*own, *saved.get(name, ())])
+        if parse_parameters(given[name]).items() <= then.items():
+            del given[name]
     for name, value in given.items():
         is_free = name in config_file.FREE_ON_RESUME or (name, value) == ("simulator", "python")
         if not is_free and value != saved.get(name):
             advice = "--start-from begins a new run from this one's policy"
             if name in ("seed", "num_seeds"):
                 advice = "train other seeds in a new folder, with --config and --seed"
-            raise ConfigError(
-                f"{flag(name)} cannot change on --resume (it was {saved.get(name)}); {advice}"
-            )
+            before = value_text(saved.get(name))
+            raise ConfigError(f"{flag(name)} cannot change on --resume (it was {before}); {advice}")
     if given.get("total_steps", saved["total_steps"]) != saved["total_steps"]:
         saved.setdefault("schedule_steps", saved["total_steps"])
         saved.pop("total_episodes", None)
@@ -133,6 +148,9 @@ def _check(c: ResolvedConfig) -> None:
     stops_early = c.patience or c.stop_at_return is not None
     contradictions = {
         "--sarsa and --munchausen are different targets": c.sarsa and c.munchausen,
+        "--td-target is only for --algorithm dqn; PQN has its Q(lambda) returns": (
+            c.td_target is not None and c.algorithm == "pqn"
+        ),
         "--quantiles needs --loss huber": c.quantiles and c.loss == "squared",
         "--history needs a network, and not a Q-table": c.history > 1 and c.tabular,
         "--shaping-params needs --shaping": c.shaping_params and not c.shaping,
@@ -166,6 +184,7 @@ def resolve(config: Config, task: Task | None = None) -> tuple[ResolvedConfig, T
         shape = starting_point.shape_of(given["start_from"])
         given = {name: value for name, value in shape.items() if name not in replaced} | given
     defaults.check_algorithm(given)
+    given = rules.implied(given) | {k: v for k, v in given.items() if k != "rule_defaults"}
     env, task = defaults.env_of(given), task or _task(given)
     if task.kind == "python":  # so that a release which can compile it still resumes the run
         given["simulator"] = "python"

@@ -2,5 +2,6 @@
 
 # These fill the tables in `registry`.
 from . import indexing as indexing
+from . import losses as losses
 from . import operations as operations
 from . import reductions as reductions

@@ -11,7 +11,7 @@ from .. import TILE, cache
 from ..torch_defaults import pinned
 from . import vectors
 from .elementary import EXPANSIONS
-from .symbol import FOLDS, Symbol, Value, cast
+from .symbol import FOLDS, Symbol, Value, ancestors, cast
 from .tables import StoredTable
 
 
@@ -93,18 +93,28 @@ class Formula:
                 row += length or 1
         return found
 
-    def expanded(self, ops: Collection[str] = EXPANSIONS.keys()) -> "Formula":
-        """The same formula with the elementary functions `ops` written out in primitives."""
+    def applied_to(
+        self, inputs: Sequence[Sequence[Value]] | None, expanding: Collection[str] = ()
+    ) -> list[list[Symbol]]:
+        """The results as symbols, of these `inputs` or of its own.
+
+        The elementary functions `expanding` are written out in primitives.
+        """
         made: list[Symbol] = []
         for node in self.nodes:
             args = tuple(made[position] for position in node.args)
-            if node.op in ops:
+            if node.op in expanding:
                 made.append(EXPANSIONS[node.op](*args))
+            elif node.op == "input" and inputs is not None:
+                made.append(cast(inputs[node.value[0]][node.value[1]], node.dtype))
             else:
                 value = self.tables[node.value] if node.op == "lookup" else node.value
                 made.append(Symbol(node.op, args, node.dtype, value))
-        results = [[made[position] for position in argument] for argument in self.results]
-        return _collect(self.name, self.inputs, self.outputs, results)
+        return [[made[position] for position in argument] for argument in self.results]
+
+    def expanded(self, ops: Collection[str] = EXPANSIONS.keys()) -> "Formula":
+        """The same formula with the elementary functions `ops` written out in primitives."""
+        return _collect(self.name, self.inputs, self.outputs, self.applied_to(None, ops))
 
 
 def symbols(position: int, argument: Argument) -> Sequence[Symbol]:
@@ -136,19 +146,11 @@ def _collect(
     outputs: tuple[Argument, ...],
     results: list[list[Symbol]],
 ) -> Formula:
-    needed: dict[int, Symbol] = {}
-    pending = [symbol for argument in results for symbol in argument]
-    while pending:
-        symbol = pending.pop()
-        if symbol.serial not in needed:
-            needed[symbol.serial] = symbol
-            pending.extend(symbol.args)
-
     nodes: list[Node] = []
     seen: dict[tuple[Any, ...], int] = {}
     position: dict[int, int] = {}
     tables: dict[StoredTable, int] = {}
-    for serial, symbol in sorted(needed.items()):
+    for symbol in ancestors(symbol for argument in results for symbol in argument):
         args = tuple(position[arg.serial] for arg in symbol.args)
         value = symbol.value
         if symbol.op == "lookup":
@@ -161,6 +163,6 @@ def _collect(
                 uniform = symbol.op not in FOLDS and all(nodes[arg].uniform for arg in args)
             seen[key] = len(nodes)
             nodes.append(Node(symbol.op, args, symbol.dtype, uniform, value, symbol.length))
-        position[serial] = seen[key]
+        position[symbol.serial] = seen[key]
     found = tuple(tuple(position[symbol.serial] for symbol in argument) for argument in results)
     return Formula(name, inputs, outputs, tuple(nodes), found, tuple(tables))

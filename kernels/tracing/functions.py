@@ -8,7 +8,7 @@ import torch
 
 from .checks import forbid, is_recording
 from .elementary import FORMATS, LARGEST_ANGLE
-from .symbol import Value, cast, primitive, real, where
+from .symbol import Value, cast, primitive, real, where, with_origin
 
 
 def in_float64(rule: Callable[..., Value]) -> Callable[..., Value]:
@@ -65,23 +65,38 @@ def sinh(x: Value) -> Value:
 
 def cosh(x: Value) -> Value:
     half = _half_exp(abs(x))
-    return half + real("div", 0.25, half)
+    return with_origin(half + real("div", 0.25, half), "cosh", x)
+
+
+def log(x: Value) -> Value:
+    """`log(x)`. That of a `cosh`, which is a common loss, is right where the `cosh` overflows."""
+    if x.origin and x.origin[0] == "cosh":
+        size = abs(x.origin[1][0])
+        return where(size < 80, real("log", x), size - math.log(2))
+    return real("log", x)
 
 
 def tanh(x: Value) -> Value:
     change = real("expm1", -2 * abs(x))
-    return copysign(change / (change + 2), x)
+    return with_origin(copysign(change / (change + 2), x), "tanh", x)
 
 
 def log1p(x: Value) -> Value:
     rounded = 1.0 + x  # Kahan's correction undoes this rounding
-    return where((rounded == 1) | (x == math.inf), x, real("log", rounded) * (x / (rounded - 1)))
+    corrected = real("log", rounded) * (x / (rounded - 1))
+    return with_origin(where((rounded == 1) | (x == math.inf), x, corrected), "log1p", x)
+
+
+def logaddexp(a: Value, b: Value) -> Value:
+    gap = where(a == b, 0.0, abs(a - b))  # they may be infinite
+    return primitive("maximum", a, b) + log1p(exp(-gap))
 
 
 def asinh(x: Value) -> Value:
     size = abs(x)
     near = log1p(size + size * size / (1 + real("sqrt", 1 + size * size)))
-    return copysign(where(size < 1e9, near, real("log", size) + math.log(2)), x)
+    far = real("log", size) + math.log(2)
+    return with_origin(copysign(where(size < 1e9, near, far), x), "asinh", x)
 
 
 def hypot(a: Value, b: Value) -> Value:

@@ -25,6 +25,7 @@ from .symbol import (
     primitive,
     real,
     where,
+    with_origin,
 )
 
 Rule = Callable[..., Value]
@@ -193,7 +194,8 @@ _DEFINITIONS: dict[str, Rule] = {
     "fmod": _promoting(division.fmod),
     "pow power": power,
     "neg negative": _unary("neg"),
-    "pos positive clone detach": lambda x: x,
+    "pos positive clone": lambda x: x,
+    "detach": lambda x: with_origin(x, "detach") if x.dtype.is_floating_point else x,
     "abs absolute": _unary("abs"),
     "sign sgn": _sign,
     "copysign": _floating(functions.copysign),
@@ -250,7 +252,12 @@ _DEFINITIONS: dict[str, Rule] = {
     "exp": _floating(exp),
     "exp2": _floating(in_float64(lambda x: exp(x * math.log(2)))),
     "expm1": lambda x: real("expm1", x),
-    "log": lambda x: real("log", x),
+    "log": _floating(functions.log),
+    "logaddexp": _floating(functions.logaddexp),
+    "log_sigmoid": _floating(lambda x: -functions.logaddexp(*floats(-x, 0))),
+    "xlogy special_xlogy": _floating(
+        lambda x, y: where((x == 0) & (y == y), 0.0, x * real("log", y))
+    ),
     "log2": _floating(in_float64(lambda x: real("log", x) / math.log(2))),
     "log10": _floating(in_float64(lambda x: real("log", x) / math.log(10))),
     "log1p": _floating(log1p),

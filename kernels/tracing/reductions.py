@@ -11,13 +11,15 @@ import torch
 
 from .arrays import array_of, as_array, axis, for_each_entry, moved, shape_of
 from .registry import OPERATIONS, shaped
-from .symbol import TraceError, Value, cast, where
+from .symbol import TraceError, Value, cast, real, where
 
 Fold = Callable[[list[Value]], Value]
 
+MOST_SORTED = 64
+
 
 class Extreme(NamedTuple):
-    """What `min` and `max` give along an axis."""
+    """What `min`, `max` and `sort` give along an axis."""
 
     values: Value
     indices: Value
@@ -80,7 +82,14 @@ def _first_best(beats: Callable[..., Value], values: list[Value]) -> Value:
     return found
 
 
+def _logsumexp(values: list[Value]) -> Value:
+    largest = _folding("maximum")(values) * 1.0
+    shift = where(abs(largest) == math.inf, 0.0, largest)
+    return shift + real("log", _sum([real("exp", value - shift) for value in values]))
+
+
 _FOLDS: dict[str, Fold] = {
+    "logsumexp": _logsumexp,
     "sum": _sum,
     "mean": _mean,
     "prod": lambda values: _folding("mul")(_counted(values)),
@@ -155,6 +164,57 @@ shaped("outer")(lambda input, vec2: input[..., None] * moved(vec2, torch.atleast
 def _softmax(input: Value, dim: int, dtype: None = None, _stacklevel: int = 0) -> Value:
     weights = (input - input.amax(dim, True)).exp().to(dtype or input.dtype)
     return weights / weights.sum(dim, True)
+
+
+@shaped("log_softmax")
+def _log_softmax(input: Value, dim: int, dtype: None = None, _stacklevel: int = 0) -> Value:
+    shifted = (input - input.amax(dim, True)).to(dtype or input.dtype)
+    return shifted - shifted.logsumexp(dim, True)
+
+
+@shaped("var")
+def _variance(
+    input: Value,
+    dim: Any = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Value:
+    def fold(values: list[Value]) -> Value:
+        mean, less = _mean(values), unbiased if correction is None else correction
+        return _sum([(value - mean) ** 2 for value in values]) / max(len(values) - less, 0)
+
+    dim, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
+    return _reduce(fold, input, dim, keepdim)
+
+
+shaped("std")(lambda *args, **kwargs: _variance(*args, **kwargs).sqrt())
+
+
+@shaped("sort")
+def _sort(input: Value, dim: int = -1, descending: bool = False, stable: bool = True) -> Extreme:
+    """Stable, and by neighbours' exchanges. NaN is the largest, as in torch."""
+    dim = axis(dim, len(shape_of(input)))
+    values = list(moved(input, lambda places: places.unbind(dim)))
+    if len(values) > MOST_SORTED:
+        raise TraceError(f"at most {MOST_SORTED} values can be sorted")
+    indices = [torch.full_like(v, place, dtype=torch.int64) for place, v in enumerate(values)]
+    for turn in range(len(values)):
+        for i in range(turn % 2, len(values) - 1, 2):
+            low, high = (values[i + 1], values[i]) if descending else (values[i], values[i + 1])
+            swaps = (low > high) | ((low != low) & (high == high))
+            for row in (values, indices):
+                a, b = row[i : i + 2]
+                row[i : i + 2] = torch.where(swaps, b, a), torch.where(swaps, a, b)
+    return Extreme(torch.stack(values, dim), torch.stack(indices, dim))
+
+
+@shaped("topk")
+def _topk(
+    input: Value, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> Extreme:
+    return Extreme(*(each.narrow(dim, 0, k) for each in _sort(input, dim, largest)))
 
 
 @shaped("matmul dot mv mm")

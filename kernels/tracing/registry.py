@@ -24,6 +24,7 @@ def shaped(names: str) -> Callable[[Rule], Rule]:
 
 _ADVICE = {
     "rand_like randn_like randint_like normal bernoulli": "draw from rng.uniform() or rng.normal()",
+    "multinomial": "write rng.choice(weights)",
     "item tolist numpy": "keep working on the tensor",
     "half bfloat16": "write x.float() or x.double()",
 }

@@ -19,7 +19,7 @@ import itertools
 import math
 import numbers
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -70,7 +70,8 @@ class Traced:
     def __bool__(self) -> NoReturn:
         raise TraceError(
             "Python's if, while, and, or, not, min and max cannot take a tensor; "
-            "write torch.where(condition, a, b), &, |, ~, torch.minimum or torch.clamp"
+            "write torch.where(condition, a, b), &, |, ~, torch.minimum or torch.clamp, "
+            "and torch.stack(values).amax(0) for a list"
         )
 
     def __float__(self) -> NoReturn:
@@ -100,10 +101,12 @@ class Symbol(Traced):
     """The result of primitive `op` on `args`. Inputs and constants keep theirs in `value`.
 
     `limits` is the least and the most that a whole number can be. `length` is 0 unless it stands
-    for that many values at once; see `vectors`.
+    for that many values at once; see `vectors`. `origin` is the function and the arguments that it
+    was written out from, where `derivative` needs those.
     """
 
     _serials = itertools.count()
+    origin: tuple[str, tuple["Symbol", ...]] | None = None
 
     def __init__(
         self,
@@ -131,6 +134,23 @@ class Symbol(Traced):
         return self
 
     __deepcopy__ = __copy__
+
+
+def ancestors(symbols: Iterable[Symbol]) -> list[Symbol]:
+    """`symbols` and all that they are computed from, each after its arguments."""
+    found, pending = dict[int, Symbol](), list(symbols)
+    while pending:
+        if (symbol := pending.pop()).serial not in found:
+            found[symbol.serial] = symbol
+            pending.extend(symbol.args)
+    return [found[serial] for serial in sorted(found)]
+
+
+def with_origin(result: Symbol, name: str, *args: Symbol) -> Symbol:
+    """A copy of `result`, marked as the function `name` of `args`."""
+    marked = Symbol(result.op, result.args, result.dtype, result.value, result.limits)
+    marked.origin = name, args
+    return marked
 
 
 def plain(value: Any) -> Any:

@@ -41,7 +41,7 @@ from fastdqn.training.seed_batch import SeedBatch
 def _objective(sweep: Sweep, plan: Plan) -> Objective:
     if sweep.aim == "return":
         return Objective(sweep.aim)
-    threshold = plan.task.threshold if sweep.threshold is None else sweep.threshold
+    threshold = plan.eval_task.threshold if sweep.threshold is None else sweep.threshold
     if threshold is None:
         raise ConfigError(f"{plan.task.name} has no threshold at this time limit; give --threshold")
     return Objective(sweep.aim, float(threshold))
@@ -73,6 +73,9 @@ class Search:
             base = with_stored_defaults(base, stored)
             config, task = resolve(base)
             self._space = self._space or _stored_space(stored, sweep)
+        of_rules = {k: v for k, v in space.least_settings(self._space).items() if "." in k}
+        if of_rules:  # refuses a name that the rule lacks, before any trial
+            Plan(*resolve(space.applied(base, of_rules), task))
         self._base_plan = base_plan = Plan(config, task)
         c, self._objective = base_plan.config, _objective(sweep, base_plan)
         self._space = self._space or space.default(c, sweep.training.given())

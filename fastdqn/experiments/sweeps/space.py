@@ -1,18 +1,19 @@
 """The search space: which settings vary, and over what."""
 
+import dataclasses
 import typing
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fastdqn.config import config_file
+from fastdqn.config import config_file, rules
 from fastdqn.config.renamed import new_value
-from fastdqn.config.settings import TYPES, Config, ResolvedConfig
-from fastdqn.config.validators import flag, parse_parameters
+from fastdqn.config.settings import CODE, TYPES, Config, ResolvedConfig
+from fastdqn.config.validators import flag, parameter_texts, parse_parameters
 from fastdqn.errors import ConfigError
 
 FIXED = (
     *("env", "preset", "config", "env_params", "env_defaults", "max_steps", "shaping"),
-    *("shaping_params", "network"),
+    *("shaping_params", "network", "eval_env_params", "rule_defaults"),
     *("seed", "num_seeds", "start_from", "backend", "device", "threads", "run_dir", "resume"),
     *("log_every", "eval_every", "eval_episodes", "checkpoint_every", "keep_checkpoints"),
     *("save_state", "episode_table", "video_every", "quiet", "stop_at_return"),
@@ -51,10 +52,17 @@ def label(value: Any) -> Any:
 
 
 def _checked(name: str, value: Any) -> Any:
+    if "." in name:
+        if not isinstance(value, bool | int | float | str):
+            raise ConfigError(f"{name} must be a number, true, false or text, not {value!r}")
+        return value
     return getattr(Config.of({name: value}), name)
 
 
 def _dimension(name: str, spec: Any) -> Range | Choices:
+    group, dot, _ = name.partition(".")
+    if bool(dot) != (group in rules.PARAMS):
+        raise ConfigError(f"{name} cannot be searched; a rule's setting is as in loss_params.name")
     if name in FIXED:
         raise ConfigError(f"{flag(name)} cannot be searched; all trials share it")
     if isinstance(spec, list) and spec:
@@ -73,6 +81,8 @@ def _dimension(name: str, spec: Any) -> Range | Choices:
         raise ConfigError(
             f"the range of {name} must go from low to high, and be above 0 if log is true"
         )
+    if dot:  # a rule does not say which of its numbers are whole
+        low, high = float(low), float(high)
     return Range(low, high, log)
 
 
@@ -84,7 +94,7 @@ def _value(name: str, text: str) -> Any:
 
 def _spec(name: str, text: str) -> Any:
     """What a TOML file would hold for the flag `name=text`."""
-    if ":" not in text:
+    if ":" not in text or name in CODE:
         return [_value(name, part.strip()) for part in text.split(",")]
     low, high, *scale = text.split(":")
     if scale not in ([], ["log"]):
@@ -96,7 +106,11 @@ def _file(path: str) -> dict[str, Any]:
     specs = config_file.table(path, "; --space takes a TOML file or name=low:high")
     if not specs:
         raise ConfigError(f"{path} names no setting to search")
-    return {name.replace("-", "_"): spec for name, spec in specs.items()}
+    specs = {name.replace("-", "_"): spec for name, spec in specs.items()}
+    for group in rules.PARAMS:
+        if isinstance(specs.get(group), dict):
+            specs |= {f"{group}.{name}": spec for name, spec in specs.pop(group).items()}
+    return specs
 
 
 def read(items: Sequence[str]) -> Space:
@@ -139,6 +153,7 @@ def default(config: ResolvedConfig, fixed: Mapping[str, Any]) -> Space:
         space["polyak"] = Range(0.005, 0.5, log=True)
     if c.advantage:  # 0 would be another program
         space["advantage"] = Range(0.05, 0.95)
+    fixed = {**rules.implied(fixed), **fixed}
     space = {name: space[name] for name in sorted(space) if name not in fixed}
     if not space:
         raise ConfigError("every setting of the usual search is given; name others with --space")
@@ -147,7 +162,9 @@ def default(config: ResolvedConfig, fixed: Mapping[str, Any]) -> Space:
 
 def point_of(config: ResolvedConfig, space: Space) -> dict[str, Any] | None:
     """The label of each searched setting of `config`, or None if one lies outside `space`."""
-    point = {name: label(getattr(config, name)) for name in space}
+    numbers = rules.numbers_of(vars(config))
+    values = vars(config) | {name.replace(".", "_params.", 1): numbers[name] for name in numbers}
+    point = {name: label(values.get(name)) for name in space}
     for name, within in space.items():
         if point[name] is None:
             return None
@@ -163,6 +180,16 @@ def least_settings(space: Space) -> dict[str, Any]:
         name: min(within.values()) if isinstance(within, Choices) else within.low
         for name, within in space.items()
     }
+
+
+def applied(base: Config, settings: Mapping[str, Any]) -> Config:
+    """`base` with these settings, among which are those of rules, such as `loss_params.delta`."""
+    changes = {name: value for name, value in settings.items() if "." not in name}
+    for name in sorted(settings.keys() - changes):
+        group, _, key = name.partition(".")
+        earlier = parse_parameters(changes.get(group, getattr(base, group)) or ())
+        changes[group] = parameter_texts(earlier | {key: settings[name]})
+    return dataclasses.replace(base, **changes)
 
 
 def settings_at(point: Mapping[str, Any], space: Space) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from optuna.trial import Trial
 from fastdqn.backends.choice import BackendChoice
 from fastdqn.config.settings import Config, ResolvedConfig
 from fastdqn.errors import ConfigError
+from fastdqn.experiments.sweeps import space
 from fastdqn.experiments.sweeps.objective import Objective
 from fastdqn.terminal.console import Console
 from fastdqn.terminal.interrupts import Interrupts
@@ -48,8 +49,8 @@ class TrialPlans:
         return self._plan(settings).config
 
     def _plan(self, settings: Mapping[str, Any]) -> Plan:
-        task = self._base_plan.task  # for all, so that nothing is traced or compiled again
-        return Plan(*resolve(dataclasses.replace(self._base, **settings), task))
+        base = self._base_plan  # its tasks serve all, so that nothing is traced or compiled again
+        return Plan(*resolve(space.applied(self._base, settings), base.task), base.eval_task)
 
     def plan(self, settings: Mapping[str, Any]) -> Plan:
         """The plan of a run with these settings that is only there to be scored."""
