@@ -38,9 +38,8 @@ def plan_of(run: Path, env: Any) -> Plan:
         trusted_code.from_a_file(getattr(config, name), f"--{name}, in a run of your own")
     env = trusted_code.from_a_file(config.env, "--env") if env is None else env
     texts, _ = recorded.restored(env, config.env_params, config.env_defaults or (), None)
-    config, task = resolve(
-        dataclasses.replace(config, env=env, env_params=texts, simulator="python")
-    )
+    changes = {"env": env, "env_params": texts, "eval_env_params": None, "simulator": "python"}
+    config, task = resolve(dataclasses.replace(config, **changes))
     return Plan(config, task.renderable())
 
 

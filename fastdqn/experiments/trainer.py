@@ -18,7 +18,7 @@ from fastdqn.runs import run_folder
 from fastdqn.terminal import waiting
 from fastdqn.terminal.console import Console
 from fastdqn.terminal.interrupts import Interrupts
-from fastdqn.training import memory, messages, snapshot
+from fastdqn.training import held_out, memory, messages, snapshot
 from fastdqn.training.plan import Plan
 from fastdqn.training.resolve import resolve, with_stored_defaults
 from fastdqn.training.seed_batch import OnEvaluation, SeedBatch
@@ -80,7 +80,8 @@ def _plan_for(config: Config, rank: Rank) -> Plan:
             resolved, task = resolve(with_stored_defaults(config, stored))
             # It is left out again, so that the next launch also sees a folder of 0.1.0.
             return Plan(dataclasses.replace(resolved, env_defaults=None), task)
-    return Plan(*resolve(config))
+    resolved, task = resolve(config)
+    return Plan(resolved, task, held_out.task_for(resolved, task, config.env))
 
 
 class Trainer:
@@ -133,7 +134,10 @@ class Trainer:
     def run(self) -> Result:
         """Train, save, and score the policy: or, with `num_seeds`, each seed's."""
         c, console = self.plan.config, Console(self.plan.config.quiet)
-        self.plan.task.follow_variables()
+        for task in {self.plan.task, self.plan.eval_task}:
+            task.follow_variables()
+        if c.eval_env_params:
+            console.say(f"evaluations and the score are with {', '.join(c.eval_env_params)}")
         if self._group:
             summary = self._group.run(console)
             return Result(Path(summary["run_dir"]), summary)

@@ -49,7 +49,7 @@ class Evaluator:
 
     def __init__(self, context: RunContext, seed: int, history: RunHistory) -> None:
         self._context, self._seed, self._history = context, seed, history
-        self._task, self._count = context.plan.task, context.plan.config.eval_episodes
+        self._task, self._count = context.plan.eval_task, context.plan.config.eval_episodes
         config, self._latest = context.plan.config, None
         self._is_compiled, self._audited_steps = self._task.kind == "compiled", 0
         budgeted = config.eval_share and not self._is_compiled
@@ -76,11 +76,12 @@ class Evaluator:
 
     def _audit(self, policy: Policy, env_steps: int) -> None:
         """Play one episode both compiled and in Python. Raises `TrainingError` if they differ."""
-        with self._timed_as_evaluation(), self._task.audited(env_steps) as task:
-            if task:
-                watch = self._context.interrupts.check
-                played = episodes.play_stepwise(policy, task, 1, 0, lambda _: watch())
-                self._audited_steps += int(played.lengths[0])
+        watch = self._context.interrupts.check
+        for compiled in self._context.tasks:
+            with self._timed_as_evaluation(), compiled.audited(env_steps) as task:
+                if task:
+                    played = episodes.play_stepwise(policy, task, 1, 0, lambda _: watch())
+                    self._audited_steps += int(played.lengths[0])
 
     def can_afford(self, env_steps: int, episodes: int) -> bool:
         """Whether to evaluate when it is due, after training's `episodes` in `env_steps` steps."""

@@ -134,7 +134,10 @@ class RunMonitor:
     def _diagnose(self, policy: Policy, played: Episodes) -> Diagnosis:
         """What has not worked, unless the run is solved or was stopped as good or bad enough."""
         c, history, returns = self.config, self.history, played.returns
-        if verdict.solved(returns, self.plan.task.threshold) or self.status in stopping.ON_PURPOSE:
+        if (
+            verdict.solved(returns, self.plan.eval_task.threshold)
+            or self.status in stopping.ON_PURPOSE
+        ):
             return Diagnosis()
         under_way = lanes_in_numpy(self.state.env_state, c.num_envs)
         scores = self.plan.algorithm.env_state.unpack(under_way).score
@@ -192,12 +195,14 @@ class RunMonitor:
         if result.eval_return == max(earlier["eval_return"] for earlier in history.evaluations):
             self._policies.mark_last_as_best()
         values = {"episodic_return": result.eval_return, "episodic_length": played.lengths.mean()}
-        values |= {"success_rate": played.successes.mean()} if self.plan.task.has_success else {}
+        if self.plan.eval_task.has_success:
+            values["success_rate"] = played.successes.mean()
         self.metrics.events.scalars(self.env_steps, {f"eval/{k}": v for k, v in values.items()})
         self.context.console.say(self.progress())
 
         answer = self.context.on_evaluation(result) if self.context.on_evaluation else None
-        if self.context.on_evaluation and (changed := self.plan.task.follow_variables()):
+        tasks = self.context.tasks if self.context.on_evaluation else ()
+        if changed := [name for task in tasks for name in task.follow_variables()]:
             self.context.console.say(
                 f"{changed[0]} has changed: new copies of the environment begin"
             )

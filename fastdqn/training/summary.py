@@ -10,6 +10,7 @@ from fastdqn.evaluation import verdict
 from fastdqn.evaluation.episodes import Episodes
 from fastdqn.files import storage
 from fastdqn.policy.policy import Policy
+from fastdqn.training import held_out
 from fastdqn.training.context import RunContext
 from fastdqn.training.diagnosis import Diagnosis
 from fastdqn.training.evaluator import FINAL_EPISODES
@@ -35,14 +36,15 @@ def write_summary(
     outcome: RunOutcome,
 ) -> dict[str, Any]:
     """Write summary.json in the folder `run`, and return what it holds."""
-    config, task, choice = context.plan.config, context.plan.task, context.choice
+    config, task, choice = context.plan.config, context.plan.eval_task, context.choice
     played = outcome.played
     low, high = (played and verdict.interval(played.returns)) or (None, None)
     summary = {
         "env": config.env,
-        "env_params": parse_parameters(parameter_texts(task.parameters)),
+        "env_params": parse_parameters(parameter_texts(context.plan.task.parameters)),
+        "eval_env_params": held_out.parameters(config, task),
         "seed": seed,
-        "simulator": task.kind,
+        "simulator": context.plan.task.kind,
         "backend": choice.name,
         "device": str(choice.device),
         "backend_reason": choice.reason,

@@ -141,7 +141,7 @@ class SeedGroup:
         seed, count = derive_seed(0, Purpose.REPORT), self._plan.config.eval_episodes
         first = self.folder.summary(self.folder.seeds[0]) or {}
         count = min(count, first.get("eval_episodes") or count)  # a budget may have cut those
-        play = functools.partial(episodes.play, None, self._plan.task, count, seed)
+        play = functools.partial(episodes.play, None, self._plan.eval_task, count, seed)
         try:
             return float(first_that_works(self._choices, play, lambda _: None).returns.mean())
         except FastDQNError:

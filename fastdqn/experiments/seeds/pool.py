@@ -22,7 +22,7 @@ def workers_for(plan: Plan, choice: BackendChoice, jobs: int) -> int:
 
     Only the numba loop releases the GIL, and a simulator in Python may not be safe on threads.
     """
-    if choice.name != "numba" or not plan.task.thread_safe:
+    if choice.name != "numba" or not (plan.task.thread_safe and plan.eval_task.thread_safe):
         return 1
     return max(1, min(jobs, threads_allowed(plan), memory.room_for(plan, choice.device)))
 

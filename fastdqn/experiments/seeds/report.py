@@ -11,7 +11,7 @@ from fastdqn.evaluation.statistics import bootstrap_interval, interquartile_mean
 from fastdqn.experiments.seeds.folder import GroupFolder
 from fastdqn.files import storage
 from fastdqn.terminal.console import counted
-from fastdqn.training import stopping
+from fastdqn.training import held_out, stopping
 from fastdqn.training.diagnosis import FINDINGS
 from fastdqn.training.plan import Plan
 
@@ -51,7 +51,7 @@ def summarize(
     rows = [_row(folder, plan, seed) for seed in folder.seeds]
     returns = [row["eval_return"] for row in rows if row["eval_return"] is not None]
     failed = sum(row["status"] == "failed" for row in rows)
-    ended, threshold = len(returns) + failed, plan.task.threshold
+    ended, threshold = len(returns) + failed, plan.eval_task.threshold
     scores: Sequence[Any] = [None] * len(SCORES)
     failed_return = None
     if returns and failed:
@@ -63,6 +63,7 @@ def summarize(
     solved = sum(bool(row["solved"]) for row in rows)
     return {
         "env": plan.config.env,
+        "eval_env_params": held_out.parameters(plan.config, plan.eval_task),
         "run_dir": str(folder.path),
         "status": "unfinished" if ended < len(rows) else "finished" if returns else "failed",
         "num_seeds": len(rows),
