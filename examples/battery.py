@@ -5,7 +5,8 @@ it are invented. For your own, add `--env-params prices=mine.csv`: a file with a
 and a column whose heading has the word "price". The return is a week's profit in their unit.
 
 The heuristic to beat buys if the price is among the cheapest third of those in sight, and sells if
-it is among the dearest third. `python examples/battery.py [mine.csv]` scores it.
+it is among the dearest third. `python examples/battery.py [mine.csv]` scores it, and
+`python -m fastdqn.evaluate RUN --against examples/battery.py:heuristic` compares a run with it.
 """
 
 import sys
@@ -57,9 +58,7 @@ def heuristic(observations):
 
 
 if __name__ == "__main__":
-    from scoring import mean_return
-
     try:
-        print(f"the rule of thirds: {mean_return(Battery(*sys.argv[1:2]), heuristic):.5g}")
+        print(fastdqn.evaluate_policy(heuristic, env=Battery(*sys.argv[1:2]), episodes=10_000))
     except fastdqn.ConfigError as error:
         sys.exit(str(error))

@@ -58,16 +58,12 @@ class Game2048(gym.Env):
         return self.board.flatten(), reward, is_stuck, False, {}
 
 
-def heuristic_return(episodes=200):
-    env, total = Game2048(), 0
-    for seed in range(episodes):
-        env.reset(seed=seed)
-        ended = False
-        while not ended:
-            _, reward, ended, _, _ = env.step(env.action_masks().index(True))
-            total += reward
-    return total / episodes
+def heuristic(boards, mask):
+    """The first of left, up, right and down that moves a tile."""
+    return mask.argmax(1)
 
 
 if __name__ == "__main__":
-    print(f"left, up, right, down: {heuristic_return():.0f}")
+    import fastdqn
+
+    print(fastdqn.evaluate_policy(heuristic, env=Game2048, episodes=200))

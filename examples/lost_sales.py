@@ -4,8 +4,10 @@ Each day a shop orders up to 8 items, which arrive 4 days later. Demand is Poiss
 the shelf overnight costs 1, and a customer who finds none costs 4 and does not come back.
 
 The heuristic to beat is the base-stock rule: order what brings the stock and all open orders up
-to 25, the best such level. `python examples/lost_sales.py` scores it.
+to 25, the best such level. `python examples/lost_sales.py` scores each level.
 """
+
+from functools import partial
 
 import torch
 
@@ -36,12 +38,11 @@ class LostSales(fastdqn.Env):
 
 def heuristic(observations, level=25):
     """The base-stock rule, for a batch of observations."""
-    return (level - observations.sum(1)).clip(0, LostSales.actions - 1).astype(int)
+    return (level - observations.sum(1)).clip(0, LostSales.actions - 1)
 
 
 if __name__ == "__main__":
-    from scoring import mean_return
-
     for level in range(20, 29):
-        score = mean_return(LostSales, lambda seen, level=level: heuristic(seen, level))
-        print(f"base-stock level {level}: {score:.1f}")
+        rule = partial(heuristic, level=level)
+        score = fastdqn.evaluate_policy(rule, env=LostSales, episodes=10_000)
+        print(f"base-stock level {level}: {score.mean_return:.1f}")

@@ -12,9 +12,10 @@ from fastdqn.version import __version__ as __version__
 if TYPE_CHECKING:
     from fastdqn.envs.env import Env
     from fastdqn.envs.shaping import Transition
-    from fastdqn.evaluation.scoring import evaluate_policy
     from fastdqn.experiments.filming import record_video
-    from fastdqn.experiments.trainer import Result, Trainer
+    from fastdqn.experiments.result import Result
+    from fastdqn.experiments.studies import compare_policies, evaluate_policy
+    from fastdqn.experiments.trainer import Trainer
     from fastdqn.plotting.curves import plot_curves
     from fastdqn.plotting.maps import plot_values
     from fastdqn.policy.exporters import export_policy
@@ -33,6 +34,7 @@ __all__ = [
     "Trainer",
     "TrainingError",
     "Transition",
+    "compare_policies",
     "evaluate_policy",
     "export_policy",
     "load",
@@ -45,10 +47,11 @@ __all__ = [
 _LAZY = {
     "Env": "envs.env",
     "Policy": "policy.policy",
-    "Result": "experiments.trainer",
+    "Result": "experiments.result",
     "Trainer": "experiments.trainer",
     "Transition": "envs.shaping",
-    "evaluate_policy": "evaluation.scoring",
+    "compare_policies": "experiments.studies",
+    "evaluate_policy": "experiments.studies",
     "export_policy": "policy.exporters",
     "load": "policy.policy",
     "plot_curves": "plotting.curves",

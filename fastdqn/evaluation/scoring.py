@@ -1,16 +1,25 @@
 """Scores a policy."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
+from fastdqn.envs.recorded import by_name
 from fastdqn.envs.user.user_code import is_file
 from fastdqn.evaluation import verdict
 from fastdqn.evaluation.episodes import LONGEST_EPISODE, Episodes
+from fastdqn.evaluation.functions import FunctionPolicy
 from fastdqn.evaluation.spec import EvalSpec
 from fastdqn.evaluation.trajectories import record
 from fastdqn.files import outputs
 from fastdqn.policy.policy import Policy
+
+
+def with_interval(mean: float, interval: tuple[float, float] | None) -> str:
+    """A mean and its interval, as reports print them."""
+    return f"{mean:.5g}" + (
+        " (95% interval {:.5g} to {:.5g})".format(*interval) if interval else ""
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +29,8 @@ class Score:
     env: str
     env_params: Sequence[str]
     gymnasium: bool
-    policy_env_steps: int | None  # None for random actions
+    policy_env_steps: int | None  # None for random actions, and for a function
+    function: str | None  # its name, if one played
     episodes: int
     mean_return: float
     interval: tuple[float, float] | None  # 95%, of the mean; None for one episode
@@ -38,16 +48,19 @@ class Score:
         """The fields other than `played`, ready for JSON."""
         return {name: value for name, value in vars(self).items() if name != "played"}
 
-    def __str__(self) -> str:
-        steps = self.policy_env_steps
-        who = "random actions" if steps is None else f"the policy of step {steps:,}"
+    def place(self, without: Collection[str] = ()) -> str:
+        """Words for the environment and its parameters, but for those named in `without`."""
         registered = self.gymnasium and not is_file(self.env) and not self.env.startswith("<")
-        where = f"Gymnasium's {self.env}" if registered else self.env
-        where += f" ({', '.join(self.env_params)})" if self.env_params else ""
-        around = " (95% interval {:.5g} to {:.5g})".format(*self.interval) if self.interval else ""
+        texts = [text for name, text in by_name(self.env_params).items() if name not in without]
+        return "Gymnasium's " * registered + self.env + f" ({', '.join(texts)})" * bool(texts)
+
+    def __str__(self) -> str:
+        steps, where = self.policy_env_steps, self.place()
+        who = "random actions" if steps is None else f"the policy of step {steps:,}"
+        who = self.function or who
         rows = {
             "episodes": f"{self.episodes:,}",
-            "mean return": f"{self.mean_return:.5g}{around}",
+            "mean return": with_interval(self.mean_return, self.interval),
             "worst, best": f"{self.worst_return:.5g}, {self.best_return:.5g}",
             "mean length": f"{self.mean_length:.5g}",
         }
@@ -75,7 +88,8 @@ def score(spec: EvalSpec, trajectories: outputs.PathLike | None = None) -> Score
         env=task.name,
         env_params=spec.env_params,
         gymnasium=task.is_gymnasium,
-        policy_env_steps=policy.info.env_steps if policy else None,
+        policy_env_steps=policy.info.env_steps if isinstance(policy, Policy) else None,
+        function=policy.name if isinstance(policy, FunctionPolicy) else None,
         episodes=len(returns),
         mean_return=float(returns.mean()),
         interval=verdict.interval(returns),
@@ -89,13 +103,3 @@ def score(spec: EvalSpec, trajectories: outputs.PathLike | None = None) -> Score
         cut_off=0 if task.max_steps else int((lengths == LONGEST_EPISODE).sum()),
         played=spec.played,
     )
-
-
-def evaluate_policy(
-    run: outputs.PathLike | Policy | None = None,
-    *,
-    trajectories: outputs.PathLike | None = None,
-    **settings: Any,
-) -> Score:
-    """Score a run, a checkpoint or a `Policy`. `settings` are those of `EvalSpec`."""
-    return score(EvalSpec(run, **settings), trajectories)

@@ -1,6 +1,9 @@
 """Resolves the settings of an evaluation into a policy, a task, a seed and a backend."""
 
+import copy
 import functools
+import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -15,17 +18,44 @@ from fastdqn.envs.gymnasium_version import gymnasium_version
 from fastdqn.envs.random import derive_seed
 from fastdqn.envs.registry import make_task, name_of
 from fastdqn.envs.task import Task
-from fastdqn.envs.user import trusted_code
+from fastdqn.envs.user import trusted_code, user_code
 from fastdqn.errors import ConfigError
 from fastdqn.evaluation import episodes
 from fastdqn.evaluation.episodes import Episodes, Purpose
-from fastdqn.files.outputs import PathLike
+from fastdqn.evaluation.functions import Function, FunctionPolicy
 from fastdqn.policy.policy import Policy, load
+from fastdqn.runs import remembered
 from fastdqn.terminal import waiting
 
+Player = Policy | Function | None
+"""None acts at random."""
 
-def _say(line: str) -> None:
-    print(line, file=sys.stderr)  # so that --json stays JSON
+
+def say(line: str) -> None:
+    """Print a remark where it leaves `--json` as JSON."""
+    print(line, file=sys.stderr)
+
+
+def player_of(source: Any, checkpoint: str | int = "best") -> Player:
+    """That of a run, a checkpoint, a `Policy`, a function, `file.py:f`, or the word "random"."""
+    if source is None or isinstance(source, Policy):
+        return source
+    if isinstance(owner := getattr(source, "__self__", None), Policy) and source == owner.act:
+        return owner
+    if callable(source):
+        return Function(getattr(source, "__name__", type(source).__name__), source)
+    if not isinstance(source, str | os.PathLike):
+        raise ConfigError(f"a policy is a run, a checkpoint or a function, not {source!r:.100}")
+    if (text := os.fspath(source)).endswith(".py"):
+        raise ConfigError(f"name the function as well: {text}:name")
+    if not os.path.exists(text):
+        if text == "random":
+            return None
+        if user_code.is_file(text) or re.fullmatch(r"[\w.]+:\w+", text):
+            if not callable(function := user_code.load(text)) or isinstance(function, type):
+                raise ConfigError(f"{text} is not a function from observations to actions")
+            return Function(text, function)
+    return remembered.attach(load(text, checkpoint), remembered.objects_of(source))
 
 
 def _check_fit(policy: Policy, task: Task) -> None:
@@ -49,15 +79,16 @@ def _check_fit(policy: Policy, task: Task) -> None:
 class EvalSpec:
     """What to evaluate. The settings are those of `python -m fastdqn.evaluate`.
 
-    `run` is a run folder, a checkpoint file or a `Policy`. With `random` it may be left out.
+    `player` plays in the environment that `host` was trained in, but for what the settings say.
     """
+
+    policy: Any  # a `Policy`, a `FunctionPolicy`, or None for random actions
 
     def __init__(
         self,
-        run: PathLike | Policy | None = None,
+        host: Policy | None,
+        player: Player,
         *,
-        checkpoint: str | int = "best",
-        random: bool = False,
         episodes: int | None = None,
         seed: int = 0,
         env: Any = None,
@@ -70,41 +101,62 @@ class EvalSpec:
         threads: int | None = None,
     ) -> None:
         machine = {"backend": backend, "device": device, "threads": threads}
-        given: Any = Config(
+        self._given: Any = Config(
             env=env, env_params=env_params, max_steps=max_steps, seed=seed, **machine
         )
-        if run is None and not random:
-            raise ConfigError("name a run or a checkpoint, or pass --random")
-        self.run = None if isinstance(run, Policy) else run
-        stored = run if run is None or isinstance(run, Policy) else load(run, checkpoint)
-        self.policy = None if random else stored
-        self.env_params: Sequence[str] = given.env_params
-        masks = checked_value("action_masks", bool, action_masks)
-        masks = masks and (stored is None or stored.info.masked)
-        with waiting.explained(_say):
-            self.env, self.task = given.env, self._task(stored, given, masks)
-        elsewhere = stored is None or short_name(self.task.name) != short_name(stored.info.env)
-        self.changed = bool(elsewhere or given.env_params or max_steps or gymnasium)
-        """Whether the environment may differ from the one that the policy learned in."""
-        if gymnasium and not self.task.is_gymnasium:
-            self.task = gymnasium_version(self.task, given.env_params, given.max_steps)
-            self.env_params = ()
-        if self.policy:
-            _check_fit(self.policy, self.task)
+        self._masks = checked_value("action_masks", bool, action_masks)
+        self._episodes = None if episodes is None else checked_value("episodes", Count, episodes)
+        self._gymnasium, self.seed = gymnasium, derive_seed(self._given.seed, Purpose.USER)
+        self._stored = host
+        self.env = remembered.objects_of(host).get("env") if env is None else self._given.env
+        self._tasks: dict[bool, Task] = {}
+        self._set_player(player)
 
-        usual = self.task.eval_episodes
-        self.episodes = usual if episodes is None else checked_value("episodes", Count, episodes)
-        self.seed = derive_seed(given.seed, Purpose.USER)
-        table = bool(self.policy and self.policy.info.grid)
-        needs: Any = {"table": table, "cpu_only": self.task.cpu_only}
-        needs["convolutions"] = bool(
-            self.policy and self.policy.info.picture and not self.task.hosted
-        )
+    def with_player(self, player: Player) -> "EvalSpec":
+        """The same episodes, in the same environment, for another player."""
+        if player is self._player:
+            return self
+        spec = copy.copy(self)
+        vars(spec).pop("played", None)
+        spec._set_player(player)
+        return spec
+
+    def _set_player(self, player: Player) -> None:
+        given, trained = self._given, player if isinstance(player, Policy) else None
+        follows = trained or (None if player else self._stored)
+        masks = self._masks and (follows is None or follows.info.masked)
+        if masks not in self._tasks:
+            self._tasks[masks] = self._make_task(masks)
+            if masks and not self._tasks[masks].masked:
+                self._tasks[False] = self._tasks[masks]
+        self.plays_its_own = trained is not None and trained is self._stored
+        self.task = task = self._tasks[masks]
+        self.episodes = self._episodes or task.eval_episodes
+        if trained:
+            _check_fit(trained, task)
+        self.policy = self._player = player
+        if isinstance(player, Function):
+            self.policy = FunctionPolicy(player, task, derive_seed(self.seed, Purpose.USER))
+        needs: Any = {"table": bool(trained and trained.info.grid), "cpu_only": task.cpu_only}
+        needs["convolutions"] = bool(trained and trained.info.picture and not task.hosted)
         self.choices = candidates(given.backend, given.device, given.threads, **needs)
+
+    def _make_task(self, masks: bool) -> Task:
+        given, stored = self._given, self._stored
+        self.env_params: Sequence[str] = given.env_params
+        with waiting.explained(say):
+            task = self._task(stored, given, masks)
+        elsewhere = stored is None or short_name(task.name) != short_name(stored.info.env)
+        self.changed = bool(elsewhere or given.env_params or given.max_steps or self._gymnasium)
+        """Whether the environment may differ from the one that the policy learned in."""
+        if self._gymnasium and not task.is_gymnasium:
+            self.env_params = ()
+            return gymnasium_version(task, given.env_params, given.max_steps)
+        return task
 
     def _task(self, stored: Policy | None, given: Any, masks: bool) -> Task:
         """The stored policy's environment as it was in training, but for what is given."""
-        env, max_steps = given.env, given.max_steps
+        env, max_steps = self.env, given.max_steps
         if not stored or (
             env is not None and short_name(name_of(env)) != short_name(stored.info.env)
         ):
@@ -128,6 +180,12 @@ class EvalSpec:
     @functools.cached_property
     def played(self) -> Episodes:
         """Each episode's return, length and success. They are played at the first use."""
-        play = functools.partial(episodes.play, self.policy, self.task, self.episodes, self.seed)
-        with waiting.explained(_say, "still compiling or playing"):
-            return first_that_works(self.choices, play, _say)
+        what = self.policy, self.task
+        with waiting.explained(say, "still compiling or playing"):
+            if isinstance(self.policy, FunctionPolicy):
+                return Episodes.joined(
+                    episodes.play_stepwise(*what, count, seed, lambda _: None)
+                    for count, seed in self.task.batches(self.episodes, self.seed)
+                )
+            play = functools.partial(episodes.play, *what, self.episodes, self.seed)
+            return first_that_works(self.choices, play, say)

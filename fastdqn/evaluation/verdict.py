@@ -23,6 +23,27 @@ def interval(returns: np.ndarray) -> tuple[float, float] | None:
     return float(returns.mean() - half_width), float(returns.mean() + half_width)
 
 
+def interval_over_seeds(
+    returns: np.ndarray, baseline: np.ndarray | None = None
+) -> tuple[float, float] | None:
+    """The 95% interval of the mean of `[seeds, episodes]` returns, less that of `baseline`.
+
+    All rows played the same episodes, which are paired. The spread over episodes and over each
+    side's seeds add up, with Welch's degrees of freedom. With one seed a side, it is the paired t.
+    """
+    sides = [returns] if baseline is None else [returns, -baseline]
+    by_episode = np.sum([side.mean(0) for side in sides], 0)
+    if len(by_episode) < 2:
+        return None
+    samples = [by_episode, *(side.mean(1) for side in sides if len(side) > 1)]
+    counts = np.array([len(sample) for sample in samples])
+    parts = np.array([sample.var(ddof=1) for sample in samples]) / counts
+    shares = parts / parts.sum() if parts.sum() else 1.0
+    freedom = max(1, int(1 / (shares**2 / (counts - 1)).sum() + 1e-6))
+    half_width = _t_quantile(freedom) * math.sqrt(parts.sum())
+    return float(by_episode.mean() - half_width), float(by_episode.mean() + half_width)
+
+
 def is_clear(returns: np.ndarray, threshold: float) -> bool:
     """Whether these episodes are enough to tell on which side of `threshold` the mean lies."""
     low, high = interval(returns) or (returns[0], returns[0])

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,15 @@ from fastdqn.envs import recorded
 from fastdqn.envs.user import trusted_code
 from fastdqn.errors import ConfigError
 from fastdqn.evaluation.spec import EvalSpec
+from fastdqn.experiments.studies import Study
 from fastdqn.files import outputs
 from fastdqn.kernels.state import lanes_in_numpy
 from fastdqn.plotting import Filming, movie, video
 from fastdqn.plotting.frames import Frame
 from fastdqn.plotting.movie import Video
 from fastdqn.plotting.video import Frames
-from fastdqn.policy.policy import Policy, load
+from fastdqn.policy.policy import load
+from fastdqn.runs import remembered
 from fastdqn.terminal.console import Console
 from fastdqn.training import initial_state
 from fastdqn.training.plan import Plan
@@ -29,12 +32,13 @@ from fastdqn.training.resolve import resolve
 from fastdqn.training.seed_batch import SeedBatch
 
 
-def plan_of(run: Path, env: Any) -> Plan:
+def plan_of(run: Path, env: Any, objects: remembered.Objects) -> Plan:
     """The plan that a run was trained by. `env` stands in for the code that its config names."""
     if not (run / "config.toml").is_file():
         raise ConfigError(f"--show training needs a run folder, and {run} is not one")
     config: Any = config_file.read_run(run)
-    for name in {"shaping", "network"} & config.given().keys():
+    config = dataclasses.replace(config, **{k: v for k, v in objects.items() if k != "env"})
+    for name in {"shaping", "network"} & config.given().keys() - objects.keys():
         trusted_code.from_a_file(getattr(config, name), f"--{name}, in a run of your own")
     env = trusted_code.from_a_file(config.env, "--env") if env is None else env
     texts, _ = recorded.restored(env, config.env_params, config.env_defaults or (), None)
@@ -74,31 +78,32 @@ def retrain(
         raise ConfigError(f"--from-episode {from_episode}: the run had only {now['episodes']:,}")
 
 
-def _training(spec: EvalSpec, from_episode: int) -> Frames:
-    if spec.run is None or spec.policy is None or spec.changed:
+def _training(spec: EvalSpec, run: Any, from_episode: int) -> Frames:
+    if not isinstance(run, str | os.PathLike) or not spec.plays_its_own or spec.changed:
         raise ConfigError(
             "--show training repeats a run as it was: it needs a run folder, and takes no "
-            "--random, --gymnasium, --env-params, --max-steps or other --env"
+            "--policy, --random, --gymnasium, --env-params, --max-steps or other --env"
         )
-    plan = plan_of(Path(spec.run), spec.env)
-    iterations = plan.timetable.iteration_at(load(spec.run, "last").info.env_steps)
+    plan = plan_of(Path(run), spec.env, remembered.objects_of(run))
+    iterations = plan.timetable.iteration_at(load(run, "last").info.env_steps)
     return retrain(plan, spec.choices, iterations, from_episode)
 
 
-def frames_of(spec: EvalSpec, filming: Filming) -> Frames:
+def frames_of(spec: EvalSpec, run: Any, filming: Filming) -> Frames:
     """A video's frames, which are played lazily. Bad settings raise a `ConfigError` at once."""
     video.check(spec.task)
     if filming.show == "training":
-        return _training(spec, filming.from_episode)
+        return _training(spec, run, filming.from_episode)
     return video.evaluation_frames(spec, filming.show)
 
 
 def record_video(
-    run: outputs.PathLike | Policy | None = None,
+    run: Any = None,
     output: outputs.PathLike | None = None,
     **settings: Any,
 ) -> Video:
-    """Film a policy, into a .gif or .mp4 if one is named. `settings`: `Filming` and `EvalSpec`."""
+    """Film a policy, into a .gif or .mp4 if one is named. `settings`: `Filming` and `Study`."""
     filming = Filming(**{name: settings.pop(name) for name in vars(Filming()).keys() & settings})
     path = movie.checked(output, filming.frames)
-    return video.film(frames_of(EvalSpec(run, **settings), filming), filming, path)
+    spec = Study(run, **settings).only_spec("a video")
+    return video.film(frames_of(spec, run, filming), filming, path)

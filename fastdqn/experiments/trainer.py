@@ -1,60 +1,31 @@
 """Training from Python."""
 
+import copy
 import dataclasses
-import functools
-import json
 from pathlib import Path
 from typing import Any
 
 from fastdqn.backends.choice import BackendChoice, candidates
 from fastdqn.config import config_file
 from fastdqn.config.settings import Config, ResolvedConfig
+from fastdqn.envs import recorded
+from fastdqn.envs.user import trusted_code
 from fastdqn.errors import ConfigError
 from fastdqn.experiments.ranks import Rank
+from fastdqn.experiments.result import Result
 from fastdqn.experiments.seeds.folder import check_joinable, locked, read_summary
 from fastdqn.experiments.seeds.group import UNNAMED, SeedGroup
-from fastdqn.policy.policy import Policy, load
-from fastdqn.runs import run_folder
+from fastdqn.policy.policy import load
+from fastdqn.runs import remembered, run_folder
 from fastdqn.terminal import waiting
 from fastdqn.terminal.console import Console
 from fastdqn.terminal.interrupts import Interrupts
 from fastdqn.training import held_out, memory, messages, snapshot
+from fastdqn.training.callbacks import Evaluation
 from fastdqn.training.plan import Plan
 from fastdqn.training.resolve import resolve, with_stored_defaults
 from fastdqn.training.seed_batch import OnEvaluation, SeedBatch
 from fastdqn.training.stopping import has_ended
-
-
-@dataclasses.dataclass(frozen=True)
-class Result:
-    """A run, or a group of seeds. Each key of summary.json is an attribute: `.eval_return`."""
-
-    run_dir: Path
-    summary: dict[str, Any]
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in vars(self).get("summary", ()):
-            raise AttributeError(name)
-        return self.summary[name]
-
-    @functools.cached_property
-    def policy(self) -> Policy:
-        """The policy that the run reports."""
-        if "seeds" in self.summary:
-            raise ConfigError("a group has a policy for each seed: result.runs[seed].policy")
-        return load(self.run_dir)
-
-    @functools.cached_property
-    def runs(self) -> dict[int, "Result"]:
-        """Each seed's `Result`, by seed, but for unfinished ones. A single run gives itself."""
-        if "seeds" not in self.summary:
-            return {self.seed: self}
-        seeds = (row["seed"] for row in self.seeds if row["status"] != "unfinished")
-        paths = {seed: self.run_dir / f"seed-{seed}" for seed in seeds}
-        return {
-            seed: Result(path, json.loads((path / "summary.json").read_text("utf-8")))
-            for seed, path in paths.items()
-        }
 
 
 def choices_for(plan: Plan, rank: Rank) -> list[BackendChoice]:
@@ -84,25 +55,57 @@ def _plan_for(config: Config, rank: Rank) -> Plan:
     return Plan(resolved, task, held_out.task_for(resolved, task, config.env))
 
 
+def _with_remembered(config: Config) -> Config:
+    """`config`, with the objects of a `Result` in it, and the environment to fine-tune one in."""
+    found = dict(remembered.objects_of(config.resume or config.config))
+    start = config.start_from
+    chosen = config.env or config.preset or config.config or config.resume
+    if isinstance(start, remembered.RunPath) and not chosen:
+        info = load(start).info
+        env = start.objects.get("env") or trusted_code.from_a_file(info.env, "--env")
+        texts = recorded.by_name([*info.env_params, *(config.env_params or ())])
+        config = dataclasses.replace(config, env_params=tuple(texts.values()))
+        found = {"env": env, "max_steps": info.max_steps}
+    return dataclasses.replace(config, **found | config.given())
+
+
+def _objects_in(given: Config, resolved: ResolvedConfig) -> dict[str, Any]:
+    """The `given` objects that the run's files cannot name. An `Env` is copied as it is now."""
+    return {
+        name: copy.copy(value) if recorded.is_object(value) else value
+        for name, value in given.given().items()
+        if not isinstance(value, str) and str(getattr(resolved, name)).startswith("<")
+    }
+
+
 class Trainer:
     """Checks a config at once, and trains it on `run`.
 
-    `on_evaluation` gets each greedy evaluation, and stops that seed by returning True.
+    `on_evaluation` gets each greedy evaluation, and stops that seed by returning True. If it
+    returns a dict of numbers, they go to TensorBoard and the summary.
     """
 
     def __init__(
         self, config: Config | None = None, on_evaluation: OnEvaluation | None = None
     ) -> None:
-        config = config or Config()
+        config = _with_remembered(config or Config())
+        if on_evaluation is not None and not callable(on_evaluation):
+            raise ConfigError(f"on_evaluation must be a function, not {on_evaluation!r:.100}")
         with waiting.explained(Console(bool(config.quiet)).say):
             self._prepare(config, on_evaluation)
 
     def _prepare(self, config: Config, on_evaluation: OnEvaluation | None) -> None:
-        self._on_evaluation, self._rank = on_evaluation, Rank.of_this_process()
+        self._rank = Rank.of_this_process()
         self.plan = plan = _plan_for(config, self._rank)
         self.config: ResolvedConfig = plan.config
         """The config with every default filled in."""
-        c, rank = plan.config, self._rank
+        c, rank, self._objects = plan.config, self._rank, _objects_in(config, plan.config)
+
+        def call_back(evaluation: Evaluation) -> object:
+            remembered.attach(evaluation.policy, self._objects)
+            return on_evaluation(evaluation) if on_evaluation is not None else None
+
+        self._on_evaluation = None if on_evaluation is None else call_back
         self.choices = choices_for(plan, rank)
         memory.check(plan, self.choices[0].device)
         if c.video_every:
@@ -111,7 +114,7 @@ class Trainer:
             video.check(plan.task)
         self._group = None
         if c.num_seeds > 1:
-            self._group = SeedGroup(plan, self.choices, rank, rank.size > 1, on_evaluation)
+            self._group = SeedGroup(plan, self.choices, rank, rank.size > 1, self._on_evaluation)
         elif rank.size > 1 and (c.resume or c.run_dir):
             if c.run_dir and not c.resume:
                 check_joinable(Path(c.run_dir), c)
@@ -140,7 +143,7 @@ class Trainer:
             console.say(f"evaluations and the score are with {', '.join(c.eval_env_params)}")
         if self._group:
             summary = self._group.run(console)
-            return Result(Path(summary["run_dir"]), summary)
+            return Result(summary["run_dir"], summary, **self._objects)
         given_folder = c.resume or c.run_dir
         if self._rank.size == 1 or not given_folder:
             return self._train_one_seed(console, new=not c.resume)
@@ -150,7 +153,7 @@ class Trainer:
             if not c.resume:
                 check_joinable(path, c)
             if (found := read_summary(path, c)) and has_ended(c, found):
-                return Result(path, found)
+                return Result(path, found, **self._objects)
             if (path / "config.toml").exists():
                 self._check_resumable(path)
             return self._train_one_seed(console, new=False)
@@ -164,8 +167,9 @@ class Trainer:
         interrupts = Interrupts()
         with interrupts.held():
             (monitor,) = seed_batch.train({c.seed: path}, interrupts, self._on_evaluation, new=new)
+            console.end_progress(monitor.progress())
             if monitor.error:
                 raise monitor.error
             for line in messages.closing_lines(monitor.summary, resumable=c.save_state):
                 console.say(line)
-        return Result(path, monitor.summary)
+        return Result(path, monitor.summary, **self._objects)

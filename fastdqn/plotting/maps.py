@@ -10,7 +10,7 @@ from fastdqn.envs.colors import INK, MIST, RED
 from fastdqn.envs.task import Task
 from fastdqn.errors import ConfigError, unknown
 from fastdqn.evaluation import episodes
-from fastdqn.evaluation.spec import EvalSpec
+from fastdqn.evaluation.spec import EvalSpec, player_of
 from fastdqn.evaluation.trajectories import observation_columns
 from fastdqn.files.outputs import PathLike
 from fastdqn.networks import scaling
@@ -167,9 +167,11 @@ def plot_values(
 
     The settings are those of `python -m fastdqn.plot --values`.
     """
-    path, spec = figure.checked(output), EvalSpec(run, checkpoint=checkpoint, env=env, device="cpu")
-    policy, task, layout = spec.policy, spec.task, observation_columns(spec.task)
-    assert policy is not None
+    path, policy = figure.checked(output), player_of(run, checkpoint)
+    if not isinstance(policy, Policy):
+        raise ConfigError("only a trained policy has values to draw")
+    spec = EvalSpec(policy, policy, env=env, device="cpu")
+    task, layout = spec.task, observation_columns(spec.task)
     width = None if width is None else checked_value("width", Count, width)
     states = layout[0].choices if len(layout) == 1 else None
     if states:

@@ -37,7 +37,8 @@ def _play(policy: Policy | None, task: Task, seed: int, numbers: range) -> Frame
     """The frames of these episodes of `episodes.play`, together. One that ends stays in view."""
     *_, (count, batch_seed) = task.batches(numbers.stop, seed)
     envs, returns = range(count - len(numbers), count), np.zeros(count)
-    note = f"policy of step {policy.info.env_steps:,}" if policy else "random actions"
+    note = getattr(policy, "name", "random actions")  # a function has a name
+    note = f"policy of step {policy.info.env_steps:,}" if isinstance(policy, Policy) else note
     title = f"episode {numbers.start}" if len(envs) == 1 else f"{len(envs)} episodes"
     what = "return" if len(envs) == 1 else "mean"
     with contextlib.closing(task.simulator(count, batch_seed)) as simulator:

@@ -13,6 +13,7 @@ from fastdqn.errors import ConfigError
 from fastdqn.runs import events
 
 SHORT_NAMES = {"episodic_return": "return", "episodic_length": "length", "td_loss": "loss"}
+OWN_SECTIONS = ("charts", "losses", "eval")
 
 
 class Curve(NamedTuple):
@@ -35,6 +36,8 @@ def members(folder: Path) -> list[Path]:
 def _name(tag: str) -> str:
     """`eval/episodic_return` is `eval_return`, and `charts/epsilon` is `epsilon`."""
     section, _, name = tag.rpartition("/")
+    if section not in OWN_SECTIONS:
+        return tag
     return "eval_" * (section == "eval") + SHORT_NAMES.get(name, name)
 
 
@@ -44,8 +47,12 @@ def _by_step(run: Path) -> dict[str, Curve]:
         for event in LegacyEventFileLoader(str(path.absolute())).Load():
             for value in event.summary.value:
                 if value.HasField("simple_value"):
-                    points[_name(value.tag)][event.step] = value.simple_value
-    return {name: Curve(*np.array(sorted(found.items())).T) for name, found in points.items()}
+                    points[value.tag][event.step] = value.simple_value
+    curves: dict[str, Curve] = {}
+    for tag in sorted(points, key=lambda tag: _name(tag) == tag):  # a callback's come last
+        name = f"callback/{tag}" if _name(tag) in curves else _name(tag)
+        curves[name] = Curve(*np.array(sorted(points[tag].items())).T)
+    return curves
 
 
 def _by_episode(run: Path) -> dict[str, Curve]:

@@ -1,8 +1,7 @@
-"""What the seeds of one `SeedBatch` share, and what their callback gets."""
+"""What the seeds of one `SeedBatch` share."""
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,16 +9,9 @@ from fastdqn.backends.choice import BackendChoice
 from fastdqn.envs.task import Task
 from fastdqn.terminal.console import Console
 from fastdqn.terminal.interrupts import Interrupts
+from fastdqn.training.callbacks import Evaluation as Evaluation
 from fastdqn.training.plan import Plan
 from fastdqn.training.stopwatch import Stopwatch
-
-
-class Evaluation(NamedTuple):
-    """One greedy evaluation during a run: the argument of `on_evaluation`."""
-
-    env_steps: int
-    train_seconds: float
-    eval_return: float
 
 
 @dataclasses.dataclass(frozen=True)

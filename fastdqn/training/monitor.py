@@ -1,6 +1,8 @@
 """What happens to one seed between chunks of training, and at its end."""
 
 import dataclasses
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,11 @@ from fastdqn.evaluation.episodes import Episodes
 from fastdqn.kernels.state import TrainState, lanes_in_numpy
 from fastdqn.policy.policy import Policy
 from fastdqn.runs.run_folder import RunFolder
-from fastdqn.training import initial_state, messages, snapshot, stopping
+from fastdqn.terminal.console import Progress
+from fastdqn.training import callbacks, initial_state, messages, snapshot, stopping
+from fastdqn.training.callbacks import Evaluation
 from fastdqn.training.checkpoints import Checkpointer
-from fastdqn.training.context import Evaluation, RunContext
+from fastdqn.training.context import RunContext
 from fastdqn.training.diagnosis import Diagnosis, diagnosed, is_improving
 from fastdqn.training.evaluator import Evaluator
 from fastdqn.training.intervals import Intervals
@@ -46,6 +50,7 @@ class RunMonitor:
         self.error: TrainingError | None = None
         self.summary: dict[str, Any] = {}
         self._earlier_seconds = self.history.train_seconds
+        self._latest: dict[str, float] = {}  # by TensorBoard's tag
         self._intervals = Intervals(plan)
         self._evaluator = Evaluator(context, seed, self.history)
 
@@ -84,10 +89,12 @@ class RunMonitor:
         c = self.config
         return self.counters["episodes"] + 1 if c.episode_table else c.total_episodes
 
-    def progress(self) -> str:
-        """One line on how far the run is."""
+    def progress(self) -> Progress:
+        """How far the run is."""
         recent_return = self.metrics.recent_return
-        return messages.progress_line(self.plan, self.counters, self.history, recent_return)
+        line = messages.progress_line(self.plan, self.counters, self.history, recent_return)
+        by_episodes = self.counters["episodes"] / (self.config.total_episodes or math.inf)
+        return Progress(max(self.iteration / self.plan.timetable.iterations, by_episodes), line)
 
     def after_chunk(self) -> None:
         """Do what has become due since the last call, and set `status` if the run is over."""
@@ -174,8 +181,11 @@ class RunMonitor:
         self.history.train_seconds = self._earlier_seconds + self.context.stopwatch()
 
     def _write_scalars(self, values: dict[str, float]) -> None:
-        values["charts/train_seconds"] = self.history.train_seconds
+        self._write_curves(values | {"charts/train_seconds": self.history.train_seconds})
+
+    def _write_curves(self, values: dict[str, float]) -> None:
         self.metrics.events.scalars(self.env_steps, values)
+        self._latest |= {tag: float(value) for tag, value in values.items()}
 
     def _log(self) -> None:
         """Log the metrics since the last log. Raises `TrainingError` if any is not finite."""
@@ -197,18 +207,33 @@ class RunMonitor:
         values = {"episodic_return": result.eval_return, "episodic_length": played.lengths.mean()}
         if self.plan.eval_task.has_success:
             values["success_rate"] = played.successes.mean()
-        self.metrics.events.scalars(self.env_steps, {f"eval/{k}": v for k, v in values.items()})
-        self.context.console.say(self.progress())
-
-        answer = self.context.on_evaluation(result) if self.context.on_evaluation else None
-        tasks = self.context.tasks if self.context.on_evaluation else ()
-        if changed := [name for task in tasks for name in task.follow_variables()]:
-            self.context.console.say(
-                f"{changed[0]} has changed: new copies of the environment begin"
-            )
-        if answer is True or answer is np.True_:
+        self._write_curves({f"eval/{name}": value for name, value in values.items()})
+        self.context.console.say(self.progress().line)
+        if self.context.on_evaluation and self._call_back(self.context.on_evaluation, result):
             return stopping.BY_THE_CALLER
         return next(iter(stopping.rules_met(self.config, history.evaluations)), None)
+
+    def _call_back(self, on_evaluation: Callable[[Evaluation], object], result: Evaluation) -> bool:
+        """Log the numbers that the user's function returns. Returns whether it stops the run."""
+        result.seed, result.policy = self.seed, self._policies.last()
+        result.metrics, say = dict(self._latest), self.context.console.say
+        try:
+            with self.context.stopwatch.paused():
+                answer = on_evaluation(result)
+        except Exception as error:  # it is the caller's, who can mend it and resume
+            if not isinstance(error, TrainingError):
+                self.history.attended_iteration = self.iteration
+                self.abort(None, state_is_valid=True)
+            raise
+        numbers, others = callbacks.numbers_in(answer, self._latest)
+        if numbers:
+            self.metrics.events.scalars(self.env_steps, numbers)
+            self.history.evaluations[-1] |= callbacks.for_json(numbers)
+        if others and len(self.history.evaluations) == 1:
+            say(f"on_evaluation returned no number for {', '.join(others)}, so that is not logged")
+        if changed := [name for task in self.context.tasks for name in task.follow_variables()]:
+            say(f"{changed[0]} has changed: new copies of the environment begin")
+        return callbacks.stops(answer)
 
     def _write_summary(
         self, policy: Policy, played: Episodes | None = None, found: Diagnosis | None = None

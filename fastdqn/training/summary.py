@@ -10,7 +10,7 @@ from fastdqn.evaluation import verdict
 from fastdqn.evaluation.episodes import Episodes
 from fastdqn.files import storage
 from fastdqn.policy.policy import Policy
-from fastdqn.training import held_out
+from fastdqn.training import callbacks, held_out
 from fastdqn.training.context import RunContext
 from fastdqn.training.diagnosis import Diagnosis
 from fastdqn.training.evaluator import FINAL_EPISODES
@@ -72,6 +72,7 @@ def write_summary(
         "train_seconds": history.train_seconds,
         "compile_seconds": history.compile_seconds,
         "eval_seconds": history.eval_seconds,
+        "logged": callbacks.latest(history.evaluations),
         "evaluations": history.evaluations,
     }
     storage.write_json(run / "summary.json", summary)

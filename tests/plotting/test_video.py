@@ -15,8 +15,8 @@ from fastdqn.envs import BUILT_IN
 from fastdqn.envs.colors import BLUE
 from fastdqn.envs.registry import make_task
 from fastdqn.envs.traced.task import TracedTask
-from fastdqn.evaluation.spec import EvalSpec
 from fastdqn.experiments.filming import frames_of
+from fastdqn.experiments.studies import Study
 from fastdqn.plotting import Filming, movie, video
 from fastdqn.plotting.frames import STRIP
 from tests.policies import HostedShortOrLong, Offset, ShortOrLong, swinger, tiny_run
@@ -35,7 +35,8 @@ def decoded(data):
 
 
 def captions(run=None, filming=None, **settings):
-    return [frame.caption for frame in frames_of(EvalSpec(run, **settings), filming)]
+    spec = Study(run, **settings).only_spec("a video")
+    return [frame.caption for frame in frames_of(spec, run, filming)]
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

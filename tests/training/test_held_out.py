@@ -11,6 +11,7 @@ import fastdqn
 from tests.support import curves, train
 
 SHORT = {"num_envs": 16, "total_steps": 3200, "eval_every": 800, "eval_episodes": 4}
+SHORT |= {"learning_starts": 0, "updates_per_step": 0.25, "batch_size": 32, "buffer_size": 3200}
 
 
 class Wage(fastdqn.Env):
@@ -81,7 +82,7 @@ def test_training_and_evaluation_each_have_their_parameters(env, settings):
 
 def test_best_is_chosen_there_also_after_resuming():
     """Training teaches the action that evaluation punishes, so the starting policy stays best."""
-    quick = SHORT | {"updates_per_step": 1, "batch_size": 32, "gamma": 0, "learning_rate": 0.01}
+    quick = SHORT | {"updates_per_step": 1, "gamma": 0, "learning_rate": 0.01}
     first = train(env=Wage, env_params={"bonus": -1}, **quick)
     settings = {"env_params": {"pay": 2, "bonus": 1}, "eval_env_params": {"bonus": -1}}
     run = train(env=Wage, start_from=first.run_dir, **settings, **quick).run_dir

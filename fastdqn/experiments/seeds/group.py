@@ -17,10 +17,10 @@ from fastdqn.experiments.ranks import Rank
 from fastdqn.experiments.seeds import pool, report
 from fastdqn.experiments.seeds.folder import GroupFolder, locked
 from fastdqn.runs import run_folder
-from fastdqn.terminal.console import Console, ProgressOnlyConsole, counted
+from fastdqn.terminal.console import Console, Progress, ProgressOnlyConsole, counted
 from fastdqn.terminal.interrupts import Interrupts
 from fastdqn.training import messages
-from fastdqn.training.context import Evaluation
+from fastdqn.training.callbacks import Evaluation
 from fastdqn.training.plan import Plan
 from fastdqn.training.seed_batch import OnEvaluation, SeedBatch
 
@@ -82,7 +82,9 @@ class SeedGroup:
             pool.run(jobs, workers, interrupts)
             if waiting and not interrupts.stopping:
                 seconds = time.perf_counter() - began
-                console.say(f"{counted(len(waiting), 'seed')} in {seconds:.2f} s")
+                line = f"{counted(len(waiting), 'seed')} in {seconds:.2f} s"
+                console.end_progress(Progress(1, line))
+                console.say(line)
             return self._report(console, can_plot, interrupts.stopping)
 
     def _batches(
@@ -124,7 +126,9 @@ class SeedGroup:
         compiled = self._compiled.pop(seeds[0], None)  # so that no state outlives its job
         seed_batch = compiled or SeedBatch(self._plan, [self._choice], len(seeds), console)
         progress = ProgressOnlyConsole(
-            console, lambda: f"{self._ended}/{len(self._own_seeds)} seeds done; seed {seeds[0]}: "
+            console,
+            lambda: f"{self._ended}/{len(self._own_seeds)} seeds done; seed {seeds[0]}: ",
+            lambda share: (self._ended + share * len(seeds)) / len(self._own_seeds),
         )
         folders = {seed: self.folder.seed_path(seed) for seed in seeds}
         for monitor in seed_batch.train(folders, interrupts, self._call_back, progress, new=False):

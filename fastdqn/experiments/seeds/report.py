@@ -26,6 +26,7 @@ GROUP_COLUMNS = ("num_seeds", "scored", "failed", "unfinished", *SCORES, "solved
 def _row(folder: GroupFolder, plan: Plan, seed: int) -> dict[str, Any]:
     summary = folder.summary(seed) or {}
     row = {name: summary.get(name) for name in SEED_COLUMNS} | {"seed": seed}
+    row["logged"] = summary.get("logged", {})
     by_a_rule = row["eval_return"] is not None and row["status"] != stopping.BY_THE_CALLER
     extended_since = by_a_rule and not stopping.has_ended(plan.config, summary)
     if not summary or extended_since:
@@ -39,6 +40,14 @@ def _diagnoses(folder: GroupFolder, rows: Sequence[Mapping[str, Any]]) -> dict[s
     usual = max(counts, key=counts.__getitem__, default=None)
     first = next((folder.summary(r["seed"]) for r in rows if usual and r["diagnosis"] == usual), {})
     return {"diagnoses": dict(counts), "diagnosis": usual, "advice": (first or {}).get("advice")}
+
+
+def _logged(rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+    """The interquartile mean over seeds of each number that the callback has returned."""
+    found: dict[str, list[float]] = collections.defaultdict(list)
+    for name, value in (item for row in rows for item in row["logged"].items()):
+        found[name] += [] if value is None else [value]
+    return {name: float(interquartile_mean(values)) for name, values in found.items() if values}
 
 
 def summarize(
@@ -75,6 +84,7 @@ def summarize(
         "threshold": threshold,
         "solved_share": solved / ended if ended and threshold is not None else None,
         **_diagnoses(folder, rows),
+        "logged": _logged(rows),
         "seeds": rows,
     }
 
