@@ -52,7 +52,7 @@ def _as_flags(options: Any) -> Any:
         # Help shows no default of None, which a user cannot type and which is not what happens.
         value_type = typing.get_args(field.type)[0]
         marker: Any = tyro.conf.arg(help_behavior_hint="")
-        if field.name == "env_defaults":
+        if field.name in ("env_defaults", "rule_defaults"):
             marker = tyro.conf.Suppress
         elif field.name in RENAMED:  # an old value must reach the check that gives its new name
             metavar = "{" + ",".join(typing.get_args(value_type)) + "}"

@@ -12,6 +12,8 @@ import numpy as np
 from fastdqn.algorithms.counters import counters_of
 from fastdqn.backends.choice import BackendChoice
 from fastdqn.config import config_file
+from fastdqn.config.settings import CODE
+from fastdqn.config.validators import flag
 from fastdqn.envs import recorded
 from fastdqn.envs.user import trusted_code
 from fastdqn.errors import ConfigError
@@ -38,8 +40,8 @@ def plan_of(run: Path, env: Any, objects: remembered.Objects) -> Plan:
         raise ConfigError(f"--show training needs a run folder, and {run} is not one")
     config: Any = config_file.read_run(run)
     config = dataclasses.replace(config, **{k: v for k, v in objects.items() if k != "env"})
-    for name in {"shaping", "network"} & config.given().keys() - objects.keys():
-        trusted_code.from_a_file(getattr(config, name), f"--{name}, in a run of your own")
+    for name in config.given().keys() & set(CODE) - {"env", *objects}:
+        trusted_code.from_a_file(getattr(config, name), f"{flag(name)}, in a run of your own")
     env = trusted_code.from_a_file(config.env, "--env") if env is None else env
     texts, _ = recorded.restored(env, config.env_params, config.env_defaults or (), None)
     changes = {"env": env, "env_params": texts, "eval_env_params": None, "simulator": "python"}

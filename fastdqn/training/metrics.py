@@ -52,6 +52,11 @@ class Metrics:
     def episodes(self, iteration: int, finished: int) -> dict[str, float]:
         """The curves' values for the episodes since the last call; `finished` have ended in all."""
         plan, task = self._plan, self._plan.task
+        for name, rule in plan.rules.given().items():
+            buffer = plan.algorithm.rule_faults[name].buffer
+            faults = _take(getattr(self._state, buffer.name), getattr(plan.sizes, str(buffer.over)))
+            if faults.any():
+                raise TrainingError(rule.describe_fault(faults.max(), self._span(iteration)))
         totals = totals_layout(len(task.statistics)).unpack(
             _take(self._state.episode_totals, plan.sizes.num_envs)
         )

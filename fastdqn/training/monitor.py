@@ -133,7 +133,8 @@ class RunMonitor:
         candidates, best = self._policies.candidates(), self._policies.best()
         trained = self.env_steps, self.counters["episodes"]
         policy, played = self._evaluator.conclude(candidates, best, *trained)
-        found = self._diagnose(policy, played)
+        found, returns = self._diagnose(policy, played), played.returns
+        policy = policy.scored(float(returns.mean()), verdict.interval(returns), len(returns))
         with self.context.stopwatch.paused():
             self._checkpointer.save(policy)
             self.summary = self._write_summary(policy, played, found)
