@@ -58,7 +58,7 @@ class Comparison:
 
     def __str__(self) -> str:
         low, high = self.interval or (0, 0)
-        better = self.policy if low > 0 else self.baseline if high < 0 else None
+        better = "the first" if low > 0 else "the second" if high < 0 else None
         rows = {
             "episodes": f"{self.episodes:,}, the same for both",
             "mean return": f"{self.mean_return:.5g} against {self.baseline_return:.5g}",

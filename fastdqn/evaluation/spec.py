@@ -42,6 +42,8 @@ def player_of(source: Any, checkpoint: str | int = "best") -> Player:
         return source
     if isinstance(owner := getattr(source, "__self__", None), Policy) and source == owner.act:
         return owner
+    if isinstance(source, type):
+        raise ConfigError(f"{source.__name__} is a class; an environment is given as env=")
     if callable(source):
         return Function(getattr(source, "__name__", type(source).__name__), source)
     if not isinstance(source, str | os.PathLike):

@@ -1,7 +1,7 @@
 """Scores over seeds and parameter values: as text, as a CSV file and as a plot."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +37,6 @@ class ScoreTable(Sequence[Row]):
 
     def __len__(self) -> int:
         return len(self.rows)
-
-    def __iter__(self) -> Iterator[Row]:
-        return iter(self.rows)
 
     def summary(self) -> dict[str, Any]:
         """The fields, ready for JSON."""
