@@ -65,7 +65,7 @@ class Plan:
     def backend_needs(self) -> dict[str, Any]:
         """The keywords by which `backends.choice.candidates` tells what can run it."""
         network = {"table": self.network.is_table, "convolutions": bool(self.network.picture)}
-        return network | {"cpu_only": self.task.cpu_only}
+        return network | {"cpu_only": self.task.cpu_only, "unfused": self.architecture.unfused}
 
     @functools.cached_property
     def algorithm(self) -> Learner:
@@ -81,9 +81,8 @@ class Plan:
     @functools.cached_property
     def start(self) -> StartingPoint:
         """The scales, and any policy to fine-tune. The first use steps the environment."""
-        return StartingPoint.of(
-            self.config, self.task, self.shaping, self.network, self.blank_policy()
-        )
+        made = self.network, self.blank_policy(), self.architecture.input_scale
+        return StartingPoint.of(self.config, self.task, self.shaping, *made)
 
     def blank_policy(self) -> Policy:
         """A policy of this shape with all weights zero."""
@@ -106,6 +105,9 @@ class Plan:
             space=task.space,
             grid=self.grid,
             **self.architecture.described,
+            network=c.network,
+            observation_names=list(map(str, task.observation_names)),
+            action_names=list(map(str, task.action_names)),
             history=c.history,
             atoms=c.quantiles or 1,
             dueling=c.dueling,

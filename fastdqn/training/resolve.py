@@ -180,9 +180,7 @@ def resolve(config: Config, task: Task | None = None) -> tuple[ResolvedConfig, T
     """`config` with every default filled in and `env` as text, and that environment's `task`."""
     given = gather(config)
     if "start_from" in given and not (given.get("tabular") or given.keys() >= starting_point.SHAPE):
-        replaced = defaults.REPLACED_BY_NETWORK if "network" in given else {}
-        shape = starting_point.shape_of(given["start_from"])
-        given = {name: value for name, value in shape.items() if name not in replaced} | given
+        given = starting_point.shape_of(given["start_from"], "network" in given) | given
     defaults.check_algorithm(given)
     given = rules.implied(given) | {k: v for k, v in given.items() if k != "rule_defaults"}
     env, task = defaults.env_of(given), task or _task(given)
