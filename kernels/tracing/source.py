@@ -107,9 +107,22 @@ def print_function(
 
 
 @functools.cache
-def to_torch(formula: Formula, device: torch.device) -> Callable[..., Sequence[Sequence[Any]]]:
-    """The formula as a function of tensors. A result that no lane affects has no dimensions."""
+def to_torch(
+    formula: Formula, device: torch.device, reusing: bool = False
+) -> Callable[..., Sequence[Sequence[Any]]]:
+    """The formula as a function of tensors. A result that no lane affects has no dimensions.
+
+    If `reusing`, its constants are tensors that are made once, which speeds up small operations.
+    """
     scope: dict[str, Any] = {"torch": torch, "device": device}
     scope |= {f"table{number}": table.on(device) for number, table in enumerate(formula.tables)}
-    exec(print_function(formula, _TORCH, literal_operands=True), scope)
+    templates = _TORCH | ({"constant": 'constants["{dtype} {value}"]'} if reusing else {})
+    scope["constants"] = {
+        print_node(node, (), {"constant": "{dtype} {value}"}): torch.full(
+            (), node.value, dtype=node.dtype, device=device
+        )
+        for node in formula.nodes
+        if reusing and node.op == "constant"
+    }
+    exec(print_function(formula, templates, literal_operands=not reusing), scope)
     return scope[formula.name]

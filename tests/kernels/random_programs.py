@@ -29,16 +29,17 @@ WHOLES = [0, 1, -1, 2, 3, -4, 7, 31, 32, 63, 64, 255, 60_000, 2**24 + 1, 2**31 -
 
 ROUNDED = set(
     "pow hypot lerp sin cos tan asin acos atan atan2 exp exp2 expm1 log log2 log10 log1p sinh cosh "
-    "tanh asinh atanh sigmoid softplus rsqrt sqrt".split()
+    "tanh asinh atanh sigmoid softplus rsqrt sqrt logaddexp logsigmoid xlogy".split()
 )
 ARITY = {
     1: "neg positive clone detach abs sign square reciprocal sqrt rsqrt floor ceil round trunc "
     "frac relu nan_to_num isnan isinf isfinite bitwise_not logical_not sin cos tan asin acos atan "
     "deg2rad rad2deg exp exp2 expm1 log log2 log10 log1p sinh cosh tanh asinh atanh sigmoid "
-    "softplus zeros_like ones_like float double int long bool",
+    "softplus logsigmoid zeros_like ones_like float double int long bool",
     2: "add sub rsub mul div floor_divide remainder fmod pow copysign hypot minimum maximum min "
     "max clamp_min clamp_max lt le gt ge eq ne heaviside bitwise_and bitwise_or bitwise_xor "
-    "logical_and logical_or logical_xor bitwise_left_shift bitwise_right_shift atan2 type_as",
+    "logical_and logical_or logical_xor bitwise_left_shift bitwise_right_shift atan2 type_as "
+    "logaddexp xlogy",
     3: "lerp clamp",
 }
 OPERATORS = (
