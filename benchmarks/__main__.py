@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import os
+import sys
 import time
 from pathlib import Path
 from typing import Literal, get_args
@@ -15,6 +16,7 @@ Part = Literal[
     "fidelity",
     "stepping",
     "training",
+    "trainers",
     "solving",
     "suite",
     "rivals",
@@ -29,6 +31,19 @@ Part = Literal[
     "minatar",
 ]
 
+AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    # YNNPACK takes AVX-512 whatever it is told, so JAX's products go through oneDNN instead.
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2 --xla_cpu_experimental_ynn_fusion_type="
+    " --xla_cpu_use_xnnpack=false",
+}
+"""The libraries read these as they are imported."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Options(report.Effort):
@@ -42,6 +57,8 @@ class Options(report.Effort):
 
 def main(options: Options) -> None:
     """Measure each part, and write all results so far after each."""
+    if options.avx2 and not AVX2.items() <= os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, os.environ | AVX2)
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # `benchmarks.gpu` is for the card
     folder = options.output or Path("runs", time.strftime("benchmarks-%Y%m%d-%H%M%S"))
     results: dict[str, list[report.Table]] = {}

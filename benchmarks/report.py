@@ -39,6 +39,8 @@ class Effort:
     """Times that each speed is measured, in turn with the peers; the median is reported."""
     seconds: float = 1.0
     """The length of one such measurement."""
+    avx2: bool = False
+    """Hold fastdqn, JAX, numpy and torch to AVX2, on a machine that has more."""
 
     @property
     def seed_range(self) -> range:
@@ -134,7 +136,7 @@ def peer_speed(name: str, job: str, **args: Any) -> float | str:
 
 def machine() -> dict[str, Any]:
     """The hardware and versions."""
-    packages = ("torch", "numba", "numpy", "gymnasium")
+    packages = ("torch", "llvmlite", "numpy", "gymnasium")
     return {
         "cpu": f"{jit.cpu()[0]}, {cores()} cores",
         "system": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",

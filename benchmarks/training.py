@@ -1,20 +1,12 @@
-"""Training speed on equal work, and the share of the CPU's arithmetic peak."""
+"""Training speed on equal work, against the JAX DQN and against numpy's float32 product."""
 
-import concurrent.futures
-import ctypes
-import dataclasses
 import itertools
 import statistics
-import time
+import timeit
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-
-from fastdqn.backends.choice import cores
-from fastdqn.kernels import VECTOR
-from fastdqn.kernels.llvm import jit
-from fastdqn.kernels.llvm.builder import Builder
 
 from .ours import Work, throughput
 from .report import Effort, Table, peer_speed
@@ -30,29 +22,23 @@ OTHERS = [
     Work(65536, 256, 1, (128, 128)),
     Work(1000, 333, 3, (100, 50)),
     Work(777, 33, 2, (40, 72)),
+    Work(512, 128, 2, (120, 84)),
+    Work(2000, 500, 1, (50, 50, 50)),
+    Work(300, 100, 1, (20, 20)),
+    Work(4096, 4096, 1, (256, 256)),
 ]
-WIDE = Work(4096, 4096, 1, (256, 256))
-REJAX_REPLAY = 2**14  # its sampling slows with the size of the replay
+SHAPE, SHARE = "envs, batch, updates, hidden", "share of numpy"
 
 
-def peak_flops() -> float:
-    """Floating-point operations a second on all cores, from fused multiply-adds in registers."""
-    chains, repeats = 12 if jit.has_wide_registers() else 6, 30_000_000
-    b = Builder(1)
-    data = b.pointer(b.parameters[0])
-    factor, *sums = (b.read(b.at(data, i, VECTOR)) for i in range(chains + 1))
+def numpy_flops() -> float:
+    """Floating-point operations a second in numpy's best float32 product, on all cores."""
 
-    def body(_: Any, *sums: Any) -> list[Any]:
-        return [b.intrinsic("fmuladd", factor, factor, total) for total in sums]
+    def rate(rows: int, side: int) -> float:
+        x, w, y = (np.ones((count, side), np.float32) for count in (rows, side, rows))
+        seconds = min(timeit.repeat(lambda: np.matmul(x, w, y), number=2, repeat=10)) / 2
+        return 2 * rows * side**2 / seconds
 
-    for i, total in enumerate(b.loop(0, repeats, 1, body, sums)[1:]):
-        b.write(b.at(data, i, VECTOR), total)
-    spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(jit.load(b.finish()))
-    arrays = np.zeros((cores(), 16 * VECTOR), np.float32)
-    with concurrent.futures.ThreadPoolExecutor(cores()) as pool:
-        began = time.perf_counter()
-        list(pool.map(lambda array: spin(array.ctypes.data), arrays))
-        return 2 * VECTOR * chains * repeats * cores() / (time.perf_counter() - began)
+    return max(rate(4096, 256), rate(1024, 1024), rate(2048, 2048))
 
 
 def flops_a_step(work: Work) -> float:
@@ -61,64 +47,51 @@ def flops_a_step(work: Work) -> float:
     return one_pass * (1 + 5 * work.batch_size * work.updates_per_step / work.num_envs)
 
 
-def _label(work: Work) -> dict[str, Any]:
+def label(work: Work) -> dict[str, Any]:
+    """The first columns of its row."""
     shape = f"{work.num_envs}, {work.batch_size}, {work.updates_per_step:g}"
     return {
-        "envs, batch, updates, hidden": f"{shape}, {'x'.join(map(str, work.hidden))}",
+        SHAPE: f"{shape}, {'x'.join(map(str, work.hidden))}",
         "replay ratio": work.batch_size * work.updates_per_step / work.num_envs,
     }
 
 
-def _peer(name: str, work: Work, effort: Effort, **args: Any) -> float | str:
+def peer_throughput(name: str, work: Work, effort: Effort, **args: Any) -> float | str:
+    """Million steps a second, or the word for why there is no figure."""
     return peer_speed(name, "throughput", **vars(work) | args, seconds=effort.seconds)
 
 
 def _against_jax(work: Work, effort: Effort) -> dict[str, Any]:
-    rounds = [
-        (throughput(work, effort.seconds) / 1e6, peak_flops(), _peer("jax", work, effort))
-        for _ in range(effort.rounds)
-    ]
-    own, peaks, jax = zip(*rounds, strict=True)
-    row = _label(work) | {"fastdqn": statistics.median(own), "JAX DQN": jax[0]}
-    if not isinstance(jax[0], str):
-        row["JAX DQN"] = statistics.median(jax)
-        row["ratio"] = statistics.median(a / b for a, b in zip(own, jax, strict=True))
-    return row | {
-        "GFLOP/s": row["fastdqn"] * flops_a_step(work) / 1e3,
-        "peak": statistics.median(peaks) / 1e9,
-    }
+    """JAX is slow to start, so its rounds are in one process, and ours lie on both sides of it."""
+    own = [throughput(work, effort.seconds) for _ in range(effort.rounds // 2)]
+    precisions = ["float32"] if effort.avx2 else ["float32", "bfloat16"]
+    jax = peer_throughput("jax", work, effort, precisions=precisions, rounds=effort.rounds)
+    own += [throughput(work, effort.seconds) for _ in range(effort.rounds - len(own))]
+    speed = statistics.median(own) / 1e6
+    ratio = {} if isinstance(jax, str) else {"ratio": speed / jax}
+    return label(work) | {"fastdqn": speed, "JAX DQN": jax} | ratio
+
+
+def _summary(name: str, rows: list[dict[str, Any]]) -> dict[str, Any]:
+    found = {"widest layer": name, "shapes": len(rows)}
+    if ratios := [row["ratio"] for row in rows if "ratio" in row]:
+        found |= {"worst ratio": min(ratios), "geometric mean": statistics.geometric_mean(ratios)}
+    return found | {f"least {SHARE}": min(row[SHARE] for row in rows)}
 
 
 def measure(effort: Effort) -> Iterator[Table]:
-    rows = [_against_jax(work, effort) for work in (*MAIN, *OTHERS)]
-    if "ratio" in rows[0]:
-        mean = statistics.geometric_mean(row["ratio"] for row in rows)
-        rows.append({"envs, batch, updates, hidden": "geometric mean", "ratio": mean})
-    rows.append(_against_jax(WIDE, effort))
-    peak = max(row.pop("peak", 0) for row in rows)
-    for row in rows:
-        row |= {"share of peak": f"{row['GFLOP/s'] / peak:.0%}"} if "GFLOP/s" in row else {}
+    best = numpy_flops()
+    rows = {work: _against_jax(work, effort) for work in (*MAIN, *OTHERS)}
+    best = max(best, numpy_flops())
+    for work, row in rows.items():
+        row[SHARE] = row["fastdqn"] * 1e6 * flops_a_step(work) / best
+    title = f"Training: million steps a second; numpy's best product is {best / 1e9:.0f} GFLOP/s"
+    yield Table(title, list(rows.values()), ("fastdqn", "JAX DQN"))
+    ranges = {"up to 64": (0, 64), "65 to 128": (64, 128), "up to 128": (0, 128), "256": (128, 256)}
     yield Table(
-        f"Training: million steps a second; the peak is {peak:.0f} GFLOP/s",
-        rows,
-        ("fastdqn", "JAX DQN"),
+        "Training, by width",
+        [
+            _summary(name, [row for work, row in rows.items() if low < max(work.hidden) <= high])
+            for name, (low, high) in ranges.items()
+        ],
     )
-
-    rows = [
-        _label(work)
-        | {
-            "fastdqn": throughput(work, effort.seconds) / 1e6,
-            "torch backend": throughput(work, effort.seconds, backend="torch") / 1e6,
-            "Rejax": _peer("rejax", work, effort, buffer_size=REJAX_REPLAY),
-            "Stable-Baselines3": _peer("sb3", work, effort),
-        }
-        for work in MAIN
-    ]
-    yield Table("The other trainers: million steps a second", rows, list(rows[0])[2:])
-
-    rows = []
-    for work in MAIN[:2]:  # long enough to fill the large ring twice over
-        sized = (dataclasses.replace(work, buffer_size=2**power) for power in (20, 24))
-        small, large = (throughput(w, 0, total_steps=2**25) / 1e6 for w in sized)
-        rows.append(_label(work) | {"2^20": small, "2^24": large, "ratio": large / small})
-    yield Table("Replay size: million steps a second", rows)

@@ -202,6 +202,12 @@ class Program:
     step: tuple[Stage, ...] = ()
     update: tuple[Stage, ...] = ()
     before_updates: tuple[Stage, ...] = ()
+    may_round: bool = False  # whether a backend may give hidden layers' products fewer bits
+
+    @functools.cached_property
+    def rounding(self) -> "Program":
+        """The same with `may_round`."""
+        return dataclasses.replace(self, may_round=True)
 
     @property
     def phases(self) -> dict[str, tuple[Stage, ...]]:

@@ -44,6 +44,7 @@ class Recipe(Shape):
     epsilon_start: float = 1.0  # share of exploratory steps
     epsilon_end: float = 0.05
     exploration_fraction: float = 0.5
+    precision: str = "float32"  # or "bfloat16": the factors of the products between hidden layers
 
     @property
     def slots(self) -> int:
@@ -112,7 +113,9 @@ def forward(recipe: Recipe, network: Network, obs: Array) -> Array:
     """Return the Q-values of raw observations."""
     x = (obs - jnp.array(recipe.obs_center)) * jnp.array(recipe.obs_scale)
     for depth, (weight, bias) in enumerate(network):
-        x = (jax.nn.relu(x) if depth else x) @ weight + bias
+        x = jax.nn.relu(x) if depth else x
+        kind = recipe.precision if 0 < depth < len(network) - 1 else "float32"
+        x = jnp.dot(x.astype(kind), weight.astype(kind), preferred_element_type="float32") + bias
     return x
 
 

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import statistics
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -21,8 +23,13 @@ def _loop(recipe: jax_dqn.Recipe, seed: int, num_seeds: int = 1) -> Loop[jax_dqn
     return Loop(jax.vmap(train, (0, None, None)), jax.vmap(initialize), keys)
 
 
-def throughput(num_seeds: int = 1, **args: Any) -> Result:
-    """Time training. `num_seeds` agents run under `jax.vmap`, and their steps are summed."""
+def throughput(
+    num_seeds: int = 1, precisions: Sequence[str] = ("float32",), rounds: int = 1, **args: Any
+) -> Result:
+    """Time training. `num_seeds` agents run under `jax.vmap`, and their steps are summed.
+
+    The result is for the best of `precisions`: the median of `rounds` that share the seconds.
+    """
     seconds = Work(**args).seconds
     args.pop("seconds", None)
     recipe = jax_dqn.Recipe(
@@ -35,10 +42,12 @@ def throughput(num_seeds: int = 1, **args: Any) -> Result:
         learning_rate=1e-3,
         final_learning_rate=1e-3,
     )
-    loop = _loop(recipe, 0, num_seeds)
+    loops = [_loop(dataclasses.replace(recipe, precision=p), 0, num_seeds) for p in precisions]
+    rates = [[rate(loop.advance, seconds / rounds) for loop in loops] for _ in range(rounds)]
+    best = max(map(statistics.median, zip(*rates, strict=True)))
     return {
-        "steps_per_second": num_seeds * recipe.cycle_steps * rate(loop.advance, seconds),
-        "compile_seconds": loop.compile_seconds,
+        "steps_per_second": num_seeds * recipe.cycle_steps * best,
+        "compile_seconds": loops[0].compile_seconds,
         "device": device(),
     }
 

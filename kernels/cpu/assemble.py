@@ -19,6 +19,9 @@ from ..tracing.tables import StoredTable
 from .job import split_batch
 from .team import Team
 
+FEWEST_ROUNDED = 16
+"""Fewer lanes than this do not repay the rounding of the weights."""
+
 
 def _functions(program: Program, number: int) -> tuple[int, int]:
     """The addresses of a stage's `run` and `finish`. The second may be 0."""
@@ -88,7 +91,12 @@ class Executable:
             return key.entries.data_ptr()
         if isinstance(key, Reduce):
             return self._new(max(map(self._items, ("num_envs", "batch_size", "parameters"))))
-        if key in ("hidden", "scratch"):
+        if isinstance(key, stages.NetworkPass):
+            lanes = getattr(self._sizes, key.over) if key.over else 0
+            rounds = self._program.may_round and lanes >= FEWEST_ROUNDED
+            module = network.backward_module if key.backward else network.forward_module
+            return jit.generate(module, net, rounds)
+        if key in ("hidden", "scratch") or isinstance(key, stages.WeightCopy):
             return None
         if key == "shards":
             return self._new(self._shards * net.size)
@@ -107,6 +115,7 @@ class Executable:
             if isinstance(key, Buffer) and key.scope == "local"
         }
         rows |= {"hidden": network.hidden_rows(net), "scratch": network.scratch_rows(net)}
+        rows |= {key: network.copy_rows(net) for key in keys if isinstance(key, stages.WeightCopy)}
         first = self._new(TILE * sum(rows.values()))
         starts = itertools.accumulate(rows.values(), initial=0)
         return {key: first + 4 * TILE * start for key, start in zip(rows, starts, strict=False)}

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 from llvmlite import ir
 
 from ..llvm.builder import I64, Builder, Register
+from ..llvm.stages import VERSION
 from .job import FINISH, ITEMS, JOB, MOST_TASKS, RUN, SPACING, STAGE_FIELDS, STOP, TASKS
 
 MOST_STAGES = 64  # a ticket is its serial number, from 1, times this, plus its stage
@@ -61,6 +62,11 @@ class _Loop(Builder):
             return []
 
         self.while_loop(lambda: self.icmp_signed(relation, self.acquire(pointer), value), pause, [])
+
+    def enter(self) -> None:
+        """Count a stage, so that this thread's copies of the weights are made again."""
+        version = self.word(self.bindings, VERSION)
+        self.store(self.add(self.load(version), ONE), version)
 
     def task_count(self, stage: Register) -> Register:
         """How many runs of neighbouring items the stage is split into."""
@@ -110,6 +116,7 @@ class _Loop(Builder):
 
     def lead_stage(self, stage: Register) -> None:
         """Run a stage to its end, with whichever helpers turn up."""
+        self.enter()
         tasks = self.task_count(stage)
         workers = self.intrinsic("smin", tasks, self.job.threads)
         with self.if_else(self.icmp_signed(">", workers, ONE)) as (together, alone):
@@ -157,6 +164,7 @@ class _Loop(Builder):
             return [self.acquire(self.ticket)]
 
         def help_with(ticket: Register) -> list[Register]:
+            self.enter()
             count = self.take_part(ticket)
             with self.if_then(self.icmp_signed(">", count, ZERO)):
                 self.atomic_rmw("add", self.finished, count, "acq_rel")

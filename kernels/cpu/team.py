@@ -11,6 +11,7 @@ import torch
 
 from ..buffers import Sizes
 from ..llvm import jit
+from ..llvm.stages import ARGUMENT
 from ..state import zeros
 from . import loop
 from .job import ITEMS, JOB, MOST_TASKS, RUN, SPACING, STOP
@@ -60,8 +61,8 @@ class Team:
         sizes: Sizes,
     ) -> None:
         self._stages, self._phases, self._sizes = stages, phases, sizes
-        self._bindings = [np.insert(table, 0, 0) for table in bindings]
-        self._addresses = [table[1:].ctypes.data for table in self._bindings]
+        self._bindings = [np.insert(table, 0, [0, 0]) for table in bindings]
+        self._addresses = [table[2:].ctypes.data for table in self._bindings]
         self._board = zeros(((2 + MOST_TASKS) * SPACING // 8,), torch.int64).numpy()
         self._jobs = np.zeros(3, JOB)  # for any request, for `step` and for `update`
         self._job, job = self._jobs[0], self._jobs
@@ -86,7 +87,7 @@ class Team:
         """
         self._stages[self._phases["step"][0], [RUN, ITEMS]] = function, items
         for table in self._bindings:
-            table[0] = argument
+            table[2 + ARGUMENT] = argument
 
     def _work(self, thread: int) -> int:
         began = time.thread_time()

@@ -113,6 +113,13 @@ class Builder(ir.IRBuilder):
         """A vector of the given lanes of `first` followed by `second`."""
         return self.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(list(lanes)))
 
+    def join(self, vectors: Sequence[Register]) -> Register:
+        """One vector of a power of two of them, end to end."""
+        if not (half := len(vectors) // 2):
+            return vectors[0]
+        first, second = self.join(vectors[:half]), self.join(vectors[half:])
+        return self.pick(first, second, range(2 * first.type.count))
+
     def splat(self, scalar: Register, count: int = VECTOR) -> Register:
         """A vector with `scalar` in every lane."""
         vector = ir.VectorType(scalar.type, count)
@@ -288,6 +295,13 @@ class Matrix(NamedTuple):
         return self._replace(start=self.at(row, column))
 
 
+class Copy(NamedTuple):
+    """A thread's own copy of a layer's weights in fixed point, which is made again if `stale`."""
+
+    start: Register
+    stale: Register
+
+
 class Tile(NamedTuple):
     """What a layer's passes work on: the count of lanes, its weights and inputs, and scratch."""
 
@@ -297,3 +311,4 @@ class Tile(NamedTuple):
     scratch: Register
     picture: Picture | None  # where one lies among the inputs, if they are the network's
     leaders: Matrix  # see `patches`
+    copy: Copy | None = None  # if the layer multiplies in fixed point

@@ -1,7 +1,8 @@
 """A matrix product in blocks whose sums stay in registers."""
 
+import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from .. import VECTOR
@@ -61,17 +62,28 @@ def _block(b: Builder, p: Product, row: Register, column: Register, shape: tuple
         p.finish(row, i, columns[j], total)
 
 
-def multiply(b: Builder, p: Product) -> None:
-    """Cover the columns with the widest blocks that fit, and each panel's rows exactly."""
+def cover(
+    b: Builder,
+    rows: int,
+    columns: Register | int,
+    shapes: Sequence[tuple[int, int]],
+    block: Callable[[Register, Register, tuple[int, int]], None],
+) -> None:
+    """Call `block(row, column, shape)` with the widest shapes that fit, for exactly `rows`."""
     done: Register | int = 0
-    for height, vectors in _block_shapes():
+    for height, vectors in shapes:
 
         def panel(column: Register, height: int = height, vectors: int = vectors) -> None:
-            b.in_pieces(p.rows, height, lambda row, n: _block(b, p, row, column, (n, vectors)))
+            b.in_pieces(rows, height, lambda row, n: block(row, column, (n, vectors)))
 
         width = vectors * VECTOR
-        if not isinstance(p.columns, int):
-            done = b.loop(done, b.sub(p.columns, I64(width - VECTOR)), width, panel)[0]
-        elif stop := (p.columns - done) // width * width:
+        if not isinstance(columns, int):
+            done = b.loop(done, b.sub(columns, I64(width - VECTOR)), width, panel)[0]
+        elif stop := (columns - done) // width * width:
             b.loop(done, done + stop, width, panel)
             done += stop
+
+
+def multiply(b: Builder, p: Product) -> None:
+    """Work out the product."""
+    cover(b, p.rows, p.columns, _block_shapes(), functools.partial(_block, b, p))

@@ -62,7 +62,7 @@ def forward(b: Builder, layer: Layer, before: Layer | None, tile: Tile, y: Matri
             dense.multiply(b, product)
 
 
-def _input_gradients(b: Builder, layer: Layer, before: Layer, tile: Tile, dy: Matrix) -> None:
+def input_gradients(b: Builder, layer: Layer, before: Layer, tile: Tile, dy: Matrix) -> None:
     """Replace the inputs by the loss's gradient before the activation that gave them."""
     lanes, w, x, scratch, *_ = tile
     depth, unit = sparse.live_rows(b, lanes, layer.outputs, dy, scratch)
@@ -79,14 +79,24 @@ def _input_gradients(b: Builder, layer: Layer, before: Layer, tile: Tile, dy: Ma
 
 
 def transpose(b: Builder, lanes: Register, count: int, rows: Matrix, turned: Matrix) -> None:
-    """`turned[lane, row] = rows[row, lane]`, with zeros from row `count` to a whole vector."""
+    """`turned[lane, row] = rows[row, lane]`, with zeros from row `count` to a whole vector.
 
-    def square(lane: Register, row: Register, height: int) -> None:
-        values = [b.read(rows.at(row, lane, i)) for i in range(height)]
-        for i, column in enumerate(b.transpose(values + [ZEROS] * (VECTOR - height))):
+    It does four lanes at a time. Loads move them across a register, and the shuffles then stay
+    within 128 bits, where they are cheap on every CPU.
+    """
+    zipped = [4 * group + i for group in range(4) for i in (0, VECTOR, 1, VECTOR + 1)]
+    zeros = b.pick(ZEROS, ZEROS, range(4))
+
+    def strip(lane: Register, row: Register, height: int) -> None:
+        fours = [b.read(rows.at(row, lane, i), 4) if i < height else zeros for i in range(VECTOR)]
+        values = [b.join(fours[first::4]) for first in range(4)]
+        for _ in range(2):
+            pairs = zip(values[:2], values[2:], strict=True)
+            values = [b.pick(*pair, [i + s for i in zipped]) for pair in pairs for s in (0, 2)]
+        for i, column in enumerate(values):
             b.write(turned.at(lane, row, i), column)
 
-    b.in_squares(lanes, count, square)
+    b.in_pieces(count, VECTOR, lambda row, n: b.each(lanes, lambda lane: strip(lane, row, n), 4))
 
 
 def bias_gradients(b: Builder, lanes: Register, turned: Matrix, sums: Matrix) -> None:
@@ -137,4 +147,4 @@ def backward(
 
     b.in_pieces(layer.outputs, GRADIENT_COLUMNS, outputs)
     if before and before.end:
-        _input_gradients(b, layer, before, tile, dy)
+        input_gradients(b, layer, before, tile, dy)

@@ -6,15 +6,17 @@ import functools
 import hashlib
 import os
 import platform
+import re
 import threading
 from collections.abc import Callable, Hashable
 from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
+from llvmlite import ir
 
-from .. import COMPILER_THREAD, IMPORTED, cache
-from .builder import Builder
+from .. import COMPILER_THREAD, IMPORTED, VECTOR, cache
+from .builder import F32, Builder
 
 _LOCK = threading.Lock()
 _SOURCES = sorted(Path(__file__).parents[1].rglob("*.py"))
@@ -44,13 +46,26 @@ def _engine() -> llvm.ExecutionEngine:
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine())
 
 
+def _sum_listing(element: ir.Type, count: int) -> str:
+    """The assembly code that adds two vectors. A CPU's name alone implies features, too."""
+    b = Builder(1)
+    data = b.pointer(b.parameters[0], element)
+    add = b.fadd if element == F32 else b.add
+    b.write(data, add(b.read(data, count), b.read(b.at(data, 1), count)))
+    return _machine().emit_assembly(llvm.parse_assembly(b.finish()))
+
+
 @functools.cache
 def has_wide_registers() -> bool:
     """Whether a whole logical vector fits in one register, as with AVX-512."""
-    b = Builder(1)
-    data = b.pointer(b.parameters[0])
-    b.write(data, b.fadd(b.read(data), b.read(b.at(data, 1))))
-    return "zmm" in _machine().emit_assembly(llvm.parse_assembly(b.finish()))
+    return "zmm" in _sum_listing(F32, VECTOR)
+
+
+@functools.cache
+def integer_bits() -> int:
+    """The bits in a register of int16s: 512 with AVX-512, 256 with AVX2, and else 0."""
+    found = re.search(r"vpaddw.*([yz])mm", _sum_listing(ir.IntType(16), 2 * VECTOR))
+    return {"y": 256, "z": 512}[found[1]] if found else 0
 
 
 def _optimize(parsed: llvm.ModuleRef) -> None:

@@ -5,21 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from .. import TILE, VECTOR
+from .. import TILE, VECTOR, count_of
 from ..layers import AvgPool, Convolution, Dense, Layer, LayerNorm, Lookup, MaxPool, Network, Table
 from ..pictures import Window
 from . import (
     convolution_layer,
     dense_layer,
     grid_layer,
+    jit,
     lookup_layer,
     norm_layer,
+    output_layer,
     patches,
     pool_layer,
+    rounded_layer,
     table_layer,
 )
 from .activation import kept_rows
-from .builder import Builder, Matrix, Register, Tile
+from .builder import I64, Builder, Copy, Matrix, Register, Tile
 from .sliding import Path
 
 _MODULES: dict[type[Layer], Any] = {
@@ -60,6 +63,8 @@ def _grid_window(network: Network) -> Window | None:
 
 def _module(network: Network, layer: Layer) -> Any:
     """The module with the layer's passes."""
+    if layer is network.layers[-1] and output_layer.fits(network):
+        return output_layer
     on_grid = _grid_window(network) and layer is network.layers[network.picture_layers]
     return grid_layer if on_grid else _MODULES[type(layer)]
 
@@ -73,6 +78,7 @@ def hidden_rows(network: Network) -> int:
 def scratch_rows(network: Network) -> int:
     """The rows of scratch memory that either pass needs."""
     rows = max(_module(network, layer).scratch_rows(layer) for layer in _layers(network))
+    rows = max([rows, *map(rounded_layer.scratch_rows, _copy_starts(network)[0])])
     return max(rows, patches.scratch_rows(window)) if (window := _grid_window(network)) else rows
 
 
@@ -80,21 +86,50 @@ def _matrix(b: Builder, layer: Layer, flat: Register) -> Matrix:
     return Matrix(b, b.at(flat, layer.offset), layer.pitch)
 
 
-def _steps(b: Builder, network: Network) -> list[tuple[Layer, Layer | None, Tile, Matrix]]:
+def _copy_starts(network: Network) -> tuple[dict[Layer, int], int]:
+    """Where each layer that gains by fixed point has its copy of the weights, and their end.
+
+    The first dense layer never does, since its inputs may differ widely in size; nor the last.
+    """
+    dense = [layer for layer in network.layers if isinstance(layer, Dense)]
+    layers = list(filter(rounded_layer.fits, dense[1:-1]))
+    *starts, end = itertools.accumulate(map(rounded_layer.copy_size, layers), initial=VECTOR)
+    return dict(zip(layers, starts, strict=True)), end
+
+
+def copy_rows(network: Network) -> int:
+    """The rows that a copy of the weights in fixed point takes. It begins with its version."""
+    return count_of(_copy_starts(network)[1], TILE)
+
+
+def _copies(b: Builder, network: Network) -> dict[Layer, Copy]:
+    """Each layer's part of the copy, which counts as up to date from here on."""
+    *_, copy, version = b.parameters
+    held = b.pointer(copy, I64)
+    stale = b.icmp_signed("!=", b.load(held), version)
+    b.store(version, held)
+    starts = _copy_starts(network)[0]
+    return {layer: Copy(b.at(b.pointer(copy), start), stale) for layer, start in starts.items()}
+
+
+def _steps(
+    b: Builder, network: Network, rounds: bool
+) -> list[tuple[Layer, Layer | None, Tile, Matrix]]:
     """Each layer, the one before it, what it reads, and the rows of its outputs."""
     weights, inputs, hidden, outputs, scratch = map(b.pointer, b.parameters[1:6])
     *places, end = (b.at(hidden, row, TILE) for row in _hidden_starts(network))
     rows = itertools.pairwise(Matrix(b, place, TILE) for place in (inputs, *places, outputs))
     leaders = Matrix(b, b.bitcast(end, patches.BYTE.as_pointer()), TILE)
+    copies = _copies(b, network) if rounds and jit.integer_bits() else {}
     steps, layers = [], _layers(network)
     for layer, before, (x, y) in zip(layers, (None, *layers), rows, strict=False):
-        picture = None if before else network.picture
-        tile = Tile(b.parameters[0], _matrix(b, layer, weights), x, scratch, picture, leaders)
+        picture, w = None if before else network.picture, _matrix(b, layer, weights)
+        tile = Tile(b.parameters[0], w, x, scratch, picture, leaders, copies.get(layer))
         steps.append((layer, before, tile, y))
     return steps
 
 
-def _copy_rows(b: Builder, lanes: Register, rows: np.ndarray, source: Matrix, to: Matrix) -> None:
+def _gather_rows(b: Builder, lanes: Register, rows: np.ndarray, source: Matrix, to: Matrix) -> None:
     """`to[i] = source[rows[i]]`, with a loop for each run of neighbours."""
     for run in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(rows) != 1) + 1):
 
@@ -104,30 +139,36 @@ def _copy_rows(b: Builder, lanes: Register, rows: np.ndarray, source: Matrix, to
         b.loop(int(run[0]), int(run[-1]) + 1, 1, copy)
 
 
-def forward_module(network: Network) -> str:
-    """`entry(lanes, weights, inputs, hidden, outputs, scratch)`."""
-    b = Builder(6)
-    steps = _steps(b, network)
+def forward_module(network: Network, rounds: bool = False) -> str:
+    """`entry(lanes, weights, inputs, hidden, outputs, scratch, copy, version)`.
+
+    If it `rounds`, hidden layers multiply in fixed point where the CPU gains by that. Their weights
+    are kept in `copy`, and rounded again whenever `version` is new.
+    """
+    b = Builder(8)
+    steps = _steps(b, network, rounds)
     first, _, given, _ = steps[0]
     if isinstance(first, Convolution) and grid_layer.fits(network):
         patches.find_leaders(Path(b, first, given))
     for layer, before, tile, y in steps:
         if network.bypass and layer is network.layers[network.picture_layers]:
             joined = tile.inputs.part(layer.inputs - network.bypass, 0)
-            _copy_rows(b, tile.lanes, network.bypass_places, given.inputs, joined)
-        _module(network, layer).forward(b, layer, before, tile, y)
+            _gather_rows(b, tile.lanes, network.bypass_places, given.inputs, joined)
+        (rounded_layer if tile.copy else _module(network, layer)).forward(b, layer, before, tile, y)
     return b.finish()
 
 
-def backward_module(network: Network) -> str:
-    """`entry(lanes, weights, inputs, hidden, output gradients, scratch, gradient)`.
+def backward_module(network: Network, rounds: bool = False) -> str:
+    """`entry(lanes, weights, inputs, hidden, output gradients, scratch, gradient, copy, version)`.
 
-    `hidden` is what the forward pass left, and is overwritten. The gradient is added to.
+    `hidden` is what the forward pass left, and is overwritten. The gradient is added to. `copy` is
+    not that of the forward pass.
     """
-    b = Builder(7)
+    b = Builder(9)
     gradient = b.pointer(b.parameters[6])
-    for layer, before, tile, dy in reversed(_steps(b, network)):
+    for layer, before, tile, dy in reversed(_steps(b, network, rounds)):
         if layer.end:  # it has parameters, or an earlier layer has
             sums = _matrix(b, layer, gradient)
-            _module(network, layer).backward(b, layer, before, tile, dy, sums)
+            module = rounded_layer if tile.copy else _module(network, layer)
+            module.backward(b, layer, before, tile, dy, sums)
     return b.finish()

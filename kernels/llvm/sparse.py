@@ -155,12 +155,22 @@ def by_lane(b: Builder, lanes: Register, count: int, x: Matrix, w: Matrix, out: 
     b.in_pieces(count, min(I64.width, PANEL // w.pitch), panel)
 
 
-def by_row(b: Builder, lanes: Register, count: int, x: Matrix, rows: Matrix, sums: Matrix) -> None:
-    """`sums[i] += sum(x[i, lane] * rows[lane] for lane in range(lanes))`."""
+def by_row(
+    b: Builder,
+    lanes: Register,
+    count: int,
+    x: Matrix,
+    rows: Matrix,
+    sums: Matrix,
+    adds: bool = True,
+) -> None:
+    """`sums[i] += sum(x[i, lane] * rows[lane] for lane in range(lanes))`. Unless it `adds`, `=`."""
 
     def of(i: Register) -> Sum:
         factors, place = x.at(i, 0), sums.at(i, 0)
-        return Sum(lane_mask(b, lanes, factors), Matrix(b, factors, 1), place, place)
+        return Sum(
+            lane_mask(b, lanes, factors), Matrix(b, factors, 1), place if adds else None, place
+        )
 
     _add_all(b, rows, rows.pitch, count, of)
 

@@ -9,10 +9,13 @@ which keeps sizes and addresses out of the code, so that it can be cached. Its k
     a `Formula`            the address of its machine code
     a `Reduce`             the address of its result for each item
     (generator, argument)  the address of the function that it writes
+    a `NetworkPass`        the address of its machine code
+    a `WeightCopy`         its address
     "span", or a size      a number
     any other text         the address of scratch memory, or of the function that sums shards
 """
 
+import dataclasses
 import functools
 from collections.abc import Hashable, Sequence
 
@@ -24,17 +27,43 @@ from ..buffers import LANE, Domain, Sizes, View
 from ..program import Pass, Program, Stage, walk
 from . import records
 from .builder import F32, I64, ZEROS, Builder, Register
-from .network import backward_module, forward_module
 
 FLOAT = 4
 BLOCK = 2048
 """Parameters in one item."""
 
 
+ARGUMENT, VERSION = -1, -2
+"""Places before a thread's bindings: for a stage from elsewhere, and for the count of stages that
+the thread has entered. Weights change only between stages."""
+
+
+@dataclasses.dataclass(frozen=True)
+class NetworkPass:
+    """The key of the network's forward or backward function, for the lanes of `over`."""
+
+    backward: bool
+    over: Domain | None
+
+
+@dataclasses.dataclass(frozen=True)
+class WeightCopy:
+    """The key of a thread's own copy of some weights, for the forward or the backward pass."""
+
+    backward: bool
+    weights: View
+
+
+def _network_keys(p: passes.Forward | passes.Backward, stage: Stage) -> tuple[Hashable, Hashable]:
+    backward = isinstance(p, passes.Backward)
+    return NetworkPass(backward, stage.over), WeightCopy(backward, p.weights)
+
+
 class _Lowering:
     """Writes one function. `first` and `lanes` are those of the item that it is working on."""
 
-    def __init__(self, program: Program, parameters: int) -> None:
+    def __init__(self, program: Program, stage: Stage, parameters: int) -> None:
+        self.stage = stage
         self.network, self.b, self.keys = program.network, Builder(parameters), keys(program)
         self.item = self.first = self.lanes = I64(0)
 
@@ -98,32 +127,22 @@ class _Lowering:
         places = [self.first if v == LANE else self.address(v) for v in views]
         self.call(p.formula, *places, *map(self.bound, p.formula.tables))
 
+    def _through_network(
+        self, p: passes.Forward | passes.Backward, rows: View, *more: Register
+    ) -> None:
+        b, (function, copy) = self.b, _network_keys(p, self.stage)
+        version = b.load(b.at(b.pointer(b.parameters[0], I64), VERSION))
+        given = self.weights(p.weights), self.address(p.inputs), self.bound("hidden")
+        places = self.address(rows), self.bound("scratch"), *more, self.bound(copy)
+        self.call(function, *given, *places, version)
+
     def Forward(self, p: passes.Forward) -> None:
-        inputs, outputs = self.address(p.inputs), self.address(p.outputs)
-        hidden, scratch = self.bound("hidden"), self.bound("scratch")
-        self.call(
-            (forward_module, self.network),
-            self.weights(p.weights),
-            inputs,
-            hidden,
-            outputs,
-            scratch,
-        )
+        self._through_network(p, p.outputs)
 
     def Backward(self, p: passes.Backward) -> None:
         b, task = self.b, self.b.parameters[3]
-        inputs, gradients = self.address(p.inputs), self.address(p.output_gradients)
         shard = b.add(self.bound("shards"), b.mul(task, I64(self.network.size * FLOAT)))
-        hidden, scratch = self.bound("hidden"), self.bound("scratch")
-        self.call(
-            (backward_module, self.network),
-            self.weights(p.weights),
-            inputs,
-            hidden,
-            gradients,
-            scratch,
-            shard,
-        )
+        self._through_network(p, p.output_gradients, shard)
 
     def TakeGradient(self, p: passes.TakeGradient) -> None:
         shards = self.b.add(self.bound("shards"), self.b.mul(self.first, I64(FLOAT)))
@@ -250,26 +269,26 @@ def _mover(p: passes.Gather | passes.Scatter | passes.Count) -> Hashable:
 def keys(program: Program) -> dict[Hashable, int]:
     """The place of each of the program's bindings."""
     found: list[Hashable] = [*Sizes(0).by_name(), "span", "hidden", "scratch", *program.buffers]
-    for p in walk(program.stages):
-        match p:
-            case passes.Apply():
-                found += p.formula, *p.formula.tables
-            case passes.Gather() | passes.Scatter() | passes.Count():
-                found.append(_mover(p))
-            case passes.Reduce():
-                found.append(p)
-            case passes.Forward():
-                found.append((forward_module, program.network))
-            case passes.Backward():
-                found += (backward_module, program.network), "shards"
-            case passes.TakeGradient():
-                found += "sum_shards", "shards"
+    for stage in program.stages:
+        for p in walk(stage.body):
+            match p:
+                case passes.Apply():
+                    found += p.formula, *p.formula.tables
+                case passes.Gather() | passes.Scatter() | passes.Count():
+                    found.append(_mover(p))
+                case passes.Reduce():
+                    found.append(p)
+                case passes.Forward() | passes.Backward():
+                    found += _network_keys(p, stage)
+                case passes.TakeGradient():
+                    found += "sum_shards", "shards"
     return {key: place for place, key in enumerate(dict.fromkeys(found))}
 
 
 def run_module(program: Program, number: int) -> str:
     """The IR of `run`, for one of the program's stages."""
-    stage, run = program.stages[number], _Lowering(program, 4)
+    stage = program.stages[number]
+    run = _Lowering(program, stage, 4)
     if stage.over is None:
         run.run(stage.body)
     else:
@@ -284,7 +303,8 @@ def needs_finish(stage: Stage) -> bool:
 
 def finish_module(program: Program, number: int) -> str:
     """The IR of `finish`, for a stage that needs one."""
-    stage, last = program.stages[number], _Lowering(program, 1)
+    stage = program.stages[number]
+    last = _Lowering(program, stage, 1)
     assert stage.over
     last.finish(stage.body, last.item_count(last.count(stage.over), last.span(stage.over)))
     return last.b.finish()

@@ -1,4 +1,4 @@
-"""The CPU passes that skip zeros: against autograd, and to the bit against those that do not."""
+"""The CPU passes that skip zeros or round: against autograd, and to the bit against each other."""
 
 import ctypes
 
@@ -7,7 +7,10 @@ import torch
 
 from fastdqn.kernels import TILE
 from fastdqn.kernels.layers import Network
+from fastdqn.kernels.llvm import fixed_point as fixed
 from fastdqn.kernels.llvm import jit, network, sparse
+
+fixed_point = pytest.mark.skipif(not jit.integer_bits(), reason="needs AVX2")
 
 SHAPES = [
     (2, 128, 128, 3),
@@ -33,20 +36,42 @@ def inputs(model, lanes, bias):
     return torch.from_numpy(model.flatten(layers)), x, gradients
 
 
-def passes(model):
-    """A function that gives the outputs, and the gradient added to ones."""
-    forward, backward = network.forward_module(model), network.backward_module(model)
-    sizes = model.hidden_rows, model.outputs, network.scratch_rows(model)
+def passes(model, rounds=False):
+    """A function that gives the outputs, and the gradient added to `start`."""
+    forward, backward = (
+        make(model, rounds) for make in (network.forward_module, network.backward_module)
+    )
+    sizes = (
+        model.hidden_rows,
+        model.outputs,
+        network.scratch_rows(model),
+        *[network.copy_rows(model)] * 2,
+    )
 
-    def run(lanes, flat, x, gradients):
-        hidden, outputs, scratch = (torch.full((rows + 1, TILE), torch.nan) for rows in sizes)
-        gradient = torch.ones(model.size)
-        call(forward, lanes, flat, x, hidden, outputs, scratch)
-        call(backward, lanes, flat, x, hidden, gradients, scratch, gradient)
-        assert all(rows[-1].isnan().all() for rows in (hidden, outputs, scratch))  # past their ends
+    def run(lanes, flat, x, gradients, start=1.0):
+        memory = [torch.full((rows + 1, TILE), torch.nan) for rows in sizes]
+        hidden, outputs, scratch, *copies = memory
+        gradient = torch.full((model.size,), float(start))
+        call(forward, lanes, flat, x, hidden, outputs, scratch, copies[0], flat)  # any version
+        call(backward, lanes, flat, x, hidden, gradients, scratch, gradient, copies[1], flat)
+        assert all(rows[-1].isnan().all() for rows in memory)  # past their ends
         return outputs[:-1, :lanes], gradient
 
     return run
+
+
+def autograd(model, lanes, flat, x, gradients, start=1.0):
+    """The same, in float64."""
+    weights, y = flat.double().requires_grad_(), x[:, :lanes].T.double()
+    for layer in model.layers:
+        w, b = layer.split(weights)
+        y = (
+            getattr(torch.nn.functional, layer.activation)(y @ w + b)
+            if layer.activation
+            else y @ w + b
+        )
+    y.backward(gradients[:, :lanes].T.double())
+    return y.detach().T, weights.grad + start
 
 
 @pytest.mark.parametrize("widths", SHAPES, ids=str)
@@ -62,18 +87,46 @@ def test_skipping_zeros_changes_no_bit_and_matches_autograd(widths, monkeypatch)
         dense = not_skipping(lanes, flat, x, gradients)
         assert torch.equal(outputs, dense[0]) and torch.equal(gradient, dense[1])
 
-        weights, y = flat.double().requires_grad_(), x[:, :lanes].T.double()
-        for number, layer in enumerate(model.layers):
-            w, b = layer.split(weights)
-            y = (y.relu() if number else y) @ w + b
-        y.backward(gradients[:, :lanes].T.double())
-        for found, expected in ((outputs.T, y.detach()), (gradient - 1, weights.grad)):
+        for found, expected in zip(
+            (outputs, gradient), autograd(model, lanes, flat, x, gradients), strict=True
+        ):
             assert (found - expected).abs().max() <= 1e-5 * expected.abs().max()
 
 
-def test_a_nan_is_not_skipped():
+@fixed_point
+@pytest.mark.parametrize("widths", [(2, 24, 64, 3), (5, 33, 97, 130, 21), (3, 300, 26, 1)], ids=str)
+def test_fixed_point_is_near_autograd_at_any_scale_and_alike_on_every_cpu(widths, monkeypatch):
+    model = Network.of(widths, "elu")  # a ReLU's gradient jumps where rounding crosses zero
+    rounding = passes(model, rounds=True)
+    monkeypatch.setattr(jit, "integer_bits", lambda: 256)
+    monkeypatch.setattr(fixed, "_uses_winograd", lambda: False)
+    elsewhere = passes(model, rounds=True)
+    for lanes, scale in ((64, 1), (1, 1), (37, 1e9), (18, 1e-9)):
+        flat, x, gradients = inputs(model, lanes, 0)
+        given = lanes, flat, x, gradients * scale
+        found = rounding(*given, start=0)
+        assert all(map(torch.equal, found, elsewhere(*given, start=0)))
+        outputs, gradient = autograd(model, *given, start=0)
+        parts = [slice(layer.offset, layer.end) for layer in model.layers]
+        for ours, exact in ((found[0], outputs), *((found[1][p], gradient[p]) for p in parts)):
+            assert 0 < (ours - exact).norm() < 5e-3 * exact.norm()
+
+
+@fixed_point
+def test_fixed_point_does_not_overflow_where_one_unit_or_all_are_large():
+    model = Network.of((2, 64, 64, 1))
+    one, x = torch.eye(64)[:1], torch.eye(2).repeat(1, TILE // 2)
+    first, sign = torch.cat([one, torch.ones(1, 64)]), torch.tensor([1, -1] * 16)
+    second = torch.cat([one.T * sign, torch.ones(64, 1) * sign], 1)
+    flat = torch.from_numpy(model.flatten([(first, 0), (second, 0), (torch.ones(64, 1), 0)]))
+    outputs, _ = passes(model, rounds=True)(TILE, flat, x, x)
+    assert outputs[0, :2].tolist() == pytest.approx([32, 16 + 16 * 64], rel=1e-3)
+
+
+@pytest.mark.parametrize("rounds", [False, True])
+def test_a_nan_is_not_lost(rounds):
     model = Network.of(SHAPES[0])
     flat, x, gradients = inputs(model, 9, 0)
     x[0, 4] = torch.nan
-    outputs, _ = passes(model)(9, flat, x, gradients)
+    outputs, _ = passes(model, rounds)(9, flat, x, gradients)
     assert outputs.isnan().all(0).tolist() == [lane == 4 for lane in range(9)]
