@@ -21,6 +21,7 @@ Part = Literal[
     "suite",
     "rivals",
     "switches",
+    "rules",
     "tutorials",
     "costs",
     "features",

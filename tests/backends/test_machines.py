@@ -71,8 +71,18 @@ def test_results_do_not_depend_on_the_threads(name, monkeypatch):
         "batch_size": 1100,
         "total_steps": 10**5,
         "buffer_size": 9000,
+        "precision": "auto",
     }
     assert_same_state(*(Rig(threads=threads, **settings).run(30) for threads in (1, 5)))
+
+
+@pytest.mark.skipif(not jit.integer_bits(), reason="needs AVX2")
+def test_fixed_point_follows_the_weights_through_training():
+    settings = CASES["default"] | {"updates_per_step": 3, "learning_rate": 0.01, "polyak": 0.5}
+    rigs = [Rig(**settings, precision=precision) for precision in ("auto", "float32")]
+    before = rigs[0].state.parameters[0].clone()
+    rounded, exact = (rig.run(6).state.parameters[0] - before for rig in rigs)
+    assert 0 < (rounded - exact).norm() < 0.02 * exact.norm()
 
 
 def test_the_governor_follows_the_faster_thread_count():
