@@ -77,7 +77,7 @@ class SeedBatch:
         loop = choice.module.build(plan.program, plan.sizes, state, choice.threads)
         loop.prepare(plan.timetable.update_counts)
         with contextlib.suppress(TrainingError):  # training will say where
-            episodes.play_fused(plan.blank_policy(), plan.task, 1, 0, choice)  # compiles evaluation
+            episodes.play_fused(plan.blank_policy(), plan.eval_task, 1, 0, choice)  # compiles it
         return choice, state, loop
 
     def train(

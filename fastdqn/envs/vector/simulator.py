@@ -11,6 +11,7 @@ from gymnasium.vector import AutoresetMode
 
 from fastdqn.envs.python import generators
 from fastdqn.envs.task import BatchStep, Simulator, Task
+from fastdqn.envs.user.rng_state import RngHandle, handle_of, has_state
 from fastdqn.envs.user.user_errors import describe
 from fastdqn.envs.vector import stack
 from fastdqn.envs.vector.autoreset import ADVICE, DISABLED, SAME_STEP
@@ -83,7 +84,9 @@ class VectorSimulator(Simulator):
             if self._habits.ignores_seed:  # so that copies do not all play the same episodes
                 for _ in range(self._seed % MOST_SKIPPED_STARTS):
                     port.env.reset()
-            flat, masks = port.reset(self._seed)
+            self._drawn_from: list[RngHandle] = []
+            with generators.watching(generators.GLOBAL_RNGS, self._drawn_from):
+                flat, masks = port.reset(self._seed)
         except Exception as error:
             raise self._explained(error, "failed in reset") from error
         self._steps, self._began = 0, np.zeros(port.size, np.int64)
@@ -95,11 +98,23 @@ class VectorSimulator(Simulator):
         self._set_masks(masks)
         return flat[: self._count]
 
+    def _noise_of_the_step(self) -> generators.PrivateStates:
+        """Fresh states for the generators that all lanes share.
+
+        Otherwise one lane's reset would shift the noise of the rest, and two policies that end
+        episodes at different times would not meet the same noise.
+        """
+        held = vars(stack.layers(self._port.env)[0]).values()
+        own = [handle_of(value) for value in held if has_state(value)]
+        seed = self._seed + SEEDS * (1 + self._steps)
+        return generators.PrivateStates([*own, *self._drawn_from], seed)
+
     def step(self, actions: np.ndarray) -> BatchStep:
         numbers = np.zeros(self._port.size, int) if self.mask is None else self._masks.argmax(1)
         np.copyto(numbers[: self._count], actions, "unsafe", where=actions >= 0)
-        self.send(numbers)
-        return self.receive()
+        with contextlib.nullcontext() if self._training else self._noise_of_the_step():
+            self.send(numbers)
+            return self.receive()
 
     def send(self, actions: np.ndarray) -> None:
         try:
