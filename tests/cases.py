@@ -1,5 +1,7 @@
 """Settings that between them use every environment and option, on awkward sizes."""
 
+from tests.algorithms import own_rules
+
 BASE = {
     "num_envs": 37,
     "batch_size": 33,
@@ -30,6 +32,7 @@ _CHANGES = {
     "prioritized": {"prioritized": True},
     "quantiles": {"quantiles": 5},
     "sarsa": {"sarsa": True, "env": "CartPole-v1"},
+    "rules": own_rules.ALL,
     "rainbow": {"dueling": True, "munchausen": True, "temperature": 0.1, "prioritized": True,
                 "quantiles": 7, "max_grad_norm": 1.0, "env": "Flyer-v0",
                 "deep_exploration": True},

@@ -163,6 +163,7 @@ def _difference(
 
 def _inputs_text(inputs: Arrays, lane: int) -> str:
     shown = [name for name in ("state", "observation", "action") if name in inputs]
+    shown = shown or [name for name, values in inputs.items() if values.size]
     return "at " + " and ".join(f"{name} {inputs[name][..., lane]}" for name in shown)
 
 

@@ -130,7 +130,7 @@ class _Walk:
     def _is_users(self, module: str | None) -> bool:
         """Whether a module is the user's, or part of the installed package that is checked."""
         package = str(module).partition(".")[0]
-        if package == _OWN_PACKAGE or package in sys.stdlib_module_names:
+        if package in (_OWN_PACKAGE, "torch", "numpy") or package in sys.stdlib_module_names:
             return False
         return package == self._package or is_users_module(sys.modules.get(str(module)))
 
