@@ -53,6 +53,13 @@ def _operations(name: str) -> Task:
     return _exact(f"{HERE}/operations.py:{name}", getattr(operations, name).table())
 
 
+def _fishery() -> Task:
+    """The time is hidden, so the optimum is that of a policy which cannot empty the sea at the end."""
+    table = operations.Fishery.table()
+    optimum = table.stationary_optimum()
+    return Task(f"{HERE}/operations.py:Fishery", 0.98 * optimum, optimum, table.score)
+
+
 def _example(name: str, goal: float) -> Task:
     """The goal is the example's threshold, or the score of the heuristic in its file."""
     return Task(f"{ROOT}/examples/{name}", goal)
@@ -68,8 +75,9 @@ TUNED_ON: dict[str, Callable[[], Task]] = {
     "lost-sales-4-39": functools.partial(_lost_sales, 4, 39),
     "lost-sales-3-9-small-orders": functools.partial(_lost_sales, 3, 9, 10),
     "replacement": lambda: _operations("Replacement"),
-    "fishery": lambda: _operations("Fishery"),
+    "fishery": _fishery,
     "knapsack": lambda: _operations("Knapsack"),
+    "put": lambda: _operations("Put"),
     "taxi": lambda: _toy_text("Taxi-v4", 7.8),
     "cliff": lambda: _toy_text("CliffWalking-v1", -13.0),
     "lake-8x8": lambda: _toy_text("FrozenLake8x8-v1", 0.87),
@@ -93,7 +101,7 @@ HELD_OUT: dict[str, Callable[[], Task]] = {
     "lost-sales-1-4": functools.partial(_lost_sales, 1, 4),
     "admission": lambda: _operations("Admission"),
     "gambler": lambda: _operations("Gambler"),
-    "put": lambda: _operations("Put"),
+    "seats": lambda: _operations("Seats"),
     "lake-4x4": lambda: _toy_text("FrozenLake-v1"),
     "slippery-cliff": lambda: _toy_text("CliffWalkingSlippery-v1"),
     "acrobot": lambda: Task("gymnasium:Acrobot-v1", -100.0),

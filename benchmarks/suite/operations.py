@@ -117,6 +117,20 @@ class Put(Tabulated):
         return Table.of({(0, ups): 1 for ups in range(-3, 4)}, 2, outcomes, 51)
 
 
+class Seats(Tabulated):
+    """What to charge for 15 seats in each of the 60 days before a flight. Late buyers pay more."""
+
+    @staticmethod
+    def table():
+        def outcomes(state, action):
+            (day, seats), price = state, 40 + 20 * action
+            sale = 0.9 * math.exp(-price / (60 + day))
+            for chance, sold in ((sale, 1), (1 - sale, 0)):
+                yield chance, (day + 1, seats - sold), sold * price, day == 59 or seats == sold
+
+        return Table.of({(0, 15): 1}, 10, outcomes, 60)
+
+
 class Knapsack(Masked):
     """Thirty items of random weight and value come one by one, to be taken or left."""
 

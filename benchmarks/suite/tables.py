@@ -55,22 +55,32 @@ class Table:
     def legal(self) -> np.ndarray:
         return self.chance.any(2)
 
-    def _mean_return(self, allowed: np.ndarray) -> float:
-        values = np.zeros(len(self.start))
+    def _first_q_values(self, allowed: np.ndarray) -> np.ndarray:
+        q = np.zeros(allowed.shape)
         for _ in range(self.horizon):
-            returns = self.reward + (1 - self.terminated) * values[self.next_state]
-            values = np.where(allowed, (self.chance * returns).sum(2), -np.inf).max(1)
-        return float(self.start @ values)
+            returns = self.reward + (1 - self.terminated) * q.max(1)[self.next_state]
+            q = np.where(allowed, (self.chance * returns).sum(2), -np.inf)
+        return q
+
+    def _mean_return(self, allowed: np.ndarray) -> float:
+        return float(self.start @ self._first_q_values(allowed).max(1))
+
+    def _score_of(self, actions: Any) -> float:
+        return self._mean_return(np.eye(self.chance.shape[1], dtype=bool)[actions])
 
     def optimum(self) -> float:
         """The highest expected return, of a policy that also knows the time."""
         return self._mean_return(self.legal)
 
+    def stationary_optimum(self) -> float:
+        """The expected return of always acting as is best in the first step."""
+        return self._score_of(self._first_q_values(self.legal).argmax(1))
+
     def score(self, policy: fastdqn.Policy) -> float:
         """The expected return of `policy`."""
         masks = self.legal if policy.info.masked else [None] * len(self.start)
-        actions = [policy.act(*seen) for seen in zip(self.observations, masks, strict=True)]
-        return self._mean_return(np.eye(self.chance.shape[1], dtype=bool)[actions])
+        pairs = zip(self.observations, masks, strict=True)
+        return self._score_of([policy.act(*seen) for seen in pairs])
 
 
 def toy_text(name: str) -> Table:

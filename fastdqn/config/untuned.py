@@ -12,6 +12,8 @@ class Traits(NamedTuple):
     dense: bool  # whether the reward often changes from one step to the next
     terminates: bool  # whether any episode ended before its time limit
     runs_away: bool  # whether costs pile up far beyond those of a simple policy
+    deadline: bool  # whether episodes terminate by a fixed, early step, whatever is done
+    rare_extremes: bool  # whether a few rewards dwarf the usual ones
 
 
 BASE: Preset = {
@@ -30,6 +32,13 @@ STEPS = {"traced": 4096 * 4000, "compiled": 1024 * 8000}
 EPISODIC: Preset = {"gamma": 0.995}
 """What counts may come only at the end."""
 
+DEADLINE: Preset = {"gamma": 0.999}
+"""Waiting cannot go on for ever, so a discount would only favor acting too early."""
+
+RARE_EXTREMES: Preset = {"square_decay": 0.9999}
+"""Adam must remember one such gradient until the next, or it takes them for smaller than they are
+(Reddi et al. 2018)."""
+
 DENSE: Preset = {"n_step": 3, "max_hold": 2}
 
 CONTINUING: Preset = {"gamma": 0.98, "epsilon_start": 0.5, "init": "glorot", "polyak": 0.05}
@@ -42,6 +51,7 @@ RUNAWAY: Preset = {
     "learning_starts": 4096 * 10,
     "batch_size": 1024,
     "updates_per_step": 4.0,
+    "square_decay": 0.99,
     "n_step": 1,
     "advantage": 0.9,
     "epsilon_start": 0.3,
@@ -49,13 +59,13 @@ RUNAWAY: Preset = {
     "max_hold": 1,
 }
 """Exploration leads to costly states that no good policy sees, so there is little of it, and more
-data makes up for that."""
+data makes up for that. Adam soon forgets the huge gradients of the first episodes."""
 
 IN_PYTHON_BUDGET: Preset = {"total_steps": 500_000, "buffer_size": 500_000}
 IN_PYTHON: Preset = IN_PYTHON_BUDGET | EPISODIC | {"hidden": (128, 128), "learning_rate": 1e-3}
 """For simulators that Python steps. They are too slow to measure their traits."""
 
-SETTINGS = {*BASE, *EPISODIC, *DENSE, *CONTINUING, *RUNAWAY}
+SETTINGS = {*BASE, *EPISODIC, *DEADLINE, *RARE_EXTREMES, *DENSE, *CONTINUING, *RUNAWAY}
 
 
 def preset_for(given: Preset, kind: str, measure: Callable[[], Traits | None]) -> Preset:
@@ -67,6 +77,8 @@ def preset_for(given: Preset, kind: str, measure: Callable[[], Traits | None]) -
     preset = BASE | {"total_steps": STEPS[kind]}
     if traits := measure():
         preset |= EPISODIC if traits.terminates else {}
+        preset |= DEADLINE if traits.deadline else {}
+        preset |= RARE_EXTREMES if traits.rare_extremes else {}
         preset |= DENSE if traits.dense else {}
         preset |= CONTINUING if traits.dense and not traits.terminates else {}
         preset |= RUNAWAY if traits.runs_away else {}

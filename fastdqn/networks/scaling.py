@@ -26,9 +26,20 @@ MOST_BYTES = 2**26  # of observations; of wider ones, only some steps are kept
 BEST_SHARE, FEWEST_BEST = 1 / 32, 4
 """The environments with the lowest costs, among those that keep to a few actions each."""
 
-RUNAWAY = 8
-"""Random actions mislead if they cost this many times as much as the best of those."""
+RUNAWAY, RUNAWAY_IF_PILING = 8, 2
+"""Random actions mislead if they cost this many times as much as the best of those. The second
+holds where episodes do not terminate, and an observation spreads `PILING` times as far."""
 
+PILING = 5
+
+RESTRAINED_RETURN = 40.0
+"""`TYPICAL_RETURN` for those best environments, whose worst returns are far beyond a good policy's."""
+
+LATEST_DEADLINE, FEWEST_AT_DEADLINE = 120, 8
+"""A deadline is the length of the longest episodes, if it is at most this and that many share it."""
+
+EXTREME, RAREST = 300, 1e-3
+"""Rewards of that many times the median size are extreme, and rare in under this share of steps."""
 
 DENSE = 0.15
 """Rewards are dense if they change in more than this share of the steps."""
@@ -49,7 +60,7 @@ class Sample(NamedTuple):
     masks: np.ndarray  # `[samples, actions]`, or `[samples, 0]` if the task is not masked
     rewards: np.ndarray  # `[steps, envs]`
     ended: np.ndarray  # `[steps, envs]`
-    terminates: bool  # whether any episode ended before its time limit
+    terminated: np.ndarray  # `[steps, envs]`
     envs: np.ndarray  # `[samples]`: the environment that each observation is from
 
 
@@ -92,13 +103,18 @@ def _play(task: Task, kept: np.ndarray, with_next_obs: bool, narrow: bool) -> Fi
     return played
 
 
+def _ages(ended: np.ndarray) -> np.ndarray:
+    """The number of steps before each one in its episode."""
+    now = np.arange(len(ended))[:, None]
+    return now - np.maximum.accumulate(np.where(np.roll(ended, 1, 0), now, 0))
+
+
 @pinned()
 def _shaped_rewards(shaping: Shaping, played: Fields, ended: np.ndarray) -> np.ndarray:
     def taken(values: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(values[~played.idle])
 
-    now, rewards = np.arange(len(ended))[:, None], np.zeros_like(played.reward)
-    ages = now - np.maximum.accumulate(np.where(np.roll(ended, 1, 0), now, 0))
+    rewards, ages = np.zeros_like(played.reward), _ages(ended)
     outcome = Fields(reward=taken(played.reward), terminated=taken(played.terminated))
     before, after = taken(played.obs).unbind(-1), taken(played.next_obs).unbind(-1)
     shaped = shaping.reward(before, taken(played.actions), after, outcome, taken(ages).float())
@@ -122,12 +138,34 @@ def _sample(task: Task, shaping: Shaping | None, narrow: bool) -> Sample:
     valid = np.isfinite(played.obs).all(2)  # training reports where the others come from
     valid &= ~played.idle[kept]
     rewards = np.nan_to_num(rewards, posinf=0, neginf=0)
-    terminates, envs = bool(played.terminated.any()), valid.nonzero()[1]
-    return Sample(played.obs[valid], played.masks[valid], rewards, ended, terminates, envs)
+    envs = valid.nonzero()[1]
+    return Sample(played.obs[valid], played.masks[valid], rewards, ended, played.terminated, envs)
 
 
 def _is_dense(rewards: np.ndarray) -> bool:
     return bool((np.diff(rewards, axis=0) != 0).mean() > DENSE)
+
+
+def _has_deadline(played: Sample) -> bool:
+    """Whether no episode outlasts a certain step, and more end at it than just before."""
+    ages = _ages(played.ended)
+    ends = np.bincount(ages[played.terminated], minlength=ages.max() + 1)
+    return 1 < len(ends) <= LATEST_DEADLINE and ends[-1] >= max(FEWEST_AT_DEADLINE, ends[-2])
+
+
+def _has_rare_extremes(rewards: np.ndarray) -> bool:
+    sizes = abs(rewards[rewards != 0])
+    return bool(
+        len(sizes) and 0 < (sizes > EXTREME * np.median(sizes)).sum() < RAREST * rewards.size
+    )
+
+
+def _piling(seen: np.ndarray, restrained: np.ndarray) -> np.ndarray:
+    """Whether each observation spreads much further in `seen` than in `restrained`."""
+    if not len(seen) or not len(restrained):
+        return np.zeros(seen.shape[1], bool)
+    spread, near = _center_and_spread(seen)[1], _center_and_spread(restrained)[1]
+    return (spread / SAMPLE_STEPS < near) & (PILING * near < spread)
 
 
 def _restrained(task: Task, shaping: Shaping | None = None) -> Sample | None:
@@ -136,15 +174,18 @@ def _restrained(task: Task, shaping: Shaping | None = None) -> Sample | None:
     That happens where something piles up, such as stock or a queue. Each environment then keeps to
     two actions, and those with the lowest costs stand for the task.
     """
-    rewards = sample(task, shaping).rewards
+    played = sample(task, shaping)
+    rewards = played.rewards
     count = int(BEST_SHARE * rewards.shape[1])
     if count < FEWEST_BEST or not _is_dense(rewards) or rewards.mean() >= 0:
         return None
     narrow = _sample(task, shaping, True)
     best = np.argsort(narrow.rewards.mean(0), kind="stable")[-count:]
-    if not 0 < RUNAWAY * abs(narrow.rewards[:, best]).mean() < -rewards.mean():
-        return None
     seen = narrow.observations[np.isin(narrow.envs, best)]
+    piles_up = not played.terminated.any() and _piling(played.observations, seen).any()
+    factor = RUNAWAY_IF_PILING if piles_up else RUNAWAY
+    if not 0 < factor * abs(narrow.rewards[:, best]).mean() < -rewards.mean():
+        return None
     return narrow._replace(
         observations=seen, rewards=narrow.rewards[:, best], ended=narrow.ended[:, best]
     )
@@ -154,7 +195,13 @@ def traits(task: Task) -> Traits | None:
     """Those of the task's own rewards and episodes. If it fails, training will say where."""
     try:
         played = sample(task)
-        return Traits(_is_dense(played.rewards), played.terminates, bool(_restrained(task)))
+        return Traits(
+            dense=_is_dense(played.rewards),
+            terminates=bool(played.terminated.any()),
+            runs_away=bool(_restrained(task)),
+            deadline=_has_deadline(played),
+            rare_extremes=_has_rare_extremes(played.rewards),
+        )
     except (ConfigError, TrainingError):
         return None
 
@@ -186,8 +233,7 @@ def for_observations(task: Task, picture: Picture | None = None) -> tuple[np.nda
     center, spread = usual = _center_and_spread(seen)
     if (restrained := _restrained(task)) and len(restrained.observations):
         near = _center_and_spread(restrained.observations)
-        varies = near[1] > spread / SAMPLE_STEPS
-        center, spread = np.where(varies & (RUNAWAY * near[1] < spread), near, usual)
+        center, spread = np.where(_piling(seen, restrained.observations), near, usual)
     still = spread <= 1e-6 * abs(center)
     scale = 1 / np.where(still, np.maximum(abs(center), 1), spread)
     if picture:
@@ -214,10 +260,12 @@ def for_grid(task: Task, grid: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]
 
 def for_rewards(task: Task, shaping: Shaping | None, gamma: float) -> float:
     """The factor that brings returns to `TYPICAL_RETURN`, or 1 if no reward was seen."""
-    played = _restrained(task, shaping) or sample(task, shaping)
+    restrained = _restrained(task, shaping)
+    played = restrained or sample(task, shaping)
+    typical = RESTRAINED_RETURN if restrained else TYPICAL_RETURN
     rewards, ended = played.rewards, played.ended
     returns = np.zeros((len(rewards) + 1, rewards.shape[1]))
     for step in reversed(range(len(rewards))):
         returns[step] = rewards[step] + gamma * ~ended[step] * returns[step + 1]
     sizes = abs(returns[returns != 0])
-    return float(TYPICAL_RETURN / np.quantile(sizes, 0.99)) if len(sizes) else 1.0
+    return float(typical / np.quantile(sizes, 0.99)) if len(sizes) else 1.0

@@ -53,7 +53,7 @@ class LongShot(Gamble):
 def test_a_policy_is_not_chosen_because_a_few_episodes_missed_its_penalty():
     reckless = linear_policy("elsewhere", [[0, 0]], [0, 0.01])
     reckless.save("reckless")
-    settings = {"total_steps": 4096 * 2000, "save_state": False, "eval_every": 0}
+    settings = {"save_state": False, "eval_every": 0}
     result = train(env=LongShot, start_from="reckless", **settings)
     assert result.evaluations[0]["eval_return"] == 1 and result.eval_return == 0
 
