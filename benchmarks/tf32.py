@@ -4,6 +4,7 @@ Tensor cores drop the last 13 bits of each factor. With --cut, the CPU kernels d
 """
 
 import argparse
+import functools
 import statistics
 from typing import Any
 from unittest import mock
@@ -13,7 +14,7 @@ from llvmlite import ir
 import fastdqn
 from fastdqn.config import presets
 from fastdqn.kernels import VECTOR
-from fastdqn.kernels.llvm import builder, network
+from fastdqn.kernels.llvm import builder, jit, network
 
 from . import ours
 
@@ -29,7 +30,7 @@ class CuttingBuilder(builder.Builder):
 
 def score(env: str, seed: int) -> float:
     """The return of the preset's policy, played in float32."""
-    policy = ours.learn(env=env, seed=seed, backend="numba")[1]
+    policy = ours.learn(env=env, seed=seed, backend="numba", precision="float32")[1]
     return fastdqn.evaluate_policy(policy, episodes=512, backend="torch", device="cpu").mean_return
 
 
@@ -39,7 +40,11 @@ def main() -> None:
     parser.add_argument("--cut", action="store_true")
     parser.add_argument("--seeds", type=int, default=20)
     options = parser.parse_args()
-    with mock.patch.object(network, "Builder", CuttingBuilder if options.cut else builder.Builder):
+    with (
+        mock.patch.object(network, "Builder", CuttingBuilder if options.cut else builder.Builder),
+        # The cache of `generate` would take the cutting code for the usual one.
+        mock.patch.object(jit, "generate", functools.cache(lambda f, *args: jit.load(f(*args)))),
+    ):
         for env in presets.BY_ENV:
             scores = [score(env, 100 + seed) for seed in range(options.seeds)]
             print(f"{env:<16}median {statistics.median(scores):.4g}, worst {min(scores):.4g}")

@@ -75,7 +75,8 @@ class Rig:
     """One seed's loop and state, with no trainer around them."""
 
     def __init__(self, **settings):
-        trainer = fastdqn.Trainer(fastdqn.Config(**{"backend": "numba"} | settings))
+        exact = {"backend": "numba", "precision": "float32"}
+        trainer = fastdqn.Trainer(fastdqn.Config(**exact | settings))
         self.plan = trainer.plan
         seed_batch = SeedBatch(self.plan, trainer.choices, 1, Console(quiet=True))
         self.state = seed_batch.state[0]

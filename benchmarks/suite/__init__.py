@@ -54,7 +54,7 @@ def _operations(name: str) -> Task:
 
 
 def _fishery() -> Task:
-    """The time is hidden, so the optimum is that of a policy which cannot empty the sea at the end."""
+    """The time is hidden, so no policy can know when to empty the sea."""
     table = operations.Fishery.table()
     optimum = table.stationary_optimum()
     return Task(f"{HERE}/operations.py:Fishery", 0.98 * optimum, optimum, table.score)

@@ -212,8 +212,8 @@ class Config(Generic[Unset]):
     """What runs the loop (auto: triton on an NVIDIA GPU, otherwise numba)."""
     device: str | Unset = _LEFT_OUT
     """cpu, cuda or cuda:N (auto: a GPU if there is one)."""
-    precision: Literal["auto", "float32", "bfloat16"] | Unset = _LEFT_OUT
-    """The numbers that hidden layers multiply in training (auto: bfloat16 where that is faster)."""
+    precision: Literal["auto", "float32"] | Unset = _LEFT_OUT
+    """The numbers that hidden layers multiply in training (auto: 16-bit, on x86 with numba)."""
     threads: Count | None = None
     """The most CPU threads to use. Results do not depend on it with numba."""
     workers: Whole | None = None

@@ -33,10 +33,10 @@ holds where episodes do not terminate, and an observation spreads `PILING` times
 PILING = 5
 
 RESTRAINED_RETURN = 40.0
-"""`TYPICAL_RETURN` for those best environments, whose worst returns are far beyond a good policy's."""
+"""`TYPICAL_RETURN` for those best environments, which still cost far more than a good policy."""
 
 LATEST_DEADLINE, FEWEST_AT_DEADLINE = 120, 8
-"""A deadline is the length of the longest episodes, if it is at most this and that many share it."""
+"""A deadline is the longest episodes' length, if it is at most this and that many share it."""
 
 EXTREME, RAREST = 300, 1e-3
 """Rewards of that many times the median size are extreme, and rare in under this share of steps."""

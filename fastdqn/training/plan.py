@@ -76,7 +76,8 @@ class Plan:
     @property
     def program(self) -> Program:
         """What a backend runs."""
-        return self.algorithm.program
+        program = self.algorithm.program
+        return program if self.config.precision == "float32" else program.rounding
 
     @functools.cached_property
     def start(self) -> StartingPoint:

@@ -50,13 +50,35 @@ def test_holds_and_discounts_follow_the_rewards_and_a_flag_wins():
     assert (fixed.gamma, fixed.epsilon_start, fixed.max_hold) == (0.9, 0.8, 1)
 
 
+class Offers(Walk):
+    """Take today's offer, or wait for a better one until the last day."""
+
+    def __init__(self, days=40, fine=0.0):
+        self.days, self.fine = days, fine
+
+    def reset(self, rng):
+        return 0.0, rng.uniform()
+
+    def step(self, state, action, rng):
+        day, offer = state
+        taken = (action == 1) | (day >= self.days)
+        return (day + 1, rng.uniform()), taken * offer - self.fine * (offer < 5e-4), taken
+
+
+def test_a_deadline_lifts_the_discount_and_rare_extremes_lengthen_adams_memory():
+    endless, due = settings(env=Offers, env_params=("days=1e6",)), settings(env=Offers)
+    assert due.gamma > endless.gamma == settings(env=Walk).gamma
+    fined = settings(env=Offers, env_params=("fine=1000",))
+    assert fined.square_decay > due.square_decay == presets.GENERAL["square_decay"]
+
+
 def test_scales_ignore_what_piles_up_only_under_random_actions():
     task = make_task(Tank)
     center, scale = scaling.for_observations(task)
     assert scaling.sample(task).observations.mean() > 300
     assert center[0] < 10 and 1 / scale[0] < 20
     # A good policy costs about 3 a step, and so about 30 at this discount.
-    assert 0.3 < 30 * scaling.for_rewards(task, None, 0.9) < scaling.TYPICAL_RETURN
+    assert 3 < 30 * scaling.for_rewards(task, None, 0.9) < scaling.RESTRAINED_RETURN
 
 
 def test_a_complete_config_steps_nothing(monkeypatch):
