@@ -1,4 +1,4 @@
-"""Tests and times fastdqn on an NVIDIA card, in under 8 minutes: `python -m benchmarks.gpu`.
+"""Tests and times fastdqn on an NVIDIA card, in under 10 minutes: `python -m benchmarks.gpu`.
 
 Each part is a process of its own with a deadline, so one that fails or hangs does not stop the
 rest, and what it had measured is kept.
@@ -28,16 +28,20 @@ Row = dict[str, Any]
 ROOT = Path(__file__).parents[1]
 GOAL = THRESHOLDS["MountainCar-v0"]
 CONTENDERS = ("triton", "jax", "eager torch", "compiled torch")
+OTHER_WORK = ("pqn", "convolutions", "module")
 DEADLINES = {
     "machine": 20,
-    "tests": 200,
-    "triton": 240,
-    "jax": 285,
-    "eager torch": 310,
-    "compiled torch": 410,
-    "whole run": 425,
-    "solve triton": 445,
-    "solve jax": 465,
+    "tests": 180,
+    "triton": 220,
+    "jax": 265,
+    "pqn": 295,
+    "eager torch": 320,
+    "compiled torch": 400,
+    "convolutions": 480,
+    "module": 530,
+    "whole run": 545,
+    "solve triton": 565,
+    "solve jax": 585,
 }
 """Seconds from the start by which each part must end. Time that one leaves goes to the next."""
 
@@ -68,20 +72,32 @@ def _work(num_envs: int) -> ours.Work:
     return ours.Work(num_envs, min(num_envs, 4096), 1, buffer_size=max(2**20, 4 * num_envs))
 
 
-def _loop_rate(contender: str, work: ours.Work, scale: Scale) -> float:
+def _other_settings(part: str, num_envs: int) -> Row:
+    """Those of one of `OTHER_WORK`."""
+    from benchmarks import gpu_work
+
+    if part == "pqn":
+        rollout = {"rollout_steps": 8, "epochs": 2, "batch_size": min(2 * num_envs, 32768)}
+        layers = {"hidden": (64, 64), "layer_norm": True}
+        return {"backend": "triton", "algorithm": "pqn", "num_envs": num_envs} | rollout | layers
+    settings = _work(num_envs).settings() | {"backend": "torch", "hidden": ()}
+    if part == "module":
+        return settings | {"network": gpu_work.Residual}
+    return settings | {"env": gpu_work.Chase, "network": gpu_work.convolutional}
+
+
+def _loop_rate(settings: Row, scale: Scale, **options: Any) -> float:
     """Steps a second of a backend's loop alone, as the JAX DQN is timed."""
     from fastdqn.kernels.state import allocate
     from fastdqn.training import initial_state
 
-    settings = work.settings() | {"total_steps": 2**50, "device": scale.device}
-    trainer = fastdqn.Trainer(fastdqn.Config(backend=contender.split()[-1], **settings))
+    trainer = fastdqn.Trainer(fastdqn.Config(total_steps=2**50, device=scale.device, **settings))
     plan, choice = trainer.plan, trainer.choices[0]
     state = allocate(plan.program, plan.sizes, 1, choice.device)
     initial_state.make_valid(plan, state[0], 0)
     build: Callable[..., Any] = choice.module.build
-    options = {"eager": True} if contender == "eager torch" else {}
     loop = build(plan.program, plan.sizes, state, 1, **options)
-    loop.prepare({0, 1})
+    loop.prepare(plan.timetable.update_counts)
     initial_state.initialize(plan, state[0], 0)
     loop.start()
     done = 0
@@ -92,7 +108,8 @@ def _loop_rate(contender: str, work: ours.Work, scale: Scale) -> float:
         while done < stop:
             done += loop.run(plan.timetable.updates_in(done, stop))
 
-    return work.num_envs * rate(advance, scale.seconds)
+    period = plan.config.rollout_steps if plan.config.algorithm == "pqn" else 1
+    return period * plan.config.num_envs * rate(lambda n: advance(n * period), scale.seconds)
 
 
 def _jax(job: str, **args: Any) -> Row:
@@ -116,7 +133,11 @@ def measure(part: str, scale: Scale) -> Iterator[Row]:
         if part == "jax":
             yield shape | _jax("throughput", **shape, seconds=scale.seconds)
         else:
-            yield shape | {"steps_per_second": _loop_rate(part, work, scale)}
+            settings = work.settings() | {"backend": part.split()[-1]}
+            options = {"eager": True} if part == "eager torch" else {}
+            yield shape | {"steps_per_second": _loop_rate(settings, scale, **options)}
+    for size in scale.sizes[: None if part == "pqn" else 1] if part in OTHER_WORK else ():
+        yield {"num_envs": size, "steps_per_second": _loop_rate(_other_settings(part, size), scale)}
     if part == "whole run":
         work = _work(scale.sizes[0])
         speed = ours.throughput(work, scale.seconds, **common)
@@ -164,7 +185,7 @@ def run_part(part: str, rehearse: bool, seconds: float | None) -> Row:
 def table(parts: dict[str, Row], scale: Scale) -> str:
     """The results, for a terminal."""
     lines = [f"{'M steps/s':<16}" + "".join(f"{size:>12,}" for size in sorted(scale.sizes))]
-    for part in (*CONTENDERS, "whole run"):
+    for part in (*CONTENDERS, "whole run", *OTHER_WORK):
         speeds = {row["num_envs"]: row["steps_per_second"] / 1e6 for row in parts[part]["rows"]}
         cells = (f"{speeds[size]:.4g}" if size in speeds else "-" for size in sorted(scale.sizes))
         lines.append(f"{part:<16}" + "".join(f"{cell:>12}" for cell in cells))

@@ -70,7 +70,9 @@ class Dense(Layer):
         return round_up(self.outputs, VECTOR)
 
     def apply(self, x: np.ndarray, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
-        return x.dot(weights) + biases
+        y = x.dot(weights)
+        y += biases
+        return y
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,7 +112,9 @@ class Convolution(Sliding):
 
     def apply(self, x: np.ndarray, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
         patches = self.window.patches(x).reshape(-1, self.inputs)
-        return (patches.dot(weights) + biases).reshape(*x.shape[:-1], self.units)
+        y = patches.dot(weights)
+        y += biases
+        return y.reshape(*x.shape[:-1], self.units)
 
 
 class Pool(Sliding):
@@ -341,7 +345,7 @@ class Network:
     def apply(self, x: np.ndarray, parameters: Sequence[Parameters]) -> np.ndarray:
         """The outputs `[..., outputs]` for `x` `[..., inputs]`, in numpy."""
         if self.picture:
-            x, others = x[..., self.picture.places.ravel()], x[..., self.bypass_places]
+            x, others = self.picture.taken_from(x), x.take(self.bypass_places, -1)
         for number, (layer, (weights, biases)) in enumerate(
             zip(self.layers, parameters, strict=True)
         ):

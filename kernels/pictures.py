@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -40,6 +41,12 @@ class Picture:
         else:
             one = one.reshape(self.channels, self.height, self.width).transpose(1, 2, 0)
         return np.concatenate([one + piece * self.spacing for piece in range(self.pieces)], -1)
+
+    def taken_from(self, x: np.ndarray) -> np.ndarray:
+        """Its flat values, channels last, from flat inputs `[..., inputs]`."""
+        if self.channels_last and self.pieces == 1:
+            return x[..., self.start : self.start + self.places.size]
+        return x.take(self.places.ravel(), -1)
 
     def others(self, inputs: int) -> np.ndarray:
         """The places, in order, of those of `inputs` values that are not in the picture."""
@@ -85,7 +92,7 @@ class Window:
         top, left, bottom, right = self.padding
         return self.shape[0] + top + bottom, self.shape[1] + left + right
 
-    @property
+    @functools.cached_property
     def positions(self) -> tuple[int, int]:
         """The height and width of the result."""
         down, across = ((self.padded[i] - self.kernel[i]) // self.stride[i] + 1 for i in (0, 1))
@@ -93,12 +100,16 @@ class Window:
 
     def patches(self, x: np.ndarray, fill: float = 0) -> np.ndarray:
         """`[..., positions, kernel's cells, channels]`, from flat pictures `[..., values]`."""
-        top, left, bottom, right = self.padding
-        pictures = x.reshape(-1, *self.shape)
+        top, left, _, _ = self.padding
+        (height, width, channels), (down, across) = self.shape, self.positions
+        pictures = np.ascontiguousarray(x).reshape(-1, *self.shape)
         if any(self.padding):
-            margins = (0, 0), (top, bottom), (left, right), (0, 0)
-            pictures = np.pad(pictures, margins, constant_values=fill)
-        every = np.lib.stride_tricks.sliding_window_view(pictures, self.kernel, (1, 2))
-        taken = every[:, :: self.stride[0], :: self.stride[1]].transpose(0, 1, 2, 4, 5, 3)
-        counts = self.positions[0] * self.positions[1], self.kernel[0] * self.kernel[1]
-        return taken.reshape(*x.shape[:-1], *counts, self.shape[2])
+            padded = np.full((len(pictures), *self.padded, channels), fill, x.dtype)
+            padded[:, top : top + height, left : left + width], pictures = pictures, padded
+        # Each row of a patch is one item, so that it is copied in one piece.
+        run = np.dtype((np.void, self.kernel[1] * channels * x.itemsize))
+        row = (cell := channels * x.itemsize) * self.padded[1]
+        strides = row * self.padded[0], row * self.stride[0], cell * self.stride[1], row
+        shape = len(pictures), down, across, self.kernel[0]
+        taken = np.ndarray(shape, run, pictures, 0, strides).copy().view(x.dtype)
+        return taken.reshape(*x.shape[:-1], down * across, math.prod(self.kernel), channels)

@@ -85,17 +85,24 @@ def phases(
     module = program.network.module
     convolving = exact_convolutions if program.network.picture or module else contextlib.nullcontext
 
+    pools = any(isinstance(layer, Pool) for layer in program.network.layers)  # by `torch.func`
+    quick = (
+        contextlib.nullcontext
+        if compiled or pools or state.counters.is_cuda
+        else torch.inference_mode
+    )
+
     def for_all(name: str) -> Callable[[], None]:
         if not program.phases[name]:
             return lambda: None
-        phase = lower(program, program.phases[name], sizes, state.counters.device)
+        phase = lower(program, program.phases[name], sizes, state.counters.device, not compiled)
         phase = compile_phase(phase) if compiled and name in hot else phase
         if module and module.random and not module.head:
             phase = _seeded(phase, Phases._fields.index(name), state.counters.device)
 
         def run() -> None:
             try:
-                with pinned(), _threads(threads), convolving():
+                with pinned(), _threads(threads), convolving(), quick():
                     for tensors in seeds:
                         phase(tensors)
             except ModuleError as error:

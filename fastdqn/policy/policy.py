@@ -83,6 +83,7 @@ class Policy:
             weights, biases = (self._by_atom(array).mean(-2) for array in self.trained[-1])
             self.layers = [*self.trained[:-1], (weights, biases)]
             self.network = self._network_for(self.layers)
+        self._scales = bool(self.center.any() or (self.scale != 1).any())
         self._flatten = spaces.flattener(info.space) if info.space else spaces.as_vectors
 
     def _network_for(self, layers: Sequence[Parameters]) -> Network:
@@ -144,12 +145,12 @@ class Policy:
             raise ConfigError(
                 f"an observation has {len(self.center)} values here; got shape {flat.shape}"
             )
-        if not np.isfinite(flat).all():
+        if np.count_nonzero(np.isfinite(flat)) != flat.size:  # faster than `all`
             raise ConfigError("an observation holds NaN or an infinity, so no action is best")
         return flat
 
     def _inputs(self, flat: np.ndarray) -> np.ndarray:
-        x = encoding.scaled(flat, self.input_center, self.input_scale)
+        x = encoding.scaled(flat, self.input_center, self.input_scale) if self._scales else flat
         if self.info.grid:
             return encoding.cell(list(np.moveaxis(x, -1, 0)), self.info.grid)[..., None]
         return x
@@ -164,13 +165,19 @@ class Policy:
             log_policy = log_policy.clip(np.float32(heads.LOWEST_LOG_POLICY / info.reward_scale))
         return np.float32(info.advantage) * log_policy
 
+    @functools.cached_property
+    def _observed_mask(self) -> tuple[slice, tuple[int, ...]]:
+        """Its place in a window, and its shape."""
+        info, shape = self.info, actions.observed_mask_shape(self.info)
+        start = history.newest(info.history, len(self.center)).start + info.mask_start
+        return slice(start, start + math.prod(shape)), shape
+
     def _legal(self, flat: np.ndarray, mask: Any, needed: bool = True) -> np.ndarray | None:
         """The legal actions by `mask`, or else by the observation; None if neither says."""
         info, rows = self.info, flat.shape[:-1]
         if mask is None and info.mask_start is not None:
-            shape = actions.observed_mask_shape(info)
-            newest = flat[..., history.newest(info.history, len(self.center))]
-            mask = newest[..., info.mask_start :][..., : math.prod(shape)].reshape(*rows, *shape)
+            place, shape = self._observed_mask
+            mask = flat[..., place].reshape(rows + shape)
         if mask is not None:
             return actions.checked_mask(mask, info.actions, info.action_space, rows)
         if info.masked and needed:
@@ -182,7 +189,9 @@ class Policy:
         return None
 
     def _learned(self, flat: np.ndarray) -> np.ndarray:
-        return self._forward(self._inputs(flat))
+        if flat.ndim == 1:
+            return self._forward(self._inputs(flat))
+        return inference.in_blocks(self.network, lambda x: self._forward(self._inputs(x)), flat)
 
     def _without_bonus(
         self, values: np.ndarray, means: np.ndarray, legal: np.ndarray | None
@@ -216,12 +225,13 @@ class Policy:
         `mask` has any form that `actions.joint_mask` reads. One mask may serve a whole batch.
         """
         flat, info = self._flat(observation), self.info
-        learned = self._forward(self._inputs(flat))
+        learned = self._learned(flat)
         if info.masked or mask is not None:
             learned = _only(self._legal(flat, mask), learned)
         if info.action_space:
             return self.actions.take(learned.argmax(-1), 0)
-        return learned.argmax(-1) + info.first_action
+        best = learned.argmax() if learned.ndim == 1 else learned.argmax(-1)
+        return best + info.first_action if info.first_action else best
 
     @functools.cached_property
     def actions(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Gymnasium observation spaces as JSON, and the flattening of raw observations by them."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -10,6 +11,8 @@ from gymnasium import spaces
 from fastdqn.errors import ConfigError
 
 Description = dict[str, Any]
+
+_WHOLE = int, np.integer
 
 Writer = Callable[[Any, np.ndarray], None]
 """Flattens a raw observation into a row of zeros."""
@@ -120,10 +123,15 @@ def _one_hot_writer(description: Description, name: str, offset: int) -> Writer:
     single = places[0] if len(places) == 1 else {}
 
     def write(value: Any, row: np.ndarray) -> None:
-        if isinstance(value, int | np.integer) and (place := single.get(value)) is not None:
+        if isinstance(value, _WHOLE) and (place := single.get(value)) is not None:
             row[place] = 1
             return
-        numbers = _numbers(value, len(places), name, space).tolist()
+        plain = type(value) is np.ndarray and value.shape == (len(places),)
+        numbers = (
+            value
+            if plain and value.dtype.kind in "iu"
+            else _numbers(value, len(places), name, space)
+        ).tolist()
         for number, choices in zip(numbers, places, strict=True):
             if (place := choices.get(number)) is None:
                 raise ObservationError(f"{name} is {value}, which is not in its space, {space}")
@@ -155,12 +163,61 @@ def writer(description: Description, name: str = "observation", offset: int = 0)
     return write
 
 
+def _single_test(description: Description) -> Callable[[Any], bool]:
+    """A quick test that passes the usual forms of one observation, and never a batch."""
+    if (children := _children(description)) is None:
+        axes = (
+            len(description["shape"]) if "shape" in description else np.ndim(_counts(description))
+        )
+        return lambda value: type(value) is int or getattr(value, "ndim", None) == axes
+    key, part = next((c for c in children if not _is_left_out(c[1])), (None, {}))
+    test, count = _single_test(part), len(children)
+    if "dict" in description:
+        return lambda value: type(value) is dict and key in value and test(value[key])
+    return lambda value: type(value) is tuple and len(value) == count and test(value[key])
+
+
+def _batch_flattener(description: Description) -> Callable[[Any], np.ndarray]:
+    """For a batch with an array for each part. It raises on any other, and on any misfit."""
+    size = flat_size(description)
+    if (children := _children(description)) is not None:
+        parts = [(key, _batch_flattener(part)) for key, part in children if flat_size(part)]
+
+        def side_by_side(batch: Any) -> np.ndarray:
+            by_place = "tuple" in description and type(batch) is tuple
+            if not (len(batch) == len(children) if by_place else isinstance(batch, Mapping)):
+                raise TypeError
+            return np.hstack([flatten(batch[key]) for key, flatten in parts])
+
+        return side_by_side
+
+    def flatten(batch: Any) -> np.ndarray:
+        array = np.asarray(batch)
+        if array.dtype.kind not in "biuf" or not array.ndim:
+            raise TypeError
+        if "shape" in description:
+            return array.reshape(len(array), size).astype(np.float32, copy=False)
+        counts = np.ravel(_counts(description))
+        choices = array.reshape(len(array), len(counts)) - np.ravel(description["start"])
+        if not ((choices >= 0) & (choices < counts) & (choices % 1 == 0)).all():
+            raise ValueError
+        rows = np.zeros((len(array), size), np.float32)
+        np.put_along_axis(rows, choices.astype(int) + counts.cumsum() - counts, 1, 1)
+        return rows
+
+    return flatten
+
+
 def flattener(description: Description) -> Callable[[Any], np.ndarray]:
     """A function from a raw observation to float32 `[size]`, or a batch to `[batch, size]`."""
     write, size = writer(description), flat_size(description)
 
+    is_single, as_batch = _single_test(description), _batch_flattener(description)
+
     def flatten(observation: Any) -> np.ndarray:
-        if is_batch(description, observation):
+        if not is_single(observation) and is_batch(description, observation):
+            with contextlib.suppress(LookupError, TypeError, ValueError):  # row by row says why
+                return as_batch(observation)
             rows = [flatten(one) for one in each(description, observation)]
             return np.array(rows) if rows else np.zeros((0, size), np.float32)
         write(observation, row := np.zeros(size, np.float32))

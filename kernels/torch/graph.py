@@ -10,10 +10,10 @@ A recording has these keys:
     random     whether it draws random numbers in training
     graphs     by mode: "learn", "act" and, for a module with noise to explore by, "explore"
 
-A graph has `calls`, each [function, arguments, keywords, whether it passes gradients], its `output`,
-and `updates`, the new value of each changing tensor. An argument is a plain value, a list, or one
-of the dicts in `argument`. Only torch's own operations on tensors can be named, so a recording
-from a stranger can run no code.
+A graph has `calls`, each [function, arguments, keywords, whether it passes gradients]; its
+`output`; and `updates`, the new value of each changing tensor. An argument is a plain value, a
+list, or one of the dicts in `Graph.argument`. A call can name only torch's operations on tensors,
+so a recording holds no code.
 """
 
 import functools
@@ -189,23 +189,24 @@ class ModulePasses:
             means = means[:, :-1] + (means[:, -1:] - means[:, :-1].mean(1, keepdim=True))
         return means / head.reward_scale
 
-    def forward(self, flat: Tensor, inputs: Tensor, keep: bool = False) -> list[Tensor]:
+    def forward(self, state: list[Tensor], inputs: Tensor, keep: bool = False) -> list[Tensor]:
         """What `backward` needs, and last the outputs. With `keep`, running statistics move on."""
-        state = self.state_in(flat)
         if not keep:
             return [self.values(inputs.T, state).T]
-        leaves = [tensor.detach().requires_grad_() for tensor in state[: self._trained]]
-        with torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad():
+            leaves = [tensor.detach().requires_grad_() for tensor in state[: self._trained]]
             outputs, updates = self._run(self._learn, inputs.T, leaves + state[self._trained :])
         for tensor, new in zip(state[self._changing], updates, strict=True):
             tensor.data.copy_(new.detach())  # autograd would take it for a change of the weights
         return [*leaves, outputs, outputs.detach().T]
 
-    def backward(self, flat: Tensor, values: Sequence[Tensor], gradients: Tensor) -> Tensor:
+    def backward(self, state: list[Tensor], values: Sequence[Tensor], gradients: Tensor) -> Tensor:
         """The flat gradient, summed over lanes."""
         *leaves, outputs, _ = values
-        found = torch.autograd.grad(outputs, leaves, gradients.T, materialize_grads=True)
-        rest = flat.new_zeros(self._size - self._ends[0])
+        with torch.inference_mode(False):
+            by_output = gradients.T.clone(memory_format=torch.contiguous_format)
+            found = torch.autograd.grad(outputs, leaves, by_output, materialize_grads=True)
+        rest = gradients.new_zeros(self._size - self._ends[0])
         return torch.cat([*(each.flatten() for each in found), rest])
 
     def store(self, parameters: Tensor, new: Tensor) -> None:

@@ -5,7 +5,7 @@ each `Map` that it is inside, innermost first.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -13,6 +13,7 @@ from .. import program as passes
 from ..buffers import LANE, Domain, Sizes, View
 from ..program import Pass, Program, Stage, walk
 from ..state import by_lane, by_tile
+from ..tracing.formula import Formula
 from ..tracing.source import to_torch
 from .graph import ModulePasses
 from .network import Passes
@@ -21,24 +22,50 @@ Tensor = torch.Tensor
 Phase = Callable[[Mapping[str, Tensor]], None]
 
 TURNS_BETWEEN_CHECKS = 16
+MOST_UNBOUND = 1024
 
 
-def lower(program: Program, stages: Sequence[Stage], sizes: Sizes, device: torch.device) -> Phase:
-    """A function that runs `stages` on one seed's tensors, in place."""
+class _Rule(NamedTuple):
+    """A formula, the method of `_Run` that reads each input that it uses, and its results' lengths."""
+
+    function: Callable[..., Any]
+    readers: list[str]
+    lengths: list[list[int]]
+
+    @classmethod
+    def of(cls, formula: Formula, device: torch.device, reusing: bool) -> "_Rule":
+        indexed = {node.value[0] for node in formula.nodes if node.op == "element"}
+        numbers = range(len(formula.inputs))
+        return cls(
+            to_torch(formula, device, reusing),
+            ["read" if n in indexed else "rows" if formula.reads(n) else "" for n in numbers],
+            [[formula.nodes[node].length for node in results] for results in formula.results],
+        )
+
+
+def lower(
+    program: Program,
+    stages: Sequence[Stage],
+    sizes: Sizes,
+    device: torch.device,
+    reusing: bool = False,
+) -> Phase:
+    """A function that runs `stages` on one seed's tensors, in place.
+
+    If `reusing`, it makes constants and views of the state only once, and so cannot be compiled.
+    """
     # By their digests, which `torch.compile` can use as keys.
     formulas = {p.formula.digest: p.formula for p in walk(stages) if isinstance(p, passes.Apply)}
-    functions = {key: to_torch(formula, device) for key, formula in formulas.items()}
-    read = {key: [f.reads(i) for i in range(len(f.inputs))] for key, f in formulas.items()}
-    lengths = {
-        key: [[f.nodes[node].length for node in results] for results in f.results]
-        for key, f in formulas.items()
-    }
+    rules = {key: _Rule.of(formula, device, reusing) for key, formula in formulas.items()}
     counts = sizes.by_name() | {"parameters": program.network.size}
 
     network = (ModulePasses if program.network.module else Passes)(program.network, device)
 
+    views: dict[int, dict[Any, Any]] = {}  # for each seed
+
     def phase(state: Mapping[str, Tensor]) -> None:
-        run = _Run(network, functions, read, lengths, counts, state, device)
+        kept = views.setdefault(state["counters"].data_ptr(), {}) if reusing else None
+        run = _Run(network, rules, counts, state, device, kept)
         for stage in stages:
             run.over(stage.over, stage.body)
 
@@ -48,7 +75,7 @@ def lower(program: Program, stages: Sequence[Stage], sizes: Sizes, device: torch
 def _joined(results: Sequence[Tensor], lengths: Sequence[int], shape: tuple[int, ...]) -> Tensor:
     """`[rows, *shape]` from a formula's results, of which those with a length are vectors."""
     if not any(lengths):
-        return torch.stack([row.expand(shape) for row in results])
+        return torch.stack([row if row.shape == shape else row.expand(shape) for row in results])
     return torch.cat(
         [
             value.expand(*shape, length).movedim(-1, 0) if length else value.expand(1, *shape)
@@ -63,21 +90,42 @@ class _Run:
     def __init__(
         self,
         network: Passes | ModulePasses,
-        functions: Mapping[str, Callable[..., Any]],
-        read: Mapping[str, list[bool]],
-        lengths: Mapping[str, list[list[int]]],
+        rules: Mapping[str, _Rule],
         counts: Mapping[str, int],
         state: Mapping[str, Tensor],
         device: torch.device,
+        kept: dict[Any, Any] | None,
     ) -> None:
-        self.network, self.functions, self.is_read = network, functions, read
-        self.lengths, self.counts, self.state, self.device = lengths, counts, state, device
+        self.network, self.rules, self.counts = network, rules, counts
+        self.state, self.device, self.kept = state, device, kept
         self.values: dict[str, Tensor] = {}
         self.shape: tuple[int, ...] = ()  # of a row
         self.activations: list[Tensor] = []
 
+    def once(self, key: Any, make: Callable[[], Any]) -> Any:
+        """`make()`, which must be a constant or a view of the state."""
+        if self.kept is None:
+            return make()
+        if key not in self.kept:
+            self.kept[key] = make()
+        return self.kept[key]
+
     def arange(self, count: int, dtype: torch.dtype = torch.int64) -> Tensor:
-        return torch.arange(count, dtype=dtype, device=self.device)
+        return self.once(
+            (count, dtype), lambda: torch.arange(count, dtype=dtype, device=self.device)
+        )
+
+    def rows(self, view: View) -> Any:
+        """`read(view)`, but with all rows selected in one operation where that pays."""
+        buffer = view.buffer
+        if self.kept is None or view.size > MOST_UNBOUND:
+            return self.read(view)
+        if buffer.scope == "state" and buffer.over is None and view.index is None:
+            return self.once((buffer.name, view.start, view.size), lambda: self.read(view).unbind())
+        return self.read(view).unbind() if 1 < view.size <= 16 else self.read(view)
+
+    def weights(self, view: View) -> Any:
+        return self.once(view.start, lambda: self.network.state_in(self.read(view)[0]))
 
     def read(self, view: View) -> Tensor:
         buffer, rows = view.buffer, slice(view.start, view.start + view.size)
@@ -89,7 +137,7 @@ class _Run:
             tiles = value if index is None else value.index_select(1, index)[:, 0]
             return by_lane(tiles[:, rows], self.shape[-1])
         if index is None:
-            return value[rows]
+            return value if len(value) == view.size else value[rows]
         if index.dim() == 1:
             return value[index * view.stride + view.start + self.arange(view.size)]
         copies = value.unflatten(0, (-1, view.stride))[:, rows].transpose(0, 1)  # all a Map's turns
@@ -121,23 +169,23 @@ class _Run:
             getattr(self, type(each).__name__)(each)
 
     def Apply(self, p: passes.Apply) -> None:
-        name = p.formula.digest
-        inputs = zip(p.inputs, self.is_read[name], strict=True)
-        results = self.functions[name](*[self.read(v) if used else () for v, used in inputs])
+        rule = self.rules[p.formula.digest]
+        inputs = zip(p.inputs, rule.readers, strict=True)
+        results = rule.function(*[getattr(self, how)(v) if how else () for v, how in inputs])
         values = [
             _joined(rows, lengths, () if view.uniform else self.shape)
-            for view, rows, lengths in zip(p.outputs, results, self.lengths[name], strict=True)
+            for view, rows, lengths in zip(p.outputs, results, rule.lengths, strict=True)
         ]
         for view, value in zip(p.outputs, values, strict=True):
             self.write(view, value)
 
     def Forward(self, p: passes.Forward) -> None:
-        activations = self.network.forward(self.read(p.weights)[0], self.read(p.inputs), p.keep)
+        activations = self.network.forward(self.weights(p.weights), self.read(p.inputs), p.keep)
         self.activations = activations if p.keep else self.activations
         self.write(p.outputs, activations[-1])
 
     def Backward(self, p: passes.Backward) -> None:
-        weights, gradients = self.read(p.weights)[0], self.read(p.output_gradients)
+        weights, gradients = self.weights(p.weights), self.read(p.output_gradients)
         self.gradient = self.network.backward(weights, self.activations, gradients)
         self.activations = []
 
@@ -154,7 +202,8 @@ class _Run:
 
     def Gather(self, p: passes.Gather) -> None:
         table, index = self._entries(p)
-        self.write(p.rows, table[index].T)
+        rows = table[index] if table.dim() == 1 else table.index_select(0, index[0])
+        self.write(p.rows, rows.T)
 
     def Scatter(self, p: passes.Scatter) -> None:
         table, index = self._entries(p)

@@ -18,6 +18,9 @@ from ..tracing.source import to_torch
 Tensor = torch.Tensor
 
 
+Parameters = tuple[Tensor, Tensor]
+
+
 def _rows(layer: Layer, x: Tensor) -> Tensor:
     return x.nan_to_num().long().clamp(0, layer.inputs - 1)
 
@@ -86,14 +89,28 @@ def _convolution_gradients(
     return x, _as_values(block), gradients.sum((0, 2, 3))
 
 
+def _layer_norm_gradients(
+    layer: LayerNorm, x: Tensor, weights: Tensor, biases: Tensor, gradients: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    runs, by_run = (each.T.reshape(-1, layer.outputs).contiguous() for each in (x, gradients))
+    affine = (weights[0], biases) if layer.affine else (None, None)
+    _, *moments = torch.native_layer_norm(runs, [layer.outputs], *affine, layer.eps)
+    by_run, gains, shifts = torch.ops.aten.native_layer_norm_backward.default(
+        by_run, runs, [layer.outputs], *moments, *affine, [True, layer.affine, layer.affine]
+    )
+    own = (gains[None], shifts) if layer.affine else (weights, biases)
+    return by_run.reshape(-1, layer.units).T, *own
+
+
 def _gradients(
-    layer: Layer, x: Tensor, flat: Tensor, gradients: Tensor, first: bool
+    layer: Layer, x: Tensor, weights: Tensor, biases: Tensor, gradients: Tensor, first: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Those of the inputs (unless it is the `first` layer), the weights and the biases."""
-    weights, biases = layer.split(flat)
     if isinstance(layer, Convolution):
         return _convolution_gradients(layer, x, weights, gradients, first)
-    if isinstance(layer, Pool | LayerNorm):  # they cost little to run again
+    if isinstance(layer, LayerNorm):
+        return _layer_norm_gradients(layer, x, weights, biases, gradients)
+    if isinstance(layer, Pool):  # it costs little to run again
         return torch.func.vjp(functools.partial(_outputs, layer), x, weights, biases)[1](gradients)
     if isinstance(layer, Table | Lookup):
         return x, _lookup_gradients(layer, x, gradients), gradients.sum(1)
@@ -114,29 +131,39 @@ class Passes:
             self._others = torch.from_numpy(network.bypass_places).to(device)
         self._joins_at = network.picture_layers if network.bypass else None
 
-    def forward(self, flat: Tensor, inputs: Tensor, keep: bool = True) -> list[Tensor]:
+    def state_in(self, flat: Tensor) -> list[Parameters]:
+        """Views of each layer's weights and biases."""
+        return [layer.split(flat) for layer in self._layers]
+
+    def forward(self, state: list[Parameters], inputs: Tensor, keep: bool = True) -> list[Tensor]:
         """For each layer, its inputs and what its activation's gradient needs; outputs are last."""
         values = []
         x = inputs if self._picture is None else inputs.T.index_select(1, self._picture).T
         for number, layer in enumerate(self._layers):
             if number == self._joins_at:
                 x = torch.cat([x, inputs[self._others]])
-            values += [x, x := _outputs(layer, x, *layer.split(flat))]
-            if layer.activation:
+            values += [x, x := _outputs(layer, x, *state[number])]
+            if layer.activation == "relu":  # several times as fast as the formula's `maximum`
+                values[-1] = x = x.relu_()
+            elif layer.activation:
                 x = self._forward[layer.activation]([x])[0][0]
                 values[-1] = values[-1] if ACTIVATIONS[layer.activation].needs_input else x
         return values
 
-    def backward(self, flat: Tensor, values: Sequence[Tensor], gradients: Tensor) -> Tensor:
+    def backward(
+        self, state: list[Parameters], values: Sequence[Tensor], gradients: Tensor
+    ) -> Tensor:
         """The flat gradient, summed over lanes, from `forward`'s values and the outputs' own."""
-        blocks = [flat.new_zeros(self._padding)]
+        blocks = [gradients.new_zeros(self._padding)]
         for number, layer in reversed(list(enumerate(self._layers))):
             gradients = gradients[: layer.units]  # without the inputs that bypass the picture
-            if layer.activation:
-                kept = values[2 * number + 1]
+            kept = values[2 * number + 1] if layer.activation else gradients
+            if layer.activation == "relu":
+                gradients = torch.ops.aten.threshold_backward.default(gradients, kept, 0)
+            elif layer.activation:
                 ((gradients,),) = self._backward[layer.activation]([kept], [gradients])
             x = values[2 * number]
-            gradients, weights, biases = _gradients(layer, x, flat, gradients, not number)
+            gradients, weights, biases = _gradients(layer, x, *state[number], gradients, not number)
             if not layer.bias or isinstance(layer, Table):
                 biases = torch.zeros_like(biases)
             if layer.pitch:

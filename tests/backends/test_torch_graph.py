@@ -25,10 +25,11 @@ from fastdqn.kernels.layers import Network
 from fastdqn.kernels.torch.lowering import lower
 from fastdqn.kernels.torch.network import Passes
 from tests.cases import BASE, CASES
+from tests.networks.custom import stochastic, with_statistics
 from tests.networks.modules import ON_CART_POLE
 from tests.support import Rig, assert_same_state
 
-CASES = CASES | {"every-layer": ON_CART_POLE}
+CASES = CASES | {"every-layer": ON_CART_POLE, "module": ON_CART_POLE | {"network": with_statistics}}
 CPU = torch.device("cpu")
 # A build of torch without CUDA cannot index even a fake CUDA tensor.
 CARD = torch.device("cuda:0" if torch.version.cuda else "meta")
@@ -87,6 +88,22 @@ def test_each_phase_is_one_graph_for_all_iterations_and_agents(name):
     assert len(graphs) == 2
 
 
+def test_a_modules_step_is_one_graph():
+    graphs, one = [], rig(CASES["module"])
+    step, update = lowered(one)
+    step = compile_phase(step, backend=lambda graph, _inputs, **_: graphs.append(graph) or graph)
+    assert_same_state(drive(one, step, update, 6), rig(CASES["module"]).run(6))
+    assert len(graphs) == 1
+
+
+def test_a_module_that_draws_random_numbers_is_never_captured(monkeypatch):
+    one = rig(CASES["module"] | {"network": stochastic})
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    monkeypatch.setattr(launching, "Graphs", None)
+    for backend in (torch_backend, uncompiled):
+        assert not backend.build(one.plan.program, one.plan.sizes, one.state[None], 1)._graphs
+
+
 @pytest.mark.parametrize("name", ["clipped", "rainbow"])
 def test_nothing_is_frozen_at_capture(name):
     """Like a CUDA graph, a trace keeps only the operations, with any Python value baked in."""
@@ -125,7 +142,9 @@ def test_inductor_agrees_and_leaves_the_replay_in_place():
         assert max(sizes) < 4000 and max(loops) < 4000
 
 
-@pytest.mark.parametrize(("name", "expected"), [("default", 2), ("table", 1), ("every-layer", 1)])
+@pytest.mark.parametrize(
+    ("name", "expected"), [("default", 2), ("table", 1), ("every-layer", 1), ("module", 1)]
+)
 def test_a_tables_gradient_is_kept_from_inductors_atomics(name, expected, monkeypatch):
     one, compiled = rig(CASES[name]), []
     monkeypatch.setattr(torch_backend, "compile_phase", compiled.append)
@@ -140,7 +159,10 @@ def test_a_tables_gradient_is_summed_in_order_on_any_threads():
     np.add.at(expected, cells, gradients.T)
     rows = [torch.tensor(cells[None]).float()]
     with torch_backend._threads(4):
-        found = Passes(model, CPU).backward(torch.zeros(model.size), rows, torch.tensor(gradients))
+        passes = Passes(model, CPU)
+        found = passes.backward(
+            passes.state_in(torch.zeros(model.size)), rows, torch.tensor(gradients)
+        )
     np.testing.assert_array_equal(model.layers[0].split(found)[0], expected)
 
 
@@ -168,7 +190,7 @@ class Recording(TorchDispatchMode):
                     kept.copy_(new)
 
 
-@pytest.mark.parametrize("name", ["clipped", "rainbow", "table", "every-layer"])
+@pytest.mark.parametrize("name", ["clipped", "rainbow", "table", "every-layer", "module"])
 def test_uncompiled_phases_give_the_same_bits_when_replayed(name, monkeypatch):
     one, graphs = rig(CASES[name]), []
     first = {key: tensor.clone() for key, tensor in one.state.tensors().items()}

@@ -88,6 +88,10 @@ def stochastic(shape, outputs):
     return nn.Sequential(*body, NoisyLinear(8, outputs))
 
 
+def with_statistics(shape, outputs):
+    return nn.Sequential(nn.Linear(shape[0], 6), nn.BatchNorm1d(6), Residual((6,), outputs))
+
+
 def normed(shape, outputs):
     first = nn.utils.parametrizations.spectral_norm(nn.Linear(shape[0], 8))
     last = nn.utils.parametrizations.weight_norm(nn.Linear(8, outputs))

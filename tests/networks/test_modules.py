@@ -54,11 +54,12 @@ def case(request):
 def test_the_torch_backend_has_autograds_gradients(case):
     module, x, y, found, network = case
     y.backward(gradients := torch.randn_like(y))
-    passes, flat = Passes(network, x.device), torch.from_numpy(found.weights)
-    values = passes.forward(flat, x.flatten(1).T)
+    passes = Passes(network, x.device)
+    state = passes.state_in(torch.from_numpy(found.weights))
+    values = passes.forward(state, x.flatten(1).T)
     torch.testing.assert_close(values[-1].T, y.detach())
     expected = modules.flat_gradient(module, x.shape[1:])
-    np.testing.assert_allclose(passes.backward(flat, values, gradients.T), expected, 1e-3, 1e-4)
+    np.testing.assert_allclose(passes.backward(state, values, gradients.T), expected, 1e-3, 1e-4)
 
 
 def test_a_checkpoint_and_its_exports_give_the_modules_values(case):
