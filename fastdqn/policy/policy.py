@@ -112,10 +112,15 @@ class Policy:
     def __setstate__(self, state: Any) -> None:
         Policy.__init__(self, *state)
 
-    def scored(self, mean: float, interval: Sequence[float] | None, episodes: int) -> "Policy":
-        """The same policy, with its mean return and that mean's 95% interval in `info.score`."""
+    def scored(
+        self, mean: float, interval: Sequence[float] | None, episodes: int, env_params: Any = None
+    ) -> "Policy":
+        """The same policy, with its mean return and that mean's 95% interval in `info.score`.
+
+        `env_params` are those of the environment that scored it, if that is not the training one.
+        """
         score = {"return": mean, "interval": interval and list(interval), "episodes": episodes}
-        info = dataclasses.replace(self.info, score=score)
+        info = dataclasses.replace(self.info, score=score | {"env_params": env_params})
         return Policy(self.trained, self.center, self.scale, info)
 
     def history(self) -> History:

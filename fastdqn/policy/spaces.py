@@ -170,7 +170,7 @@ def _single_test(description: Description) -> Callable[[Any], bool]:
             len(description["shape"]) if "shape" in description else np.ndim(_counts(description))
         )
         return lambda value: type(value) is int or getattr(value, "ndim", None) == axes
-    key, part = next((c for c in children if not _is_left_out(c[1])), (None, {}))
+    key, part = next((c for c in children if not _is_left_out(c[1])), (0, {}))
     test, count = _single_test(part), len(children)
     if "dict" in description:
         return lambda value: type(value) is dict and key in value and test(value[key])

@@ -26,7 +26,7 @@ MOST_UNBOUND = 1024
 
 
 class _Rule(NamedTuple):
-    """A formula, the method of `_Run` that reads each input that it uses, and its results' lengths."""
+    """A formula, the method of `_Run` that reads each input it uses, and its results' lengths."""
 
     function: Callable[..., Any]
     readers: list[str]

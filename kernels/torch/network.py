@@ -93,8 +93,8 @@ def _layer_norm_gradients(
     layer: LayerNorm, x: Tensor, weights: Tensor, biases: Tensor, gradients: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     runs, by_run = (each.T.reshape(-1, layer.outputs).contiguous() for each in (x, gradients))
-    affine = (weights[0], biases) if layer.affine else (None, None)
-    _, *moments = torch.native_layer_norm(runs, [layer.outputs], *affine, layer.eps)
+    gains, shifts = affine = (weights[0], biases) if layer.affine else (None, None)
+    _, *moments = torch.native_layer_norm(runs, [layer.outputs], gains, shifts, layer.eps)
     by_run, gains, shifts = torch.ops.aten.native_layer_norm_backward.default(
         by_run, runs, [layer.outputs], *moments, *affine, [True, layer.affine, layer.affine]
     )

@@ -181,6 +181,7 @@ class Recording(TorchDispatchMode):
             self.calls.append((operation, args, kwargs or {}, result))
         return result
 
+    @torch.no_grad()
     def replay(self):
         for operation, args, kwargs, result in self.calls:
             for kept, new in zip(

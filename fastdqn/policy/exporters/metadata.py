@@ -21,7 +21,8 @@ def with_score(policy: Policy, run: PathLike) -> Policy:
         if not policy.info.score and s["policy_env_steps"] == policy.info.env_steps:
             ends = s.get("eval_return_low"), s.get("eval_return_high")
             interval = None if None in ends else ends
-            return policy.scored(float(s["eval_return"]), interval, s["eval_episodes"])
+            episodes, held_out = s["eval_episodes"], s.get("eval_env_params")
+            return policy.scored(float(s["eval_return"]), interval, episodes, held_out)
     return policy
 
 
@@ -41,13 +42,17 @@ def _observation_names(policy: Policy) -> list[str] | None:
     return [*earlier, *flat, *(f"{name}[-{age}]" for age in ages for name in taken)]
 
 
+def _as_json(parameters: Any) -> Any:
+    return json.loads(json.dumps(parameters, default=str), parse_constant=str)
+
+
 def facts_of(policy: Policy) -> dict[str, Any]:
     """The environment and all its parameters; and the names and the score, if they are known."""
     info = policy.info
     parameters = parse_parameters([*info.env_defaults, *info.env_params])
     facts = {
         "env": short_name(info.env),
-        "env_params": json.loads(json.dumps(parameters, default=str), parse_constant=str),
+        "env_params": _as_json(parameters),
         "env_steps": info.env_steps,
         "max_steps": info.max_steps,
         "observation_names": _observation_names(policy),
@@ -55,5 +60,6 @@ def facts_of(policy: Policy) -> dict[str, Any]:
     }
     if score := info.score:
         facts["score"] = score["return"]
+        facts["score_env_params"] = _as_json(score.get("env_params"))
         facts |= {"score_interval": score["interval"], "score_episodes": score["episodes"]}
     return {key: value for key, value in facts.items() if value is not None}
