@@ -18,7 +18,9 @@ def _network_floats(network: Network, backward: bool) -> int:
     kept, needed = network.inputs if network.picture else 0, 0
     for layer in network.layers:
         copies = 2 + backward
-        if name := layer.activation:
+        if (name := layer.activation) == "relu":  # in place
+            copies -= 1
+        elif name:
             nodes = (activations.backward if backward else activations.forward)(name).nodes
             copies = max(copies, sum(node.op not in ("input", "constant") for node in nodes))
             kept += layer.units * ACTIVATIONS[name].needs_input
