@@ -16,7 +16,7 @@ from fastdqn.kernels.state import TrainState, lanes_in_numpy
 from fastdqn.policy.policy import Policy
 from fastdqn.runs.run_folder import RunFolder
 from fastdqn.terminal.console import Progress
-from fastdqn.training import callbacks, initial_state, messages, snapshot, stopping
+from fastdqn.training import callbacks, held_out, initial_state, messages, snapshot, stopping
 from fastdqn.training.callbacks import Evaluation
 from fastdqn.training.checkpoints import Checkpointer
 from fastdqn.training.context import RunContext
@@ -134,7 +134,8 @@ class RunMonitor:
         trained = self.env_steps, self.counters["episodes"]
         policy, played = self._evaluator.conclude(candidates, best, *trained)
         found, returns = self._diagnose(policy, played), played.returns
-        policy = policy.scored(float(returns.mean()), verdict.interval(returns), len(returns))
+        score = float(returns.mean()), verdict.interval(returns), len(returns)
+        policy = policy.scored(*score, held_out.parameters(self.config, self.plan.eval_task))
         with self.context.stopwatch.paused():
             self._checkpointer.save(policy)
             self.summary = self._write_summary(policy, played, found)

@@ -89,6 +89,8 @@ def leave_if_high(observations):
         (PlainGamble, ()),
         (PlainGamble, "shared=True"),
         (synced, ()),
+        (VectorGamble, ()),
+        (VectorGamble, "shared=True"),
     ],
 )
 def test_the_noise_is_common_whatever_happens_in_other_episodes(env, parameters):

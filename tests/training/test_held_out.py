@@ -78,6 +78,7 @@ def test_training_and_evaluation_each_have_their_parameters(env, settings):
     assert {value for _, value in logged["charts/episodic_return"]} == {10}
     assert {value for _, value in logged["eval/episodic_return"]} == {15} == {result.eval_return}
     assert (result.env_params["pay"], result.eval_env_params["pay"]) == (2, 3)
+    assert result.policy.info.score["env_params"]["pay"] == 3
 
 
 def test_best_is_chosen_there_also_after_resuming():
