@@ -113,15 +113,20 @@ def _copies(b: Builder, network: Network) -> dict[Layer, Copy]:
 
 
 def _steps(
-    b: Builder, network: Network, rounds: bool
+    b: Builder, network: Network, rounds: bool, keep: Register | None = None
 ) -> list[tuple[Layer, Layer | None, Tile, Matrix]]:
     """Each layer, the one before it, what it reads, and the rows of its outputs."""
     weights, inputs, hidden, outputs, scratch = map(b.pointer, b.parameters[1:6])
     *places, end = (b.at(hidden, row, TILE) for row in _hidden_starts(network))
-    rows = itertools.pairwise(Matrix(b, place, TILE) for place in (inputs, *places, outputs))
     leaders = Matrix(b, b.bitcast(end, patches.BYTE.as_pointer()), TILE)
     copies = _copies(b, network) if rounds and jit.integer_bits() else {}
     steps, layers = [], _layers(network)
+    for number, layer in enumerate(layers):
+        # It has read all its inputs before it writes. So it may replace them, which spares L1.
+        if keep and layer in copies and not kept_rows(layer):
+            kept = b.icmp_signed("!=", keep, I64(0))
+            places[number] = b.select(kept, places[number], places[number - 1])
+    rows = itertools.pairwise(Matrix(b, place, TILE) for place in (inputs, *places, outputs))
     for layer, before, (x, y) in zip(layers, (None, *layers), rows, strict=False):
         picture, w = None if before else network.picture, _matrix(b, layer, weights)
         tile = Tile(b.parameters[0], w, x, scratch, picture, leaders, copies.get(layer))
@@ -140,13 +145,14 @@ def _gather_rows(b: Builder, lanes: Register, rows: np.ndarray, source: Matrix, 
 
 
 def forward_module(network: Network, rounds: bool = False) -> str:
-    """`entry(lanes, weights, inputs, hidden, outputs, scratch, copy, version)`.
+    """`entry(lanes, weights, inputs, hidden, outputs, scratch, keep, copy, version)`.
 
-    If it `rounds`, hidden layers multiply in fixed point where the CPU gains by that. Their weights
-    are kept in `copy`, and rounded again whenever `version` is new.
+    Unless `keep`, `hidden` may be of no use to the backward pass. If it `rounds`, hidden layers
+    multiply in fixed point where the CPU gains by that. Their weights are kept in `copy`, and
+    rounded again whenever `version` is new.
     """
-    b = Builder(8)
-    steps = _steps(b, network, rounds)
+    b = Builder(9)
+    steps = _steps(b, network, rounds, b.parameters[6])
     first, _, given, _ = steps[0]
     if isinstance(first, Convolution) and grid_layer.fits(network):
         patches.find_leaders(Path(b, first, given))

@@ -128,16 +128,16 @@ class _Lowering:
         self.call(p.formula, *places, *map(self.bound, p.formula.tables))
 
     def _through_network(
-        self, p: passes.Forward | passes.Backward, rows: View, *more: Register
+        self, p: passes.Forward | passes.Backward, rows: View, last: Register
     ) -> None:
         b, (function, copy) = self.b, _network_keys(p, self.stage)
         version = b.load(b.at(b.pointer(b.parameters[0], I64), VERSION))
         given = self.weights(p.weights), self.address(p.inputs), self.bound("hidden")
-        places = self.address(rows), self.bound("scratch"), *more, self.bound(copy)
+        places = self.address(rows), self.bound("scratch"), last, self.bound(copy)
         self.call(function, *given, *places, version)
 
     def Forward(self, p: passes.Forward) -> None:
-        self._through_network(p, p.outputs)
+        self._through_network(p, p.outputs, I64(int(p.keep)))
 
     def Backward(self, p: passes.Backward) -> None:
         b, task = self.b, self.b.parameters[3]

@@ -52,7 +52,7 @@ def passes(model, rounds=False):
         memory = [torch.full((rows + 1, TILE), torch.nan) for rows in sizes]
         hidden, outputs, scratch, *copies = memory
         gradient = torch.full((model.size,), float(start))
-        call(forward, lanes, flat, x, hidden, outputs, scratch, copies[0], flat)  # any version
+        call(forward, lanes, flat, x, hidden, outputs, scratch, flat, copies[0], flat)  # any but 0
         call(backward, lanes, flat, x, hidden, gradients, scratch, gradient, copies[1], flat)
         assert all(rows[-1].isnan().all() for rows in memory)  # past their ends
         return outputs[:-1, :lanes], gradient
