@@ -8,7 +8,8 @@ from torch import nn
 
 from fastdqn.kernels.torch.graph import BATCH, Graph, operation
 from fastdqn.networks.modules import UnsupportedError
-from fastdqn.networks.recording import MOVES, Recorded
+from fastdqn.networks.recorder import MOVES
+from fastdqn.networks.recording import Recorded
 
 
 def _holding(layer: nn.Module, weight: Any, bias: Any) -> nn.Module:

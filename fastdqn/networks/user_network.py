@@ -17,7 +17,8 @@ from fastdqn.kernels.torch.graph import Graph, operation
 from fastdqn.kernels.torch_defaults import pinned
 from fastdqn.networks import chains, recording
 from fastdqn.networks.modules import Inputs, Translation, UnsupportedError, translate
-from fastdqn.networks.recording import Recorded, RefusedError
+from fastdqn.networks.recorder import RefusedError
+from fastdqn.networks.recording import Recorded
 
 _GLOBAL_GENERATORS = threading.Lock()  # seeds on several threads each seed them
 

@@ -87,6 +87,7 @@ def _constant(name: str) -> Any:
 class Graph:
     """One mode of a recording, on one device."""
 
+    @torch.inference_mode(False)  # autograd may keep the literals
     def __init__(self, recording: Mapping[str, Any], mode: str, device: torch.device) -> None:
         self._device, self._names = device, [name for name, _ in recording["state"]]
         self._literals = [
@@ -194,8 +195,9 @@ class ModulePasses:
         if not keep:
             return [self.values(inputs.T, state).T]
         with torch.inference_mode(False), torch.enable_grad():
-            leaves = [tensor.detach().requires_grad_() for tensor in state[: self._trained]]
-            outputs, updates = self._run(self._learn, inputs.T, leaves + state[self._trained :])
+            own = [each.clone() if each.is_inference() else each.detach() for each in state]
+            leaves = [tensor.requires_grad_() for tensor in own[: self._trained]]
+            outputs, updates = self._run(self._learn, inputs.T, own)
         for tensor, new in zip(state[self._changing], updates, strict=True):
             tensor.data.copy_(new.detach())  # autograd would take it for a change of the weights
         return [*leaves, outputs, outputs.detach().T]
@@ -234,7 +236,7 @@ def in_numpy(layer: Module, flat: np.ndarray) -> Callable[[np.ndarray], np.ndarr
         outputs = np.zeros((0, layer.outputs), np.float32)
         if x.size:
             with pinned(), torch.inference_mode():
-                rows = torch.from_numpy(x.reshape(-1, layer.inputs))
+                rows = torch.from_numpy(np.array(x, np.float32).reshape(-1, layer.inputs))
                 outputs = passes.values(rows, state).numpy()
         return outputs.reshape(*x.shape[:-1], layer.outputs)
 

@@ -99,7 +99,8 @@ def test_a_random_module_resumes_to_the_bit_and_needs_no_code_afterwards(own, ca
     if "algorithm" in own:
         unused = ("buffer_size", "learning_starts", "updates_per_step", "n_step", "batch_size")
         settings = {k: v for k, v in settings.items() if k not in unused} | {"rollout_steps": 2}
-    whole = train(**settings | {"total_steps": 37 * 12}, run_dir="whole")
+    with torch.inference_mode():
+        whole = train(**settings | {"total_steps": 37 * 12}, run_dir="whole")
     fastdqn.Trainer(fastdqn.Config(**settings, run_dir="half")).run()
     assert capsys.readouterr().out.count("autograd") == 1 and whole.backend == "torch"
     train(resume="half", total_steps=37 * 12, network=local)
@@ -126,6 +127,29 @@ def test_a_first_convolution_gets_a_picture_with_its_channels_first():
     plan = plan_of(showing(Box(0, 1, (5, 7, 2))), network=module, advantage=0.0)
     policy = plan.policy(plan.architecture.initial_weights(0), unit_scales(plan.task), 0)
     np.testing.assert_allclose(policy.flat_q_values(x.flatten(1).numpy()), expected, 0, 1e-5)
+
+
+def test_a_device_that_a_module_names_stands_for_the_runs():
+    module = custom.Ending(lambda _, y: y.cuda().to("cuda:0") + torch.ones(3, device="cuda"))
+    policy = policy_of(*modules.translated(module, (4,)))
+    np.testing.assert_allclose(policy.q_values(np.zeros(4)), module.bias.detach() + 1)
+
+
+@pytest.mark.parametrize(("make", "scale"), [(custom.Atari, 1 / 255), (custom.Embedded, 1)])
+def test_a_module_that_works_on_raw_observations_gets_them(make, scale):
+    space = Box(0, 255, (2, 6, 6)) if make is custom.Atari else Box(1, 2, (3,), int)
+    scales = plan_of(showing(space), network=make).start.scales
+    assert not scales.center.any() and np.allclose(scales.scale, scale)
+
+
+def test_only_noisy_layers_are_random_in_acting():
+    for last in (custom.NoisyLinear(4, 3), nn.Linear(4, 3)):
+        found, network = modules.translated(nn.Sequential(nn.Dropout(), last), (4,))
+        passes = ModulePasses(network, torch.device("cpu"))
+        state = passes.state_in(torch.tensor(found.weights))
+        one, other = (passes.forward(state, torch.ones(4, 9))[-1] for _ in range(2))
+        assert torch.equal(one, other) == (type(last) is nn.Linear)
+        torch.testing.assert_close(one, one[:, :1].expand(3, 9))
 
 
 class StraightThrough(torch.autograd.Function):
