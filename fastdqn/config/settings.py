@@ -91,7 +91,7 @@ class Config(Generic[Unset]):
     layer_norm: bool | Unset = _LEFT_OUT
     """LayerNorm before each hidden layer's activation."""
     network: Code | None = None
-    """Your own layers: file.py:function, from (observation_shape, outputs) to an nn.Sequential."""
+    """Your own network: file.py:Name, from (observation_shape, outputs) to any nn.Module."""
     history: Steps | Unset = _LEFT_OUT
     """The network sees this many of the last observations, and the actions between them (1)."""
     init: Literal["torch", "glorot"] | Unset = _LEFT_OUT
