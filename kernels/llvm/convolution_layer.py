@@ -5,6 +5,7 @@ first copied to a *strip*, column by column, so each window's terms lie side by 
 left out, and so is each input that is zero in all those lanes: in a grid of bits, most are.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 from llvmlite import ir
@@ -15,6 +16,9 @@ from . import dense, jit
 from .activation import often_zero, store_output
 from .builder import I64, ZEROS, Builder, Matrix, Register, Tile
 from .sliding import Path, gradient_vectors
+
+PREFETCHED_INPUTS, PREFETCH_DISTANCE = 4096, 32
+"""A tile of so many inputs outgrows L2, so its strips ask for a column some terms early."""
 
 
 def _strip_terms(layer: Sliding) -> int:
@@ -42,6 +46,8 @@ class _Strip:
         self._weights = b.bitcast(self.values.at(terms, 0), I64.as_pointer())
         self._rows, self._starts = b.at(self._weights, terms), b.at(self._weights, 2 * terms)
         real, (origin, top, bottom) = b.in_use(tile.lanes, lane), path.span(0, y)
+        large = math.prod(layer.window.shape) >= PREFETCHED_INPUTS
+        ahead = large * count_of(PREFETCH_DISTANCE, layer.window.kernel[0] * channels) * path.step
 
         def column(x: Register, count: Register) -> Sequence[Register]:
             def pixel(line: Register, count: Register) -> Sequence[Register]:
@@ -50,6 +56,8 @@ class _Strip:
                 inputs, weight = tile.inputs.part(first, lane), b.linear(0, (cell, layer.pitch))
 
                 def add(channel: Register, offset: Register, n: Register) -> list[Register]:
+                    if ahead:
+                        b.prefetch(inputs.at(offset, 0, ahead))
                     value = b.select(real, b.read(inputs.at(offset, 0)), ZEROS)
                     b.write(self.values.at(n, 0), value)
                     b.store(

@@ -15,6 +15,7 @@ class Path:
     def __init__(self, b: Builder, layer: Sliding, tile: Tile) -> None:
         self.b, self.layer, self.window, self.tile = b, layer, layer.window, tile
         self._picture = tile.picture or Picture(*layer.window.shape)
+        self.step = self._picture.channels if self._picture.channels_last else 1  # rows a pixel
 
     def span(self, axis: int, position: Register) -> tuple[Register, Register, Register]:
         """Where the window begins, padding included; and its first and stop within the picture."""
@@ -25,8 +26,7 @@ class Path:
 
     def pixel(self, y: Register, x: Register) -> Register:
         """The input row of a pixel's first channel."""
-        picture = self._picture
-        step = picture.channels if picture.channels_last else 1
+        picture, step = self._picture, self.step
         return self.b.linear(picture.start, (y, picture.width * step), (x, step))
 
     def each_channel(
