@@ -12,11 +12,11 @@ from .. import TILE, count_of
 from ..buffers import Buffer, Sizes
 from ..llvm import jit, network, stages
 from ..llvm.elementwise import compile_formula
-from ..program import EPISODES, Backward, Program, Reduce, walk
+from ..program import EPISODES, Backward, Program, Reduce, Stage, walk
 from ..state import TrainState, allocate, zeros
 from ..tracing.formula import Argument, Formula, trace
 from ..tracing.tables import StoredTable
-from .job import split_batch
+from .job import SHARED_PARAMETERS, split_batch
 from .team import Team
 
 FEWEST_ROUNDED = 16
@@ -58,8 +58,7 @@ class Executable:
         keys, described = list(stages.keys(program)), []
         for number, stage in enumerate(program.stages):
             functions = _functions(program, number)
-            sums_gradients = any(isinstance(each, Backward) for each in walk(stage.body))
-            described.append((*functions, self._items(stage.over), self._shards * sums_gradients))
+            described.append((*functions, self._items(stage.over), self._tasks(stage)))
         shared = {key: self._shared(key) for key in keys}
         threads = min(threads, max(count_of(sizes.num_envs, TILE), self._shards))
         bindings = [np.array([*(shared | self._own(keys)).values()]) for _ in range(threads)]
@@ -75,6 +74,14 @@ class Executable:
             return 1
         lanes = self._program.network.size if over == "parameters" else getattr(self._sizes, over)
         return count_of(lanes, stages.span_of(over, self._span))
+
+    def _tasks(self, stage: Stage) -> int:
+        """How many it must be split into, or 0 for any."""
+        if any(isinstance(each, Backward) for each in walk(stage.body)):
+            return self._shards
+        # A gradient that one core has summed is better used there, than moved for so little work.
+        small = self._shards == 1 and self._program.network.size < SHARED_PARAMETERS
+        return int(stage.over == "parameters" and small)
 
     def _new(self, floats: int) -> int:
         self._memory.append(zeros((floats,)))

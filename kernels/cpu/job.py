@@ -15,6 +15,9 @@ number of threads, so neither do the results."""
 SHARED_WORK = 2**18
 """From this many multiply-adds times samples, half a tile is worth handing to another thread."""
 
+SHARED_PARAMETERS = 2**15
+"""From this many, the optimizer is worth sharing even if the batch is not."""
+
 HEAVY_REUSE = 4
 """With this many multiply-adds for each parameter, a further shard costs little."""
 

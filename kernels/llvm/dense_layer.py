@@ -128,10 +128,10 @@ def weight_gradients(
     dense.multiply(b, product)
 
 
-def backward(
+def add_gradients(
     b: Builder, layer: Layer, before: Layer | None, tile: Tile, dy: Matrix, sums: Matrix
 ) -> None:
-    """Add this tile's gradient to `sums`, and leave that of the layer `before` in the inputs."""
+    """Add this tile's gradient to `sums`."""
     lanes, _, x, scratch, *_ = tile
 
     def outputs(first: Register, count: int) -> None:
@@ -146,5 +146,12 @@ def backward(
             bias_gradients(b, lanes, turned, part.part(layer.inputs, 0))
 
     b.in_pieces(layer.outputs, GRADIENT_COLUMNS, outputs)
+
+
+def backward(
+    b: Builder, layer: Layer, before: Layer | None, tile: Tile, dy: Matrix, sums: Matrix
+) -> None:
+    """Add this tile's gradient to `sums`, and leave that of the layer `before` in the inputs."""
+    add_gradients(b, layer, before, tile, dy, sums)
     if before and before.end:
         input_gradients(b, layer, before, tile, dy)

@@ -11,6 +11,9 @@ from .dense_layer import forward, transpose
 
 __all__ = ["backward", "fits", "forward", "scratch_rows"]
 
+FEW_OUTPUTS = 8
+"""So many are worth adding up one by one, even if none is zero."""
+
 WIDEST_PIECE = 128
 """Inputs that are turned over together."""
 
@@ -25,8 +28,8 @@ def scratch_rows(layer: Layer) -> int:
     return max(dense_layer.scratch_rows(layer), WIDEST_PIECE * (TILE + 2 * VECTOR) // TILE)
 
 
-def backward(b: Builder, layer: Layer, before: Layer, tile: Tile, dy: Matrix, sums: Matrix) -> None:
-    """Add this tile's gradient to `sums`, and leave that of the layer `before` in the inputs."""
+def _by_output(b: Builder, layer: Layer, tile: Tile, dy: Matrix, sums: Matrix) -> None:
+    """Add this tile's gradient to `sums`, skipping the zeros of `dy`."""
     lanes, _, x, scratch, *_ = tile
 
     def inputs(first: Register, count: int) -> None:
@@ -51,4 +54,17 @@ def backward(b: Builder, layer: Layer, before: Layer, tile: Tile, dy: Matrix, su
     b.in_pieces(layer.inputs, min(WIDEST_PIECE, sparse.most_sums()), inputs)
     if layer.bias:
         b.in_pieces(layer.outputs, VECTOR, biases)
+
+
+def backward(b: Builder, layer: Layer, before: Layer, tile: Tile, dy: Matrix, sums: Matrix) -> None:
+    """Add this tile's gradient to `sums`, and leave that of the layer `before` in the inputs."""
+    if layer.outputs <= FEW_OUTPUTS:
+        _by_output(b, layer, tile, dy, sums)
+    else:  # with a dueling head, every output has a gradient
+        few = sparse.is_sparse(b, tile.lanes, layer.outputs, dy, WIDEST_PIECE)
+        with b.if_else(few) as (skipping, whole):
+            with skipping:
+                _by_output(b, layer, tile, dy, sums)
+            with whole:
+                dense_layer.add_gradients(b, layer, before, tile, dy, sums)
     dense_layer.input_gradients(b, layer, before, tile, dy)

@@ -32,6 +32,8 @@ def inputs(model, lanes, bias):
     sizes = [(layer.inputs, layer.outputs) for layer in model.layers]
     layers = [(torch.randn(a, b) / a**0.5, torch.randn(b) + bias) for a, b in sizes]
     x, gradients = torch.randn(model.inputs, TILE), torch.randn(model.outputs, TILE)
+    if lanes % 2:  # as without a dueling head, one action has a gradient
+        gradients *= torch.arange(model.outputs)[:, None] == torch.randint(model.outputs, (TILE,))
     x[:, lanes:] = gradients[:, lanes:] = torch.nan
     return torch.from_numpy(model.flatten(layers)), x, gradients
 
@@ -110,6 +112,18 @@ def test_fixed_point_is_near_autograd_at_any_scale_and_alike_on_every_cpu(widths
         parts = [slice(layer.offset, layer.end) for layer in model.layers]
         for ours, exact in ((found[0], outputs), *((found[1][p], gradient[p]) for p in parts)):
             assert 0 < (ours - exact).norm() < 5e-3 * exact.norm()
+
+
+@fixed_point
+def test_a_huge_sample_costs_the_others_no_precision():
+    model = Network.of((2, 24, 64, 3), "elu")
+    flat, x, gradients = inputs(model, TILE, 0)
+    x[:, 0] *= 500
+    gradients[:, 0] = 0  # so that the others' gradient shows
+    found = passes(model, rounds=True)(TILE, flat, x, gradients, start=0)
+    outputs, gradient = autograd(model, TILE, flat, x, gradients, start=0)
+    assert (found[0] - outputs)[:, 1:].norm() < 1e-3 * outputs[:, 1:].norm()
+    assert (found[1] - gradient).norm() < 5e-3 * gradient.norm()
 
 
 @fixed_point
