@@ -6,9 +6,8 @@ A *lane* is one environment, sample or parameter. A *row* holds one number for e
 import dataclasses
 from typing import Any, Literal, NamedTuple
 
-import torch
-
 from . import TILE, count_of, tree
+from .dtypes import FLOAT32, INT32, INT64, DType
 from .tracing.layout import Fields, Layout
 
 Domain = Literal["num_envs", "batch_size", "parameters"]
@@ -85,7 +84,7 @@ class Buffer:
     rows: int
     over: Domain | Literal["replay", "frames", "tree", "lanes"] | None
     scope: Literal["state", "phase", "local"]
-    dtype: torch.dtype = torch.float32
+    dtype: DType = FLOAT32
     copies: int | Literal["window"] = 1
 
     def shape(self, sizes: Sizes, parameters: int) -> tuple[int, ...]:
@@ -157,7 +156,7 @@ def declare(
     fields: Layout | int | None,
     over: Domain | Literal["replay", "frames", "tree", "lanes"] | None,
     scope: Literal["state", "phase", "local"],
-    dtype: torch.dtype = torch.float32,
+    dtype: DType = FLOAT32,
     copies: int | Literal["window"] = 1,
 ) -> View:
     """A view of a new buffer that holds named fields, a list of that many values, or one value."""
@@ -166,17 +165,15 @@ def declare(
     return View(Buffer(name, rows, over, scope, dtype, copies), 0, rows, layout, fields is None)
 
 
-def local(
-    name: str, fields: Layout | int | None, dtype: torch.dtype = torch.float32, copies: int = 1
-) -> View:
+def local(name: str, fields: Layout | int | None, dtype: DType = FLOAT32, copies: int = 1) -> View:
     """Scratch rows within a stage."""
     return declare(name, fields, "lanes", "local", dtype, copies)
 
 
 def scalars(name: str, fields: Layout | None = None) -> View:
     """Scratch int64 numbers within a stage, such as a loop's counter."""
-    return declare(name, fields, None, "local", torch.int64)
+    return declare(name, fields, None, "local", INT64)
 
 
-LANE = local("lane", None, torch.int32)
+LANE = local("lane", None, INT32)
 """Each lane's own number. It can only be read."""

@@ -9,9 +9,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-import torch
-from torch import overrides
-from torch.utils._device import DeviceContext
+from .lazy_torch import is_loaded, torch
 
 # The dtype and the precision of products belong to the process, so the first thread to come sets
 # them and the last to leave restores them. The device and autocast belong to each thread.
@@ -35,7 +33,8 @@ def _pin_process() -> None:
         product.fp32_precision = "ieee"
 
 
-def _replace_modes(modes: list[overrides.TorchFunctionMode]) -> None:
+def _replace_modes(modes: "list[torch.overrides.TorchFunctionMode]") -> None:
+    overrides = torch.overrides
     for _ in overrides._get_current_function_mode_stack():
         overrides._pop_mode()
     for mode in modes:
@@ -46,6 +45,11 @@ def _replace_modes(modes: list[overrides.TorchFunctionMode]) -> None:
 def pinned() -> Iterator[None]:
     """A block or decorator in which tensors default to the CPU and float32, products included."""
     global _holders
+    if not is_loaded():  # so nothing has changed its defaults
+        yield
+        return
+    from torch.utils._device import DeviceContext
+
     with _lock:
         if not _holders:
             _pin_process()
@@ -54,7 +58,7 @@ def pinned() -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             # A default device is a mode. `torch.device("cpu")` would only add another, and
             # `torch.compile` cannot trace our phases under any.
-            if modes := overrides._get_current_function_mode_stack():
+            if modes := torch.overrides._get_current_function_mode_stack():
                 stack.callback(_replace_modes, modes)
                 _replace_modes([mode for mode in modes if not isinstance(mode, DeviceContext)])
             for kind in ("cpu", "cuda"):

@@ -4,14 +4,13 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-import torch
-
 from fastdqn.algorithms import n_step
 from fastdqn.algorithms.stepping import Stepper, first_fault, non_finite
 from fastdqn.envs import compensated
 from fastdqn.envs.random import Random, Stream
 from fastdqn.envs.shaping import Shaping
 from fastdqn.envs.task import StepResult
+from fastdqn.kernels.lazy_torch import torch
 from fastdqn.kernels.tracing import checks
 from fastdqn.kernels.tracing.layout import Fields, Layout, changed, select
 from fastdqn.kernels.tracing.symbol import Value, within

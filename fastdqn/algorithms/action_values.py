@@ -6,9 +6,8 @@ Illegal actions are left out by selecting, so their values may be anything.
 import math
 from collections.abc import Sequence
 
-import torch
-
 from fastdqn.envs.packing import Packing
+from fastdqn.kernels.lazy_torch import torch
 from fastdqn.kernels.tracing import vectors
 from fastdqn.kernels.tracing.symbol import Value
 

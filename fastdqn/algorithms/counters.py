@@ -5,12 +5,12 @@ import typing
 from typing import Annotated
 
 import numpy as np
-import torch
 
 from fastdqn.config.rules import numbers_of
 from fastdqn.config.settings import TYPES, ResolvedConfig
 from fastdqn.kernels import tree
 from fastdqn.kernels.buffers import Sizes
+from fastdqn.kernels.lazy_torch import torch
 from fastdqn.kernels.state import TrainState
 from fastdqn.kernels.tracing.layout import Fields, Layout, changed
 from fastdqn.kernels.tracing.symbol import Value
@@ -61,20 +61,20 @@ def settings_of(
 
 def set_counters(state: TrainState, **values: int) -> None:
     """Write these of one seed's counters."""
-    now = vars(COUNTERS.unpack(state.counters.tolist())) | values
-    state.counters.copy_(state.counters.new_tensor(COUNTERS.pack(Fields(**now))))
+    now = vars(COUNTERS.unpack(state.read("counters").tolist())) | values
+    state.write("counters", np.array(COUNTERS.pack(Fields(**now)), np.int64))
 
 
 def set_sizes(state: TrainState, sizes: Sizes) -> None:
     """Tell one seed's rules the sizes of its buffers."""
     set_counters(state, **sizes._asdict())
-    if hasattr(state, "level_starts"):
-        state.level_starts.copy_(state.level_starts.new_tensor(tree.level_table(sizes.capacity)))
+    if "level_starts" in state.memory:
+        state.write("level_starts", np.array(tree.level_table(sizes.capacity)))
 
 
 def counters_of(state: TrainState) -> dict[str, int]:
     """One seed's `COUNTED`, by name."""
-    return dict(zip(COUNTED, state.counters.tolist(), strict=False))
+    return dict(zip(COUNTED, state.read("counters").tolist(), strict=False))
 
 
 def target_period(counters: Fields) -> Value:

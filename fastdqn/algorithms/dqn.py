@@ -1,7 +1,5 @@
 """DQN's iteration, described once: its buffers, and the order of its passes."""
 
-import torch
-
 from fastdqn.algorithms import n_step, replay, td
 from fastdqn.algorithms.acting import Acting
 from fastdqn.algorithms.learner import Learner
@@ -10,6 +8,7 @@ from fastdqn.algorithms.priorities import SumTree
 from fastdqn.algorithms.switches import Switches
 from fastdqn.algorithms.user_rules.rules import Rules
 from fastdqn.kernels.buffers import LANE, View, declare, local, scalars
+from fastdqn.kernels.dtypes import INT32
 from fastdqn.kernels.layers import Network
 from fastdqn.kernels.program import Backward, Forward, Pass, Program, Scatter, Stage
 from fastdqn.kernels.tracing.layout import Layout
@@ -90,7 +89,7 @@ class DQN(Learner):
     def _learn(self) -> list[Stage]:
         """Sample a batch, and sum the gradient of its TD loss."""
         trace, tree, gradients = self._trace, self._tree, self._by_atom("gradients")
-        slots = tree.slots if tree else local("slots", None, torch.int32)
+        slots = tree.slots if tree else local("slots", None, INT32)
         targets = local("targets", td.TARGETS, copies=self._switches.atoms)
         online, sums = self.parameters.field("online"), local("sums", td.SUMS)
         reading, transition = self._windows.read(self.replay, slots, replay.newest_folded)

@@ -4,13 +4,12 @@ import copy
 import dataclasses
 from collections.abc import Sequence
 
-import torch
-
 from fastdqn.algorithms import schedules
 from fastdqn.algorithms.action_values import Actions
 from fastdqn.algorithms.td import TD
 from fastdqn.algorithms.user_rules.rules import Rule
 from fastdqn.envs.random import Random, Stream, uniform_at
+from fastdqn.kernels.lazy_torch import torch
 from fastdqn.kernels.tracing import vectors
 from fastdqn.kernels.tracing.layout import Fields, Layout
 from fastdqn.kernels.tracing.symbol import Value

@@ -7,8 +7,6 @@ its episode's, its *reach* is kept in the bits of its float32 that its action le
 
 from collections.abc import Callable, Sequence
 
-import torch
-
 from fastdqn.algorithms import replay
 from fastdqn.algorithms.action_values import NO_ACTION, Actions
 from fastdqn.algorithms.observations import Loaded, Observations
@@ -16,6 +14,8 @@ from fastdqn.algorithms.stepping import Stepper
 from fastdqn.algorithms.tracing import Tracer
 from fastdqn.envs.packing import WORD_BITS
 from fastdqn.kernels.buffers import View, local
+from fastdqn.kernels.dtypes import INT32
+from fastdqn.kernels.lazy_torch import torch
 from fastdqn.kernels.program import Gather, Pass
 from fastdqn.kernels.tracing.layout import Fields, Layout
 from fastdqn.kernels.tracing.symbol import Value
@@ -44,7 +44,7 @@ class Windows:
         """The fields of a transition that say how far its episode goes back, and it goes on."""
         self._action_bits = self._actions.bit_length()
         self._elapsed_bits = (self.length - 1).bit_length()
-        self._position = local("transition_position", None, torch.int32)
+        self._position = local("transition_position", None, INT32)
 
     def _join(self, encoded: Sequence[View], actions: View, name: str) -> Loaded:
         def window(
@@ -140,7 +140,7 @@ class Windows:
             oldest, pairs = steps_on(given) + given.elapsed_steps, zip(ages, packed, strict=True)
             return [torch.where(oldest >= age, self._action(a), NO_ACTION) for age, a in pairs]
 
-        positions = local("earlier_positions", len(ages), torch.int32)
+        positions = local("earlier_positions", len(ages), INT32)
         records = [local(f"{name}_record_{age}", ring.layout) for age in ages]
         actions, taken = local("earlier_actions", len(ages)), [r.field("action") for r in records]
         fetching: list[Pass] = [

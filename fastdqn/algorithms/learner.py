@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from fastdqn.algorithms import counters, n_step, optimizers, td
 from fastdqn.algorithms.acting import Acting, totals_layout
 from fastdqn.algorithms.exploration import ACTION, Exploration
@@ -16,6 +14,7 @@ from fastdqn.algorithms.switches import Switches
 from fastdqn.algorithms.tracing import Tracer
 from fastdqn.algorithms.user_rules.rules import Rules
 from fastdqn.kernels.buffers import LANE, View, declare, local, scalars
+from fastdqn.kernels.dtypes import INT64
 from fastdqn.kernels.layers import Network
 from fastdqn.kernels.program import Apply, Forward, Map, Pass, Program, Reduce, Stage, TakeGradient
 
@@ -121,9 +120,7 @@ class Learner:
         """
         trace, env, raw = self._trace, (self.env_state, self.episode_totals), self._for_shaping()
         events = [local(name, None) for name in ("ended", "succeeded")]
-        counts = [
-            declare(f"{e.buffer.name}_count", None, None, "phase", torch.int64) for e in events
-        ]
+        counts = [declare(f"{e.buffer.name}_count", None, None, "phase", INT64) for e in events]
         outputs, novelty = [*env, self.window.at(slot), *events, *after], self._novelty
 
         def advance(*arguments: Any) -> tuple[Any, ...]:

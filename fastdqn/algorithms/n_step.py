@@ -4,12 +4,11 @@ So a sample is one read, and a return can never run past an episode's end or the
 position. The price is that a transition can be sampled n - 1 steps late.
 """
 
-import torch
-
 from fastdqn.algorithms.action_values import NO_ACTION
 from fastdqn.algorithms.tracing import Tracer
 from fastdqn.envs.task import StepResult
 from fastdqn.kernels.buffers import View, local, scalars
+from fastdqn.kernels.lazy_torch import torch
 from fastdqn.kernels.program import Pass, Repeat
 from fastdqn.kernels.tracing.layout import Fields, changed, select
 from fastdqn.kernels.tracing.symbol import Value

@@ -8,8 +8,6 @@ die. It is added when a transition is learned from, so the replay holds no stale
 
 from collections.abc import Iterator, Sequence
 
-import torch
-
 from fastdqn.algorithms import n_step, schedules
 from fastdqn.algorithms.observations import Observations
 from fastdqn.algorithms.stepping import Stepper
@@ -17,6 +15,8 @@ from fastdqn.algorithms.tracing import Tracer
 from fastdqn.envs.packing import WORD_BITS
 from fastdqn.envs.random import mix32
 from fastdqn.kernels.buffers import View, declare, local
+from fastdqn.kernels.dtypes import INT32
+from fastdqn.kernels.lazy_torch import torch
 from fastdqn.kernels.program import Count, Gather, Pass, Reduce, Stage
 from fastdqn.kernels.tracing import vectors
 from fastdqn.kernels.tracing.layout import Fields, changed
@@ -56,7 +56,7 @@ def bucket_of(parts: Sequence[tuple[int, Sequence[Value]]]) -> Value:
     hashes, first = [], 1
     for length, values in parts:
         for position, value in zip(vectors.positions(length), values, strict=True):
-            pattern: Value = Symbol("bitcast", (value,), torch.int32)
+            pattern: Value = Symbol("bitcast", (value,), INT32)
             hashes.append(mix32(mix32(pattern) + (first + position)))
         first += length
     low, high = (
@@ -136,10 +136,10 @@ class Novelty:
 
     def __init__(self, trace: Tracer, observations: Observations, stepper: Stepper) -> None:
         self._trace, self._observations, self._stepper = trace, observations, stepper
-        self._visits = declare("visits", BUCKETS, None, "state", torch.int32)
+        self._visits = declare("visits", BUCKETS, None, "state", INT32)
         self._center = declare("mean_log_visits", None, None, "state")
-        self._visited = declare("visited", None, "num_envs", "phase", torch.int32)
-        self._bucket, self._next = (local(n, None, torch.int32) for n in ("bucket", "next_bucket"))
+        self._visited = declare("visited", None, "num_envs", "phase", INT32)
+        self._bucket, self._next = (local(n, None, INT32) for n in ("bucket", "next_bucket"))
 
     def _parts(self, settings: Fields, words: Sequence[Value]) -> Iterator[tuple[int, list[Value]]]:
         """What tells observations apart, from a frame or from a traced task's `encoded`."""
@@ -170,7 +170,7 @@ class Novelty:
         return [*fetching, self._trace.apply(bucket, [words], [result])]
 
     def _reading(self, bucket: View) -> tuple[Gather, View]:
-        visits = local("bucket_visits", None, torch.int32)
+        visits = local("bucket_visits", None, INT32)
         return Gather(self._visits, None, bucket, visits), visits
 
     def counting(self, encoded: View, chosen: View) -> list[Pass]:

@@ -7,11 +7,10 @@ stored once (`backends/frame_pool.py`), and which is expanded at each use.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
-
 from fastdqn.algorithms.stepping import Stepper
 from fastdqn.algorithms.tracing import Tracer
 from fastdqn.kernels.buffers import View, declare, local
+from fastdqn.kernels.dtypes import INT32
 from fastdqn.kernels.layers import Lookup, Network
 from fastdqn.kernels.program import Gather, Pass
 from fastdqn.kernels.tracing.layout import Fields
@@ -33,7 +32,7 @@ class Loaded(NamedTuple):
 
 def frame_number(_counters: Fields, _settings: Fields, encoded: Sequence[Value]) -> Value:
     """Frame 0 for a lane or a slot that is not in use."""
-    bits: Value = Symbol("bitcast", (encoded[0],), torch.int32)
+    bits: Value = Symbol("bitcast", (encoded[0],), INT32)
     return (bits - FIRST_FRAME).clamp(min=0)
 
 
@@ -48,7 +47,7 @@ class Observations:
     def fetch(self, encoded: View, name: str) -> tuple[list[Pass], View]:
         """The passes that give a frame's words, and their view."""
         assert self.frames
-        number, frame = local("frame_number", None, torch.int32), local(name, self.frames.size)
+        number, frame = local("frame_number", None, INT32), local(name, self.frames.size)
         numbering = self._trace.apply(frame_number, [encoded], [number])
         return [numbering, Gather(self.frames, None, number, frame)], frame
 

@@ -2,10 +2,9 @@
 
 import dataclasses
 
-import torch
-
 from fastdqn.algorithms import schedules
 from fastdqn.algorithms.switches import Switches
+from fastdqn.kernels.lazy_torch import torch
 from fastdqn.kernels.tracing.layout import Fields, Layout
 from fastdqn.kernels.tracing.symbol import Value
 

@@ -3,8 +3,6 @@
 import functools
 from collections.abc import Sequence
 
-import torch
-
 from fastdqn.algorithms import exploration
 from fastdqn.algorithms.action_values import Actions
 from fastdqn.algorithms.history import Windows
@@ -14,13 +12,14 @@ from fastdqn.algorithms.tracing import Tracer
 from fastdqn.envs.random import Random, Stream, uniform_at
 from fastdqn.kernels.buffers import LANE, declare, local, scalars
 from fastdqn.kernels.layers import Network
+from fastdqn.kernels.lazy_torch import Tensor, torch
 from fastdqn.kernels.program import Forward, Program, Stage, While
 from fastdqn.kernels.tracing.layout import Fields, Layout, changed, select
 from fastdqn.kernels.tracing.symbol import Value
 
 
 def random_action(
-    seed: Value, step: Value, lane: Value, actions: int, legal: torch.Tensor | None = None
+    seed: Value, step: Value, lane: Value, actions: int, legal: Tensor | None = None
 ) -> tuple[Value, Value]:
     """On tensors, what `EvalProgram.play` draws: whether to act at random, and the action if so.
 

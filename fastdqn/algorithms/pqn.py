@@ -4,14 +4,13 @@ The values that returns are made of are those that acting has computed anyway. S
 forward pass, and another only where a time limit cuts an episode off.
 """
 
-import torch
-
 from fastdqn.algorithms import rollout, td
 from fastdqn.algorithms.acting import Acting
 from fastdqn.algorithms.learner import Learner
 from fastdqn.algorithms.switches import Switches
 from fastdqn.algorithms.user_rules.rules import Rules
 from fastdqn.kernels.buffers import LANE, declare, local, scalars
+from fastdqn.kernels.dtypes import INT32
 from fastdqn.kernels.layers import Network
 from fastdqn.kernels.program import Backward, Forward, Pass, Program, Repeat, Scatter, Stage, When
 from fastdqn.kernels.tracing.layout import Layout
@@ -89,7 +88,7 @@ class PQN(Learner):
     def _learn(self) -> Stage:
         """Take the epoch's next minibatch, and sum the gradient of its loss."""
         trace, online = self._trace, self.parameters.field("online")
-        slots, used = local("slots", None, torch.int32), local("used", None)
+        slots, used = local("slots", None, INT32), local("used", None)
         outputs, gradients = self._by_atom("outputs"), self._by_atom("gradients")
         targets, sums = local("targets", td.TARGETS), local("sums", td.SUMS)
         reading, transition = self._windows.read(self.replay, slots, rollout.newest_step)

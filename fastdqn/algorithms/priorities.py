@@ -3,13 +3,13 @@
 import itertools
 from collections.abc import Callable, Sequence
 
-import torch
-
 from fastdqn.algorithms import replay, schedules
 from fastdqn.algorithms.tracing import Tracer
 from fastdqn.envs.random import Random, Stream
 from fastdqn.kernels import VECTOR
 from fastdqn.kernels.buffers import LANE, Domain, View, declare, local, scalars
+from fastdqn.kernels.dtypes import INT32, INT64
+from fastdqn.kernels.lazy_torch import torch
 from fastdqn.kernels.program import Each, Gather, Pass, Reduce, Repeat, Scatter, Stage
 from fastdqn.kernels.tracing.layout import Fields, Layout
 from fastdqn.kernels.tracing.symbol import Value
@@ -112,9 +112,9 @@ class SumTree:
         self._trace = trace
         self._tree = declare("priority_tree", None, "tree", "state")  # as a view, its entry 0
         starts = Layout(from_root=MOST_LEVELS, from_leaves=MOST_LEVELS)
-        self._starts = declare("level_starts", starts, None, "state", torch.int64)
+        self._starts = declare("level_starts", starts, None, "state", INT64)
         self._leaves = self._starts.field("from_leaves").first()
-        self.slots = declare("slots", None, "batch_size", "phase", torch.int32)
+        self.slots = declare("slots", None, "batch_size", "phase", INT32)
         self.importance = declare("importance", None, "batch_size", "phase")
         self.priorities = declare("priorities", None, "batch_size", "phase")
         self.largest_importance = declare("largest_importance", None, None, "phase")
@@ -122,7 +122,7 @@ class SumTree:
     def sampling(self) -> list[Pass]:
         """Fill `slots` and `importance` for each lane of the batch."""
         trace, level, offset = self._trace, scalars("level"), scalars("offset")
-        node, weight = local("node", None, torch.int32), local("weight", None)
+        node, weight = local("node", None, INT32), local("weight", None)
         children, start = local("children", VECTOR), self._starts.field("from_root").first()
         down = (
             trace.apply(_vector_at, [start.at(level, stride=1)], [offset]),
@@ -144,7 +144,7 @@ class SumTree:
     ) -> Repeat:
         """Sum afresh, from the leaves up, the nodes above the changed ones."""
         trace, height, level = self._trace, scalars("height"), scalars("summed_level", _LEVEL)
-        node, total = local("node", None, torch.int32), local("total", None)
+        node, total = local("node", None, INT32), local("total", None)
         children = local("children", VECTOR)
         starts = self._starts.field("from_leaves").rows(0, 2).at(height, stride=1)
         each_parent = (

@@ -4,9 +4,8 @@ A *slot* is one of the `replay_rows * num_envs` transitions that may be sampled,
 where it lies. They are the same, unless the ring has `history_rows` more.
 """
 
-import torch
-
 from fastdqn.envs.random import Random, Stream
+from fastdqn.kernels.lazy_torch import torch
 from fastdqn.kernels.tracing.layout import Fields
 from fastdqn.kernels.tracing.symbol import Value
 

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Sequence
 
-import torch
-
 from fastdqn.algorithms import n_step, replay
 from fastdqn.algorithms.action_values import Actions
 from fastdqn.envs.random import Random, Stream, uniform_at
+from fastdqn.kernels.lazy_torch import torch
 from fastdqn.kernels.tracing.layout import Fields, Layout, changed
 from fastdqn.kernels.tracing.symbol import Value
 from fastdqn.kernels.tracing.vectors import each

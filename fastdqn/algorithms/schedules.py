@@ -1,8 +1,7 @@
 """Values that change as a run goes on. Each follows from the counters and the settings alone."""
 
-import torch
-
 from fastdqn.algorithms.counters import target_period
+from fastdqn.kernels.lazy_torch import torch
 from fastdqn.kernels.tracing.layout import Fields
 from fastdqn.kernels.tracing.symbol import Value
 

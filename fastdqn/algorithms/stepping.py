@@ -3,8 +3,6 @@
 import dataclasses
 from collections.abc import Sequence
 
-import torch
-
 from fastdqn.algorithms.action_values import NO_ACTION
 from fastdqn.envs import episode
 from fastdqn.envs.faults import NO_LEGAL_ACTION, NON_FINITE
@@ -12,6 +10,8 @@ from fastdqn.envs.packing import Packing
 from fastdqn.envs.random import Random, Stream
 from fastdqn.envs.shaping import Shaping
 from fastdqn.envs.task import StepResult, Task
+from fastdqn.kernels.dtypes import FLOAT32
+from fastdqn.kernels.lazy_torch import torch
 from fastdqn.kernels.tracing import checks
 from fastdqn.kernels.tracing.layout import Fields
 from fastdqn.kernels.tracing.symbol import Value, cast
@@ -85,7 +85,7 @@ class Stepper:
         if not self._mask.count:
             return 0.0
         with checks.recording() as made:
-            legal = [cast(allowed, torch.float32) for allowed in self.task.legal(now.state)]
+            legal = [cast(allowed, FLOAT32) for allowed in self.task.legal(now.state)]
         checks.pass_on(made, result and ~result.terminated)
         now.encoded += (mask := self._mask.pack(legal))
         has_any: Value = sum(mask) > 0

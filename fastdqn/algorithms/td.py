@@ -9,12 +9,11 @@ A list with a value for each action is one of `tracing.vectors`.
 import dataclasses
 from collections.abc import Callable, Sequence
 
-import torch
-
 from fastdqn.algorithms import priorities
 from fastdqn.algorithms.action_values import Actions
 from fastdqn.algorithms.switches import Switches
 from fastdqn.algorithms.user_rules.rules import Rules
+from fastdqn.kernels.lazy_torch import torch
 from fastdqn.kernels.tracing.derivative import derivative
 from fastdqn.kernels.tracing.layout import Fields, Layout
 from fastdqn.kernels.tracing.symbol import Value

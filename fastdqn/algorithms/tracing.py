@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
-
 from fastdqn.algorithms.counters import COUNTERS, settings_layout
 from fastdqn.kernels import TILE
 from fastdqn.kernels.buffers import LANE, View, declare
+from fastdqn.kernels.dtypes import INT64
 from fastdqn.kernels.program import Apply
 from fastdqn.kernels.tracing import vectors
 from fastdqn.kernels.tracing.formula import INDEX, Argument, trace
@@ -27,7 +26,7 @@ class Tracer:
 
     def __init__(self, observations: int, parameters: int, rule_numbers: int = 0) -> None:
         layout = settings_layout(observations, rule_numbers)
-        self.counters = declare("counters", COUNTERS, None, "state", torch.int64)
+        self.counters = declare("counters", COUNTERS, None, "state", INT64)
         self.settings = declare("settings", layout, None, "state")
         self._parameters = parameters
 

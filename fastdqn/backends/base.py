@@ -3,9 +3,9 @@
 from typing import NamedTuple, Protocol
 
 import numpy as np
-import torch
 
 from fastdqn.kernels.buffers import Sizes
+from fastdqn.kernels.devices import Device
 from fastdqn.kernels.program import Program
 from fastdqn.kernels.state import TrainState
 
@@ -52,7 +52,7 @@ class Footprint(NamedTuple):
 class Backend(Protocol):
     """A module that can train and play."""
 
-    def footprint(self, program: Program, sizes: Sizes, device: torch.device) -> Footprint:
+    def footprint(self, program: Program, sizes: Sizes, device: Device) -> Footprint:
         """The memory that `build` and its loop will take on `device`."""
 
     def build(self, program: Program, sizes: Sizes, state: TrainState, threads: int) -> BackendLoop:

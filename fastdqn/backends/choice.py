@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar, cast
 
 import joblib
-import torch
 
 from fastdqn.backends.base import Backend
 from fastdqn.errors import ConfigError, FastDQNError
+from fastdqn.kernels.devices import CPU, Device, may_have_gpu
+from fastdqn.kernels.lazy_torch import torch
 from fastdqn.terminal.interrupts import Interrupted
 
 MOST_DEFAULT_THREADS = 16
-CPU = torch.device("cpu")
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ class BackendChoice(NamedTuple):
     """A backend on a device, and why it was chosen, with all that failed before it."""
 
     name: str
-    device: torch.device
+    device: Device
     threads: int
     reason: str
     uncompiled: bool = False  # `torch` on a GPU, with eager phases in its graphs
@@ -53,7 +53,9 @@ def cores() -> int:
     return joblib.cpu_count()
 
 
-def _device(name: str) -> torch.device:
+def _device(name: str) -> Device:
+    if name == "cpu":
+        return CPU
     try:
         device = torch.device(name)
     except RuntimeError:
@@ -64,15 +66,18 @@ def _device(name: str) -> torch.device:
     count = torch.accelerator.device_count() if found and found.type == device.type else 0
     if (device.index or 0) >= count:
         raise ConfigError(f"device {name} is not available: torch finds {count} of that kind")
-    return torch.device(device.type, device.index or 0)
+    return Device(device.type, device.index or 0)
 
 
-def _found() -> tuple[torch.device, str]:
+def _found() -> tuple[Device, str]:
     """The first GPU; or the CPU, and what torch warned of, which is how a broken driver shows."""
+    if not may_have_gpu():
+        return CPU, ""
+    cuda = torch.cuda  # imported here, so that its warning filters last
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
-        if torch.cuda.is_available():
-            return torch.device("cuda", 0), ""
+        if cuda.is_available():
+            return Device("cuda", 0), ""
     return CPU, "".join(f"; {cause_of(cast(Warning, warning.message))}" for warning in said)
 
 
@@ -130,10 +135,10 @@ def candidates(
     return choices
 
 
-def _probe(device: torch.device) -> None:
+def _probe(device: Device) -> None:
     """Raise unless the driver answers and torch has kernels for this GPU."""
-    torch.cuda.mem_get_info(device)
-    torch.ones(1, device=device).sum().item()
+    torch.cuda.mem_get_info(device.index)
+    torch.ones(1, device=device.in_torch).sum().item()
 
 
 def _after(problem: str, choices: Sequence[BackendChoice]) -> list[BackendChoice]:
@@ -164,7 +169,7 @@ def first_that_works(
     while True:
         choice, *others = choices
         try:
-            with torch.accelerator.device_index(choice.device.index):
+            with choice.device.current():
                 return attempt(choice)
         except (FastDQNError, Interrupted):
             raise

@@ -8,7 +8,6 @@ import time
 from typing import Any
 
 import numpy as np
-import torch
 
 from fastdqn.algorithms.counters import COUNTERS
 from fastdqn.algorithms.learner import Learner
@@ -32,8 +31,9 @@ def ring_of(sizes: Sizes) -> int:
 
 def fuse(lanes: Lanes, loop: Any, state: TrainState, sizes: Sizes) -> None:
     """Have the `numba` backend's `loop` step the lanes, on one seed's `state`, before each step."""
-    lanes.set(ACTIONS=state.actions, ACTION_ROWS=state.actions.shape[1], HOST_STEP=state.host_step)
-    lanes.set(FRAMES=state.frames, TWO_ROWS=0, ITERATION=state.counters[ITERATION])
+    actions, iteration = state.read("actions"), state.read("counters")[ITERATION:]
+    lanes.set(ACTIONS=actions, ACTION_ROWS=actions.shape[1], HOST_STEP=state.read("host_step"))
+    lanes.set(FRAMES=state.read("frames"), TWO_ROWS=0, ITERATION=iteration)
     lanes.set(RING=ring_of(sizes), FIRST_NUMBER=FIRST_FRAME)
     loop.team.precede_step(lanes.heaps.executable.address, lanes.job.ctypes.data, lanes.tiles)
 
@@ -76,21 +76,18 @@ class CompiledLoop:
 
     def _step_from_the_host(self) -> None:
         lanes, state = self._lanes, self._state
-        lanes.iteration[0] = int(state.counters[ITERATION])
-        lanes.actions[:] = state.actions[:, 0].cpu().numpy().ravel()
+        lanes.iteration[0] = state.read("counters")[ITERATION]
+        lanes.actions[:] = state.read("actions", np.s_[:, 0]).ravel()
         lanes.advance()
-        state.host_step.copy_(torch.from_numpy(lanes.host_step))
+        state.write("host_step", lanes.host_step)
         reported = lanes.reported()
         first, last = (
             numbers.view(np.int32).astype(np.int64) - FIRST_FRAME
             for numbers in (reported.autoreset_frame, reported.next_frame)
         )
         own = np.flatnonzero(first != last)
-        numbers, frames = (
-            torch.from_numpy(np.concatenate(parts)).to(state.frames.device)
-            for parts in ((first, last[own]), (lanes.frames[0], lanes.frames[1, own]))
-        )
-        state.frames[numbers] = frames
+        frames = np.concatenate([lanes.frames[0], lanes.frames[1, own]])
+        state.write("frames", frames, np.concatenate([first, last[own]]))
 
     def start(self) -> None:
         self._lanes.set(AHEAD=0)
@@ -120,8 +117,8 @@ class CompiledLoop:
             self._loop.step()
             if due:
                 self._loop.update(due)
-            enough = until_episodes < NEVER and self._state.counters[EPISODES] >= until_episodes
-            if enough or time.perf_counter() > deadline:
+            episodes = self._state.read("counters")[EPISODES] if until_episodes < NEVER else 0
+            if episodes >= until_episodes or time.perf_counter() > deadline:
                 break
         return done
 

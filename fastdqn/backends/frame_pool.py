@@ -9,14 +9,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 
 from fastdqn.algorithms.counters import COUNTERS
 from fastdqn.algorithms.learner import Learner
 from fastdqn.algorithms.observations import FIRST_FRAME
 from fastdqn.envs.frames import FrameFormat
 from fastdqn.kernels.buffers import SPARE_FRAMES, Sizes
-from fastdqn.kernels.state import TrainState
+from fastdqn.kernels.lazy_torch import Tensor, torch
+from fastdqn.kernels.state import TrainState, on_host
 
 SPARE_SHARE = 1 / 8
 """The frames that a scan frees or adds at least, as a share of the replay's transitions."""
@@ -24,19 +24,19 @@ SPARE_SHARE = 1 / 8
 
 def referred_to(algorithm: Learner, state: TrainState) -> np.ndarray:
     """For each frame of one seed, whether a transition or an environment has its number."""
-    used = np.zeros(len(state.frames), bool)
-    counters = COUNTERS.unpack(state.counters.tolist())
-    filled = state.replay[: counters.iteration * counters.num_envs]
-    episode = algorithm.env_state.unpack(state.env_state.transpose(0, 1))
+    used = np.zeros(len(state.memory["frames"]), bool)
+    counters = COUNTERS.unpack(state.read("counters").tolist())
+    filled = state.memory["replay"][: counters.iteration * counters.num_envs]
+    episode = algorithm.env_state.unpack(state.memory["env_state"].swapaxes(0, 1))
     earlier = getattr(episode, "earlier", episode.encoded[:0])
     held = [episode.encoded, earlier[: len(earlier) // 2]]  # the rest are actions
     for view, rows in (
         (algorithm.replay, filled.T),
-        (algorithm.window, state.window.movedim(2, 0)),
+        (algorithm.window, state.memory["window"].swapaxes(0, 2)),
     ):
         held += [row for name, row in vars(view.unpack(rows)).items() if name.endswith("obs")]
     for numbers in held:
-        bits = numbers.view(torch.int32).cpu().numpy()
+        bits = on_host(numbers).view(np.int32)
         used[np.maximum(bits, FIRST_FRAME, dtype=np.int64) - FIRST_FRAME] = True
     return used
 
@@ -54,25 +54,21 @@ class FramePool:
     ) -> None:
         self._algorithm, self._state, self._count = algorithm, state, count
         self._free, self._as_floats = np.zeros(0, np.int64), np.zeros(0, np.float32)
-        device = state.frames.device
+        self._table = table = state.memory["frames"]
 
-        def as_array(values: Any) -> np.ndarray:
-            return values if type(values) is np.ndarray else values.cpu().numpy()
+        def as_tensor(values: Any) -> Tensor:
+            return torch.as_tensor(values, dtype=torch.float32, device=table.device)
 
-        def as_tensor(values: Any) -> torch.Tensor:
-            return torch.as_tensor(values, dtype=torch.float32, device=device)
-
-        self._convert: Callable[[Any], Any] = as_array if device.type == "cpu" else as_tensor
-        self._table: Any = self._convert(state.frames)
+        self._convert: Callable[[Any], Any] = as_tensor if isinstance(table, Tensor) else on_host
         self._encode = frames.encoder(self._convert)
-        self._scratch = self._convert(state.frames.new_zeros(count, frames.words))
+        self._scratch = self._convert(np.zeros((count, frames.words), np.float32))
 
     def reserve(self) -> None:
         """Make room for one step. Every frame that is needed must be in the state by now."""
         if len(self._free) >= 2 * self._count:
             return
         used = referred_to(self._algorithm, self._state)
-        wanted = SPARE_FRAMES * self._count + int(SPARE_SHARE * len(self._state.replay))
+        wanted = SPARE_FRAMES * self._count + int(SPARE_SHARE * len(self._state.memory["replay"]))
         self._free = np.flatnonzero(~used[: np.count_nonzero(used) + wanted])[:wanted]
         self._as_floats = (self._free + FIRST_FRAME).astype(np.int32).view(np.float32)
 

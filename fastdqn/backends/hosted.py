@@ -20,6 +20,8 @@ from fastdqn.kernels.state import TrainState
 SLICE_SECONDS = 0.1
 """Nothing overlaps at the end of a slice, so these are longer than a backend's own."""
 
+_ACTION_ROW = np.s_[:, 0]
+
 
 class HostedLoop:
     """The loop of one seed, whose `state` has no axis over seeds."""
@@ -38,13 +40,9 @@ class HostedLoop:
         self._loop, self._simulator, self._state, self._count = loop, simulator, state, count
         self._name, self._reads_last_obs = task.name, algorithm.shaped
         self._frames = FramePool(algorithm, task.frame_format, state, count)
-        rows = np.zeros((task.host_step.size, len(state.host_step) * TILE), np.float32)
+        rows = np.zeros((task.host_step.size, len(state.memory["host_step"]) * TILE), np.float32)
         self._rows = rows.reshape(len(rows), -1, TILE).swapaxes(0, 1)
         self._posted = task.host_step.unpack(rows[:, :count])
-        # On a CPU these share the state's memory.
-        self._host_step, self._actions = state.host_step.cpu(), state.actions[:, 0].cpu()
-        self._host_step_array, self._action_array = self._host_step.numpy(), self._actions.numpy()
-        self._copies = not state.actions.is_cpu
 
     def _store(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         try:
@@ -53,14 +51,11 @@ class HostedLoop:
             raise TrainingError(f"{self._name} gave {error}") from error
 
     def _post(self) -> None:
-        self._host_step_array[:] = self._rows
-        if self._copies:
-            self._state.host_step.copy_(self._host_step)
+        self._state.write("host_step", self._rows)
 
     def _send(self) -> None:
-        if self._copies:
-            self._actions.copy_(self._state.actions[:, 0])
-        self._simulator.send(self._action_array.astype(np.int64).ravel()[: self._count])
+        actions = self._state.read("actions", _ACTION_ROW)
+        self._simulator.send(actions.astype(np.int64).ravel()[: self._count])
 
     def _take_in(self, step: BatchStep) -> int:
         """Run the phase `step` on what the simulator gave; returns how many episodes ended."""
@@ -101,7 +96,7 @@ class HostedLoop:
 
     def _run(self, updates: list[int], until_episodes: int) -> int:
         deadline, done = time.perf_counter() + SLICE_SECONDS, 0
-        episodes, going = int(self._state.counters[EPISODES]), True
+        episodes, going = int(self._state.read("counters")[EPISODES]), True
         self._send()
         while going:
             episodes += self._take_in(self._simulator.receive())

@@ -3,11 +3,11 @@
 import contextlib
 
 import numpy as np
-import torch
 
 from fastdqn.backends.base import NEVER, BackendLoop, Footprint
 from fastdqn.kernels.buffers import Sizes
 from fastdqn.kernels.cpu.job import split_batch
+from fastdqn.kernels.devices import Device
 from fastdqn.kernels.program import Program
 from fastdqn.kernels.state import TrainState, allocated_bytes
 
@@ -16,7 +16,9 @@ class _Loop:
     def __init__(self, program: Program, sizes: Sizes, state: TrainState, threads: int) -> None:
         from fastdqn.kernels.cpu.assemble import Executable
 
-        assert len(state.counters) == 1, "on a CPU, several seeds are faster on a thread each"
+        assert len(state.read("counters")) == 1, (
+            "on a CPU, several seeds are faster on a thread each"
+        )
         self._executable = Executable(program, sizes, state[0], threads)
         self.team = self._executable.team
 
@@ -39,7 +41,7 @@ class _Loop:
         self.team.close()
 
 
-def footprint(program: Program, sizes: Sizes, device: torch.device) -> Footprint:
+def footprint(program: Program, sizes: Sizes, device: Device) -> Footprint:
     """Each seed has scratch memory and shards of the gradient."""
     shards = split_batch(sizes.batch_size, program.network)[1]
     return Footprint(allocated_bytes(program, sizes, "phase") + 4 * shards * program.network.size)

@@ -12,6 +12,7 @@ from fastdqn.backends.launching import LAUNCHES_IN_A_GRAPH, LaunchingLoop, Phase
 from fastdqn.envs.random import derive_seed
 from fastdqn.errors import TrainingError
 from fastdqn.kernels.buffers import Sizes
+from fastdqn.kernels.devices import Device
 from fastdqn.kernels.layers import Lookup, Module, Pool, Table
 from fastdqn.kernels.program import Program
 from fastdqn.kernels.state import TrainState
@@ -115,7 +116,7 @@ def phases(
     return Phases(*map(for_all, Phases._fields))
 
 
-def footprint(program: Program, sizes: Sizes, device: torch.device) -> Footprint:
+def footprint(program: Program, sizes: Sizes, device: Device) -> Footprint:
     """Seeds take turns, so they share their temporaries. Compiled phases have fewer."""
     return Footprint(shared=temporary_bytes(program, sizes))
 

@@ -12,6 +12,7 @@ from fastdqn.backends.base import BackendLoop, Footprint
 from fastdqn.backends.launching import LaunchingLoop, Phases, selected
 from fastdqn.kernels import cache, gpu
 from fastdqn.kernels.buffers import Sizes
+from fastdqn.kernels.devices import Device
 from fastdqn.kernels.gpu.launch import Build, Launch, launches
 from fastdqn.kernels.gpu.spec import DeviceProperties
 from fastdqn.kernels.program import Program
@@ -44,9 +45,9 @@ def _verify(build: Build, state: TrainState) -> None:
         )
 
 
-def footprint(program: Program, sizes: Sizes, device: torch.device) -> Footprint:
+def footprint(program: Program, sizes: Sizes, device: Device) -> Footprint:
     """Each seed's scratch memory, and room for the check at the first use."""
-    scratch = Build.of(program, sizes, DeviceProperties.of(device)).scratch_bytes(sizes)
+    scratch = Build.of(program, sizes, DeviceProperties.of(device.in_torch)).scratch_bytes(sizes)
     return Footprint(scratch, verification.needed_bytes(program))
 
 

@@ -7,8 +7,7 @@ Sheppard's correction for rounding to whole numbers.
 import math
 from collections.abc import Callable
 
-import torch
-
+from fastdqn.kernels.lazy_torch import Tensor, torch
 from fastdqn.kernels.tracing.symbol import Value
 
 LARGE_MEAN, TERMS = 16, 48
@@ -50,7 +49,7 @@ def binomial(uniform: Value, normal: Value, trials: Value, chance: Value) -> Val
     return torch.where(chance > 0.5, trials - count, count)
 
 
-def poisson_chances(mean: float) -> tuple[int, torch.Tensor]:
+def poisson_chances(mean: float) -> tuple[int, Tensor]:
     """The least count that is worth considering, and the chances from it on."""
     reach = 6 * math.sqrt(mean) + 8
     least = max(0, math.floor(mean - reach))

@@ -4,9 +4,8 @@ import functools
 import operator
 from collections.abc import Iterable
 
-import torch
-
 from fastdqn.envs.user.user_errors import located, since_call
+from fastdqn.kernels.lazy_torch import torch
 from fastdqn.kernels.tracing.checks import Check
 from fastdqn.kernels.tracing.symbol import Value
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import torch
 from gymnasium import spaces
 
 from fastdqn.envs.packing import Packing
+from fastdqn.kernels.lazy_torch import Tensor, torch
 from fastdqn.kernels.tracing import vectors
 from fastdqn.kernels.tracing.symbol import Value
 from fastdqn.policy.spaces import describe, flat_size
@@ -97,7 +97,7 @@ class FrameFormat:
         `ValueError` for a value that its part's type cannot hold.
         """
         powers = {bits: convert(Packing(0, bits).powers) for bits in (1, 8)}
-        where = torch.where if torch.is_tensor(powers[1]) else np.where
+        where = torch.where if isinstance(powers[1], Tensor) else np.where
 
         def encode(flat: Any, masks: Any, frames: Any) -> None:
             if self.picks == 1:

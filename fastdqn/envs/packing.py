@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from fastdqn.kernels import count_of
 from fastdqn.kernels.tracing import vectors
@@ -63,8 +62,6 @@ class Packing:
                 position // size if type(position) is int else primitive("quotient", position, size)
             )
             shift = (position - word * size) * self.bits
-            return (
-                primitive("shr", vectors.at(words, word).to(torch.int32), shift) & 2**self.bits - 1
-            )
+            return primitive("shr", vectors.at(words, word).int(), shift) & 2**self.bits - 1
 
         return [number(position) for position in vectors.positions(self.count)]

@@ -13,9 +13,9 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
 import numpy as np
-import torch
 
 from fastdqn.envs import distributions
+from fastdqn.kernels.lazy_torch import Tensor, torch
 from fastdqn.kernels.tracing.arrays import Array, for_each_entry, is_array
 from fastdqn.kernels.tracing.checks import forbid, recording
 from fastdqn.kernels.tracing.symbol import Symbol, TraceError, Value, plain, within
@@ -63,7 +63,7 @@ def mix32(x: Value) -> Value:
 
 def _is_eager(value: Value) -> bool:
     """Whether `value` is a tensor of the subclass that marks what differs between environments."""
-    return issubclass(type(value), torch.Tensor) and type(value) not in (
+    return issubclass(type(value), Tensor) and type(value) not in (
         torch.Tensor,
         torch.nn.Parameter,
     )
@@ -113,8 +113,8 @@ class Random:
     def __init__(self, seed: Value, stream: Stream, step: Value, index: Value) -> None:
         golden = _signed(0x9E3779B97F4A7C15, 64)
         key = _mix64(_mix64(_mix64(seed) + int(stream)) + step * golden)
-        self._lane = mix32(index + key.to(torch.int32))
-        self._key = (key >> 32).to(torch.int32)
+        self._lane = mix32(index + key.int())
+        self._key = (key >> 32).int()
 
     def _bits(self, count: int) -> Value:
         self._key = self._key + _signed(0x9E3779B9, 32)
@@ -145,7 +145,7 @@ class Random:
         _require((chance >= 0) & (chance <= 1), "rng.bernoulli(chance) needs a chance from 0 to 1")
         return self.uniform() < chance
 
-    def choice(self, weights: Sequence[Value] | torch.Tensor) -> Value:
+    def choice(self, weights: Sequence[Value] | Tensor) -> Value:
         """An int64 index, with a chance in proportion to its weight."""
         problem = "rng.choice(weights) needs a row of finite weights of 0 or more, not all 0"
         if isinstance(weights, Array):
@@ -215,7 +215,7 @@ def _whole_count(count: Value) -> tuple[Value, int]:
             whole = count.long()
             forbid((whole < 1) | (whole > MOST_INTEGERS) | (whole != count), problem)
         return count.long(), max(1, min(high, MOST_INTEGERS))
-    if isinstance(count := plain(count), torch.Tensor):
+    if isinstance(count := plain(count), Tensor):
         return count.long(), MOST_INTEGERS
     if not 1 <= count <= MOST_INTEGERS or count % 1:
         raise TraceError(f"{problem}, not {count}")

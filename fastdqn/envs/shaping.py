@@ -6,15 +6,14 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import torch
-
 from fastdqn.config.validators import parse_parameters
 from fastdqn.envs.faults import Faults
-from fastdqn.envs.traced import eager, purity
+from fastdqn.envs.traced import purity
 from fastdqn.envs.traced.calling import as_value, call
 from fastdqn.envs.traced.constants import Constants
 from fastdqn.envs.user import trusted_code, user_code, user_errors
 from fastdqn.errors import ConfigError, TrainingError, unknown
+from fastdqn.kernels.lazy_torch import Tensor, torch
 from fastdqn.kernels.tracing import checks
 from fastdqn.kernels.tracing.formula import Argument, Formula, trace
 from fastdqn.kernels.tracing.source import to_torch
@@ -107,7 +106,7 @@ class Shaping:
 
         return trace("shaped", shaped, [Argument(size), Argument(), Argument()] * 2, [Argument(2)])
 
-    def _computed(self, step: Transition) -> torch.Tensor:
+    def _computed(self, step: Transition) -> Tensor:
         """Through the formula, so that it means what it does in training."""
         groups = [field if isinstance(field, tuple) else (field,) for field in step]
         rows = [torch.stack(group).flatten(1).float() for group in groups]
@@ -125,8 +124,10 @@ class Shaping:
             return {"the shaped reward": self.function(Transition(**fields))}
 
         if self.name not in BUILT_IN:
+            from fastdqn.envs.traced import eager  # it imports torch
+
             inputs = {
-                name: (field.flatten() if isinstance(field, torch.Tensor) else row).numpy()
+                name: (field.flatten() if isinstance(field, Tensor) else row).numpy()
                 for name, field, row in zip(step._fields, step, rows, strict=True)
             }
             eager.compare({"the shaped reward": reward.numpy()}, inputs, run)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from fastdqn.algorithms import counters, playing
 from fastdqn.algorithms.stepping import Stepper, describe_fault
@@ -19,6 +18,7 @@ from fastdqn.envs.task import BatchStep, Simulator, Task
 from fastdqn.errors import TrainingError
 from fastdqn.kernels.buffers import Sizes
 from fastdqn.kernels.layers import Network
+from fastdqn.kernels.lazy_torch import torch
 from fastdqn.kernels.state import allocate, lanes_in_numpy
 from fastdqn.kernels.torch_defaults import pinned
 from fastdqn.policy.history import History
@@ -154,9 +154,9 @@ def play_fused(
     given = {"center": policy.center, "scale": policy.scale} if policy else {"epsilon_end": 1}
     for name, value in given.items():
         settings[layout.places[name]] = value
-    state.settings.copy_(torch.from_numpy(settings))
+    state.write("settings", settings)
     if policy:
-        state.parameters.copy_(torch.from_numpy(network.flatten(policy.layers)))
+        state.write("parameters", network.flatten(policy.layers))
 
     if isinstance(evaluation, playing.GreedyProgram):
         from fastdqn.evaluation import compiled  # it imports LLVM
@@ -164,7 +164,7 @@ def play_fused(
         how = seed, task.max_steps or LONGEST_EPISODE, on.threads, check
         return Episodes(*compiled.play(evaluation, state, sizes, task, *how))
     on.module.run_start(evaluation.program, sizes, state, on.threads)
-    result = evaluation.layout.unpack(lanes_in_numpy(state.env_state[0], count))
+    result = evaluation.layout.unpack(lanes_in_numpy(state.read("env_state", 0), count))
     if result.faults.any():
         raise _fault(task, result.faults[result.faults != 0][0])
     returns = result.score.astype(float) + result.score_error

@@ -13,6 +13,7 @@ from fastdqn.envs.python import generators
 from fastdqn.envs.task import Task
 from fastdqn.envs.user.user_errors import reported
 from fastdqn.errors import ConfigError
+from fastdqn.kernels import lazy_torch
 from fastdqn.policy.spaces import as_array, describe, flat_size
 
 MASK_NAMES = ("mask", "masks", "action_mask", "action_masks")
@@ -87,6 +88,7 @@ class FunctionPolicy:
         self._read: Reader = np.array if space is None else _reader(space)
         joint = task.action_space or {"nvec": task.actions, "start": task.first_action}
         self._counts, self._first = np.array(joint["nvec"]), np.array(joint["start"])
+        lazy_torch.load()  # or a function that imports it itself would find it unseeded
         self._generators = generators.PrivateStates(generators.GLOBAL_RNGS, seed)
 
     def flat_act(self, flat: np.ndarray, legal: np.ndarray | None = None) -> np.ndarray:

@@ -62,7 +62,7 @@ def retrain(
     def render() -> list[np.ndarray]:
         if simulator:
             return simulator.render(envs)
-        rows = lanes_in_numpy(state.env_state[:1], len(envs))
+        rows = lanes_in_numpy(state.read("env_state", slice(1)), len(envs))
         return [task.draw(plan.algorithm.env_state.unpack(rows).state)]
 
     with contextlib.closing(seed_batch.loop):

@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
-
 from fastdqn.backends.choice import BackendChoice, usable
 from fastdqn.errors import ConfigError
+from fastdqn.kernels.devices import Device
+from fastdqn.kernels.lazy_torch import torch
 
 
 class Rank(NamedTuple):
@@ -38,6 +38,6 @@ class Rank(NamedTuple):
         """The usable `choices` on this rank's own GPU, unless `asked` gives a GPU's number."""
         first = choices[0].device
         if first.type != "cpu" and ":" not in asked and self.local:
-            own = torch.device(first.type, self.local % max(1, torch.accelerator.device_count()))
+            own = Device(first.type, self.local % max(1, torch.accelerator.device_count()))
             choices = [c._replace(device=own) if c.device == first else c for c in choices]
         return usable(choices)

@@ -4,7 +4,6 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-import torch
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
@@ -14,6 +13,7 @@ from fastdqn.envs.task import MOST_STEPS, Task
 from fastdqn.envs.traced.simulator import CompiledSimulator, TensorSimulator
 from fastdqn.errors import ConfigError, unknown
 from fastdqn.gym import common
+from fastdqn.kernels.lazy_torch import Tensor, torch
 from fastdqn.kernels.torch_defaults import pinned
 from fastdqn.kernels.tracing.layout import Fields
 
@@ -60,7 +60,7 @@ class _Tensors:
     """Steps on a GPU, with the methods of `_Arrays`."""
 
     @pinned()
-    def __init__(self, task: Task, count: int, mode: AutoresetMode, device: torch.device) -> None:
+    def __init__(self, task: Task, count: int, mode: AutoresetMode, device: "torch.device") -> None:
         self.simulator = TensorSimulator(task, count, mode, device)
         self._task, self._count, self._device = task, count, device
 
@@ -78,10 +78,10 @@ class _Tensors:
             raise common.bad_action(self._task, actions[wrong][0].item())
         return self.simulator.advance(actions)
 
-    def values(self, rows: torch.Tensor) -> Any:
+    def values(self, rows: Tensor) -> Any:
         return rows.t()
 
-    def flags(self, row: torch.Tensor) -> Any:
+    def flags(self, row: Tensor) -> Any:
         return row > 0
 
 
@@ -94,7 +94,7 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         num_envs: int = 1,
         max_episode_steps: int | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
-        device: str | torch.device | None = None,
+        device: "str | torch.device | None" = None,
         render_mode: str | None = None,
         **parameters: Any,
     ) -> None:
@@ -111,7 +111,9 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         self.observation_space = batch_space(self.single_observation_space, count)
         self.action_space = batch_space(self.single_action_space, count)
 
-        self.device = None if device is None else candidates("torch", str(device), 1)[0].device
+        self.device = (
+            None if device is None else candidates("torch", str(device), 1)[0].device.in_torch
+        )
         self._steps: _Arrays | _Tensors
         if self.device is None or self.device.type == "cpu":
             self._steps = _Arrays(task, count, mode, tensors=self.device is not None)
@@ -132,7 +134,7 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         mask = self._steps.flags(rows).T
         if where is None:
             where = mask[:, 0] | True
-        int8 = torch.int8 if isinstance(mask, torch.Tensor) else np.int8
+        int8 = torch.int8 if isinstance(mask, Tensor) else np.int8
         return {"action_mask": mask.view(int8), "_action_mask": where}
 
     def reset(

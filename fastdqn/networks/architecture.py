@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,9 +13,11 @@ from fastdqn.envs.task import Task
 from fastdqn.errors import ConfigError
 from fastdqn.kernels.layers import Convolution, Dense, Description, LayerNorm, Lookup, Network
 from fastdqn.kernels.pictures import Picture
-from fastdqn.networks.modules import Inputs
-from fastdqn.networks.user_network import UserNetwork
 from fastdqn.policy import history
+
+if TYPE_CHECKING:  # these import torch
+    from fastdqn.networks.modules import Inputs
+    from fastdqn.networks.user_network import UserNetwork
 
 MOST_CELLS = 2**24  # a cell's number is a float32
 
@@ -65,8 +67,10 @@ def _picture_of(task: Task, length: int) -> Picture:
     return dataclasses.replace(picture, pieces=length * picture.pieces, spacing=spacing)
 
 
-def _module_inputs(task: Task, length: int, size: int) -> Inputs:
+def _module_inputs(task: Task, length: int, size: int) -> "Inputs":
     """A `Box` in its own shape, with a picture's `length` frames as channels; or else a vector."""
+    from fastdqn.networks.modules import Inputs
+
     shape = (task.space or {}).get("shape")
     if shape and length == 1:
         return Inputs.of(shape, task.picture)
@@ -99,10 +103,14 @@ class Architecture:
             self.layers = list(_layers_of(config, outputs))
             picture = _picture_of(task, config.history) if config.conv else None
         else:
+            from fastdqn.networks import user_network
+
             taken = _module_inputs(task, config.history, inputs)
             ends = zip(task.bounds.T, (0, 1), strict=True)
             bounds = [history.for_window(end, config.history, task.actions, n) for end, n in ends]
-            self.user = UserNetwork(config.network, taken, outputs, np.transpose(bounds))
+            self.user = user_network.UserNetwork(
+                config.network, taken, outputs, np.transpose(bounds)
+            )
             made = self.user.translation(config.seed)
             self.layers, picture, _, self.input_scale, self.unfused = made
         try:

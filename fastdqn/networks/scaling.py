@@ -5,12 +5,12 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from fastdqn.config.untuned import Traits
 from fastdqn.envs.shaping import Shaping
 from fastdqn.envs.task import Task
 from fastdqn.errors import ConfigError, TrainingError
+from fastdqn.kernels.lazy_torch import Tensor, torch
 from fastdqn.kernels.pictures import Picture
 from fastdqn.kernels.torch_defaults import pinned
 from fastdqn.kernels.tracing.layout import Fields
@@ -111,7 +111,7 @@ def _ages(ended: np.ndarray) -> np.ndarray:
 
 @pinned()
 def _shaped_rewards(shaping: Shaping, played: Fields, ended: np.ndarray) -> np.ndarray:
-    def taken(values: np.ndarray) -> torch.Tensor:
+    def taken(values: np.ndarray) -> Tensor:
         return torch.from_numpy(values[~played.idle])
 
     rewards, ages = np.zeros_like(played.reward), _ages(ended)

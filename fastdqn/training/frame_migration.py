@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-import torch
 
 from fastdqn.algorithms.observations import FIRST_FRAME
 from fastdqn.files import migration
+from fastdqn.kernels.lazy_torch import Tensor, torch
 from fastdqn.kernels.state import TrainState, by_lane, by_tile
 from fastdqn.networks import architecture
 from fastdqn.networks.scaling import Scales
@@ -35,7 +35,7 @@ def read_transitions(file: Any, plan: Plan, state: TrainState, scales: Scales) -
     size, stored = 1 if plan.grid else frames.values, 1  # frame 0 stays for unused slots
     encode = frames.encoder(np.asarray)
 
-    def converted(old: np.ndarray) -> torch.Tensor:
+    def converted(old: np.ndarray) -> Tensor:
         nonlocal stored
         filled = old.any(1)
         flat = _observations(plan, scales, old[filled, : 2 * size].reshape(-1, size))

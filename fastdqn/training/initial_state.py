@@ -1,7 +1,6 @@
 """Fills one seed's `TrainState` from a plan."""
 
 import numpy as np
-import torch
 
 from fastdqn.algorithms import counters
 from fastdqn.kernels.state import TrainState
@@ -25,12 +24,12 @@ def configure(plan: Plan, state: TrainState, seed: int, scales: Scales) -> None:
         schedule_end=timetable.schedule_end,
         target_by_episodes=config.target_unit == "episodes",
     )
-    state.settings.copy_(torch.from_numpy(counters.settings_of(config, *scales)))
+    state.write("settings", counters.settings_of(config, *scales))
 
 
 def _set_weights(plan: Plan, state: TrainState, flat: np.ndarray) -> None:
     networks = plan.algorithm.parameters.field("mean").start  # the online and any target one
-    state.parameters[:networks] = torch.from_numpy(flat)
+    state.write("parameters", flat, slice(networks))
 
 
 def make_valid(plan: Plan, state: TrainState, seed: int) -> None:
@@ -38,7 +37,7 @@ def make_valid(plan: Plan, state: TrainState, seed: int) -> None:
     configure(plan, state, seed, unit_scales(plan.task))
     _set_weights(plan, state, plan.architecture.initial_weights(seed))
     if plan.config.prioritized:
-        state.priority_tree[0] = 1
+        state.write("priority_tree", 1, 0)
 
 
 def initialize(plan: Plan, state: TrainState, seed: int) -> None:

@@ -4,14 +4,15 @@ import contextlib
 from pathlib import Path
 
 import psutil
-import torch
 
 from fastdqn.backends.base import Footprint
 from fastdqn.backends.choice import candidates, cause_of
 from fastdqn.backends.frame_pool import usual_frames
 from fastdqn.errors import ConfigError
 from fastdqn.kernels import TILE
+from fastdqn.kernels.devices import Device
 from fastdqn.kernels.layers import Network
+from fastdqn.kernels.lazy_torch import torch
 from fastdqn.kernels.state import allocated_bytes
 from fastdqn.training.plan import Plan
 
@@ -35,7 +36,7 @@ def _picture_bytes(network: Network) -> int:
     return 4 * TILE * (2 * network.hidden_rows + 5 * network.inputs) if network.picture else 0
 
 
-def _footprint(plan: Plan, device: torch.device | None) -> Footprint:
+def _footprint(plan: Plan, device: Device | None) -> Footprint:
     """That of the first backend which can state one on `device`, with the state counted in."""
     c, state = plan.config, allocated_bytes(plan.program, plan.sizes)
     place = plan.device if device is None else str(device)
@@ -49,18 +50,19 @@ def _footprint(plan: Plan, device: torch.device | None) -> Footprint:
     return Footprint(state)
 
 
-def needed(plan: Plan, device: torch.device | None = None, seeds: int = 1) -> int:
+def needed(plan: Plan, device: Device | None = None, seeds: int = 1) -> int:
     """The bytes for `seeds` in one loop on `device`, or else where the config puts them."""
     each, shared = _footprint(plan, device)
     return seeds * each + shared
 
 
-def available(device: torch.device) -> int:
+def available(device: Device) -> int:
     """The bytes that are free on `device`, or that torch holds there for reuse."""
     if device.type == "cuda":
         try:
-            cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-            return torch.cuda.mem_get_info(device)[0] + cached
+            gpu = device.index
+            cached = torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
+            return torch.cuda.mem_get_info(gpu)[0] + cached
         except RuntimeError as error:
             raise ConfigError(f"{device} cannot be used ({cause_of(error)})") from error
     free = psutil.virtual_memory().available
@@ -70,13 +72,13 @@ def available(device: torch.device) -> int:
     return free
 
 
-def room_for(plan: Plan, device: torch.device) -> int:
+def room_for(plan: Plan, device: Device) -> int:
     """How many seeds fit on `device` together, with some left for compiling and evaluating."""
     each, shared = _footprint(plan, device)
     return max(0, int(USABLE_SHARE * available(device)) - shared) // each
 
 
-def check(plan: Plan, device: torch.device, free: int | None = None) -> None:
+def check(plan: Plan, device: Device, free: int | None = None) -> None:
     """Raise unless one seed fits in `free` bytes, or else in all that `device` has free."""
     size, free = needed(plan, device), available(device) if free is None else free
     length = "--rollout-steps" if plan.config.algorithm == "pqn" else "--buffer-size"

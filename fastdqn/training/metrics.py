@@ -5,7 +5,6 @@ import io
 from typing import Any
 
 import numpy as np
-import torch
 
 from fastdqn.algorithms.acting import totals_layout
 from fastdqn.algorithms.counters import settings_layout
@@ -13,7 +12,7 @@ from fastdqn.algorithms.logged import scheduled_values
 from fastdqn.algorithms.stepping import describe_fault
 from fastdqn.algorithms.td import LOSS_TOTALS
 from fastdqn.errors import TrainingError
-from fastdqn.kernels.state import TrainState
+from fastdqn.kernels.state import TrainState, lanes_in_numpy
 from fastdqn.kernels.tracing.layout import Fields
 from fastdqn.runs.events import EventFile
 from fastdqn.runs.run_folder import RunFolder
@@ -21,14 +20,10 @@ from fastdqn.training.plan import Plan
 from fastdqn.training.snapshot import RunHistory
 
 
-def _take(sums: torch.Tensor, count: int) -> np.ndarray:
-    """`[tiles, rows, TILE]` as a `[rows, count]` copy; the sums start again from zero."""
-    tiles = sums.cpu().numpy()
-    rows = tiles.transpose(1, 0, 2).copy().reshape(tiles.shape[1], -1)[:, :count]
-    if sums.is_cpu:
-        tiles.fill(0)  # torch would wake its own threads for this
-    else:
-        sums.zero_()
+def _take(state: TrainState, name: str, count: int) -> np.ndarray:
+    """A buffer of sums as a `[rows, count]` copy; they start again from zero."""
+    rows = lanes_in_numpy(state.read(name), count)
+    state.write(name, 0)
     return rows
 
 
@@ -41,7 +36,7 @@ class Metrics:
         self._plan, self._state, self._folder, self._history = plan, state, folder, history
         self.events = EventFile(folder.path)
         self.recent_return: float | None = None
-        self._reward_scale = float(settings_layout(0).unpack(state.settings).reward_scale)
+        self._reward_scale = float(settings_layout(0).unpack(state.read("settings")).reward_scale)
 
     def _span(self, iteration: int) -> str:
         first, last = (
@@ -54,11 +49,11 @@ class Metrics:
         plan, task = self._plan, self._plan.task
         for name, rule in plan.rules.given().items():
             buffer = plan.algorithm.rule_faults[name].buffer
-            faults = _take(getattr(self._state, buffer.name), getattr(plan.sizes, str(buffer.over)))
+            faults = _take(self._state, buffer.name, getattr(plan.sizes, str(buffer.over)))
             if faults.any():
                 raise TrainingError(rule.describe_fault(faults.max(), self._span(iteration)))
         totals = totals_layout(len(task.statistics)).unpack(
-            _take(self._state.episode_totals, plan.sizes.num_envs)
+            _take(self._state, "episode_totals", plan.sizes.num_envs)
         )
         if totals.faults.any():
             env = np.flatnonzero(totals.faults)[0]
@@ -110,14 +105,16 @@ class Metrics:
         """The curves' values for the updates since the last call."""
         plan, history, state = self._plan, self._history, self._state
         totals = LOSS_TOTALS.unpack(
-            _take(state.loss_totals, plan.sizes.batch_size).sum(1, dtype=float)
+            _take(state, "loss_totals", plan.sizes.batch_size).sum(1, dtype=float)
         )
         if not np.isfinite(totals.loss) or not np.isfinite(weights).all():
             raise TrainingError(
                 f"the loss or the weights became non-finite {self._span(iteration)}; "
                 "try a lower --learning-rate, or --max-grad-norm"
             )
-        scheduled = scheduled_values(state.counters.tolist(), state.settings.tolist())
+        scheduled = scheduled_values(
+            state.read("counters").tolist(), state.read("settings").tolist()
+        )
         steps = (iteration - history.logged_iteration) * plan.sizes.num_envs
         values = {f"charts/{name}": value for name, value in scheduled.items()}
         values["charts/SPS"] = steps / (seconds - history.logged_seconds)

@@ -148,7 +148,7 @@ class RunMonitor:
             or self.status in stopping.ON_PURPOSE
         ):
             return Diagnosis()
-        under_way = lanes_in_numpy(self.state.env_state, c.num_envs)
+        under_way = lanes_in_numpy(self.state.read("env_state"), c.num_envs)
         scores = self.plan.algorithm.env_state.unpack(under_way).score
         if not (history.rewarded or scores.any() or returns.any()):
             return diagnosed("no_reward", c, self.env_steps, None)
@@ -176,7 +176,7 @@ class RunMonitor:
         self.summary = self._write_summary(best)
 
     def _weights(self) -> np.ndarray:
-        return self.state.parameters[0].cpu().numpy().copy()
+        return self.state.read("parameters", 0).copy()
 
     def _read_counters(self) -> None:
         self.counters = counters_of(self.state)

@@ -8,8 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-import torch
-
 from fastdqn.backends.base import NEVER, BackendLoop, Loop
 from fastdqn.backends.choice import BackendChoice, first_that_works
 from fastdqn.backends.hosted import HostedLoop
@@ -18,6 +16,7 @@ from fastdqn.envs.task import Simulator
 from fastdqn.errors import TrainingError
 from fastdqn.evaluation import episodes
 from fastdqn.evaluation.episodes import Purpose
+from fastdqn.kernels.devices import Device
 from fastdqn.kernels.state import TrainState, allocate
 from fastdqn.runs.run_folder import RunFolder
 from fastdqn.terminal import waiting
@@ -66,7 +65,7 @@ class SeedBatch:
         return seed_batch
 
     def _build(
-        self, size: int, checked: torch.device, choice: BackendChoice
+        self, size: int, checked: Device, choice: BackendChoice
     ) -> tuple[BackendChoice, TrainState, BackendLoop]:
         if choice.device != checked:  # the run was only known to fit on the GPU
             memory.check(self.plan, choice.device)
@@ -96,7 +95,7 @@ class SeedBatch:
         shared = self.plan, self.choice, self._console, interrupts, on_evaluation
         context = RunContext(*shared, simulator_state=lambda: getattr(self.loop, "saved", dict)())
         with contextlib.ExitStack() as stack:
-            stack.enter_context(torch.accelerator.device_index(self.choice.device.index))
+            stack.enter_context(self.choice.device.current())
             stack.callback(lambda: self.loop.close())
             monitors = []
             for number, (seed, path) in enumerate(folders.items()):

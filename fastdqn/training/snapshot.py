@@ -1,11 +1,11 @@
 """The full training state on disk, from which a run resumes."""
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from fastdqn.algorithms import counters
 from fastdqn.backends.frame_pool import referred_to
@@ -53,11 +53,11 @@ def save(
 ) -> None:
     """Write one seed's state, but for what follows from the config."""
     counted = counters.counters_of(state)
-    tensors = {k: v for k, v in state.tensors().items() if k not in initial_state.CONFIGURED}
-    tensors["replay"] = state.replay[: counted["iteration"] * plan.sizes.num_envs]
+    filled = {"replay": counted["iteration"] * plan.sizes.num_envs}
     if plan.algorithm.frames:
-        tensors["frames"] = state.frames[: referred_to(plan.algorithm, state).nonzero()[0][-1] + 1]
-    arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+        filled["frames"] = referred_to(plan.algorithm, state).nonzero()[0][-1] + 1
+    names = [name for name in state.memory if name not in initial_state.CONFIGURED]
+    arrays = {name: state.read(name, slice(filled.get(name))) for name in names}
     arrays |= {"center": scales.center, "scale": scales.scale}
     arrays |= {_SIMULATOR + name: array for name, array in simulator.items()}
     noted = dict(vars(history))
@@ -99,7 +99,7 @@ def iteration_in(path: Path, plan: Plan, seed: int) -> int:
     return iteration
 
 
-def _read_into(tensor: torch.Tensor, file: Any, name: str, version: int, plan: Plan) -> None:
+def _read_into(state: TrainState, file: Any, name: str, version: int, plan: Plan) -> None:
     if name in _FILLED_IN_TIME:
         stored = file.get_slice(name)
         shape = tuple(stored.get_shape())
@@ -109,22 +109,22 @@ def _read_into(tensor: torch.Tensor, file: Any, name: str, version: int, plan: P
             end = plan.algorithm.env_state.field("state").start + plan.task.state_size
             stored = migration.with_residuals(stored, end, plan.task.residuals)
         shape = stored.shape
-    tensor = tensor[: shape[0]] if name in _FILLED_IN_TIME else tensor
-    if shape != tuple(tensor.shape):
-        raise ValueError(f"{name} has shape {shape}, but this config needs {tuple(tensor.shape)}")
-    step = 1 + VALUES_AT_ONCE * len(tensor) // max(1, tensor.numel())
-    for first in range(0, len(tensor) if tensor.numel() else 0, step):
-        rows = slice(first, min(first + step, len(tensor)))
-        tensor[rows] = torch.from_numpy(stored[rows])
+    needed = tuple(state.memory[name][: shape[0] if name in _FILLED_IN_TIME else None].shape)
+    if shape != needed:
+        raise ValueError(f"{name} has shape {shape}, but this config needs {needed}")
+    step = 1 + VALUES_AT_ONCE // max(1, math.prod(shape[1:]))
+    for first in range(0, shape[0] if all(shape) else 0, step):
+        rows = slice(first, min(first + step, shape[0]))
+        state.write(name, stored[rows], rows)
 
 
 def load(path: Path, plan: Plan, state: TrainState, seed: int) -> tuple[Scales, RunHistory]:
-    """Read a state into one seed's tensors. `iteration_in` has checked it."""
+    """Read a state into one seed's buffers. `iteration_in` has checked it."""
     with storage.opened(path, "state", verify=False) as (file, info, version):
         changed = frame_migration.CHANGED if version == 1 and plan.algorithm.frames else ()
-        for name, tensor in state.tensors().items():
+        for name in state.memory:
             if name not in (*initial_state.CONFIGURED, *changed):
-                _read_into(tensor, file, name, version, plan)
+                _read_into(state, file, name, version, plan)
         counters.set_counters(state, **info["counters"])
         scales = Scales(file.get_tensor("center"), file.get_tensor("scale"), info["reward_scale"])
         history = RunHistory(**info["books"])

@@ -8,21 +8,21 @@ import functools
 import math
 from collections.abc import Callable
 
-import torch
 from llvmlite import ir
 
 from .. import VECTOR
+from ..dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
 from ..tracing.formula import Formula, Node
 from ..tracing.symbol import FOLDS
 from . import jit
 from .builder import F32, I32, I64, Builder, Register
 
 _TYPES = {
-    torch.bool: ir.IntType(1),
-    torch.int32: I32,
-    torch.int64: I64,
-    torch.float32: F32,
-    torch.float64: ir.DoubleType(),
+    BOOL: ir.IntType(1),
+    INT32: I32,
+    INT64: I64,
+    FLOAT32: F32,
+    FLOAT64: ir.DoubleType(),
 }
 _FLOAT_METHODS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "neg": "fneg"}
 _INTEGER_METHODS = {"quotient": "sdiv", "shr": "ashr", "and": "and_", "or": "or_", "not": "not_"}
@@ -32,19 +32,19 @@ _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 LONG_BLOCK, LONG_FORMULA = 1000, 2500
 
 
-def _convert(b: Builder, value: Register, source: torch.dtype, target: torch.dtype) -> Register:
+def _convert(b: Builder, value: Register, source: DType, target: DType) -> Register:
     kind = _like(value, target)
     wider = target.itemsize > source.itemsize
     if source.is_floating_point:
         method = ("fpext" if wider else "fptrunc") if target.is_floating_point else "fptosi"
-    elif source == torch.bool:
+    elif source == BOOL:
         method = "uitofp" if target.is_floating_point else "zext"
     else:
         method = "sitofp" if target.is_floating_point else "sext" if wider else "trunc"
     return getattr(b, method)(value, kind)
 
 
-def _like(value: Register, dtype: torch.dtype) -> ir.Type:
+def _like(value: Register, dtype: DType) -> ir.Type:
     vector = isinstance(value.type, ir.VectorType)
     return ir.VectorType(_TYPES[dtype], VECTOR) if vector else _TYPES[dtype]
 
@@ -60,7 +60,7 @@ def _lookup(b: Builder, node: Node, first: Register, index: Register) -> Registe
     return result
 
 
-def _operate(b: Builder, node: Node, source: torch.dtype, args: list[Register]) -> Register:
+def _operate(b: Builder, node: Node, source: DType, args: list[Register]) -> Register:
     """One primitive, on scalars or on vectors. `source` is the type of its first argument."""
     op, floats = node.op, source.is_floating_point
     compare: Callable[..., Register] = b.fcmp_ordered if floats else b.icmp_signed

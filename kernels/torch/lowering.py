@@ -214,7 +214,10 @@ class _Run:
         table.index_add_(0, index.long(), torch.ones_like(index))
 
     def Reduce(self, p: passes.Reduce) -> None:
-        row, buffer = self.read(p.row).to(p.result.buffer.dtype), p.result.buffer
+        row, buffer = (
+            self.read(p.row).to(getattr(torch, p.result.buffer.dtype.name)),
+            p.result.buffer,
+        )
         self.values[buffer.name] = row.sum(1) if p.op == "sum" else row.amax(1)
 
     def Repeat(self, p: passes.Repeat) -> None:

@@ -14,8 +14,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
+from ..dtypes import FLOAT32
+from ..lazy_torch import Tensor, torch
 from . import tables
 from .registry import SHAPED, shaped
 from .symbol import Symbol, Traced, TraceError, Value, cast, common, constant, dtype_of, plain
@@ -29,9 +30,9 @@ class Array(Traced):
     It is not `writable` if an index picked it at run time, since the base would not change.
     """
 
-    def __init__(self, cells: list[Symbol], places: torch.Tensor, writable: bool = True) -> None:
+    def __init__(self, cells: list[Symbol], places: Tensor, writable: bool = True) -> None:
         self.cells, self.places, self.writable = cells, places, writable
-        self.shape, self.dtype = places.shape, cells[0].dtype if cells else torch.float32
+        self.shape, self.own_dtype = places.shape, cells[0].own_dtype if cells else FLOAT32
 
     @property
     def ndim(self) -> int:
@@ -123,11 +124,11 @@ def axis(dim: Any, count: int) -> Any:
     return 0 if dim == 1 else dim
 
 
-def moved(value: Value, move: Callable[[torch.Tensor], Any]) -> Value:
+def moved(value: Value, move: Callable[[Tensor], Any]) -> Value:
     """What `move`, a function that only rearranges a tensor, makes of `value`."""
     array = as_array(value)
 
-    def result(places: torch.Tensor) -> Value:
+    def result(places: Tensor) -> Value:
         if not places.dim():
             return array.cells[int(places)]
         check_size(places.shape)
@@ -182,7 +183,7 @@ def _single(value: Array) -> Value:
     return entries_of(value)[0] if value.numel() == 1 else value
 
 
-def _joined(join: Callable[..., torch.Tensor], more: int, tensors: Any, dim: int = 0) -> Value:
+def _joined(join: str, more: int, tensors: Any, dim: int = 0) -> Value:
     cells, parts = list[Symbol](), []
     for value in tensors:
         entries, shape = entries_of(value), shape_of(value)
@@ -190,12 +191,12 @@ def _joined(join: Callable[..., torch.Tensor], more: int, tensors: Any, dim: int
         cells += entries
     if not more and not all(part.dim() for part in parts):
         raise TraceError("cat joins vectors; write x[..., None] for a single value, or torch.stack")
-    places = join(parts, axis(dim, parts[0].dim() + more))
+    places = getattr(torch, join)(parts, axis(dim, parts[0].dim() + more))
     return array_of([cells[place] for place in places.flatten().tolist()], places.shape)
 
 
-shaped("stack")(functools.partial(_joined, torch.stack, 1))
-shaped("cat concat concatenate")(functools.partial(_joined, torch.cat, 0))
+shaped("stack")(functools.partial(_joined, "stack", 1))
+shaped("cat concat concatenate")(functools.partial(_joined, "cat", 0))
 
 
 def rearranged(name: str, dims: slice, /, input: Value, *args: Any, **kwargs: Any) -> Value:

@@ -5,8 +5,7 @@ At a kink it lies between the two one-sided derivatives, though not always where
 
 from collections.abc import Callable
 
-import torch
-
+from ..lazy_torch import torch
 from .symbol import Symbol, Value, ancestors, cast, real, where
 
 Tangent = Symbol | None
@@ -75,11 +74,11 @@ _RULES: dict[str, Callable[..., Tangent]] = {
 
 def derivative(result: Symbol, variable: Symbol) -> Tangent:
     """d `result` / d `variable`, or None if no change of `variable` changes `result` smoothly."""
-    tangents: dict[int, Symbol] = {variable.serial: cast(1.0, variable.dtype)}
+    tangents: dict[int, Symbol] = {variable.serial: cast(1.0, variable.own_dtype)}
     for symbol in ancestors([result]):
         op, args = symbol.origin or (symbol.op, symbol.args)
         given = [tangents.get(arg.serial) for arg in args]
-        varies = symbol.dtype.is_floating_point and any(each is not None for each in given)
+        varies = symbol.own_dtype.is_floating_point and any(each is not None for each in given)
         if varies and (tangent := _RULES[op](symbol, *args, *given)) is not None:
-            tangents[symbol.serial] = cast(tangent, symbol.dtype)
+            tangents[symbol.serial] = cast(tangent, symbol.own_dtype)
     return tangents.get(result.serial)

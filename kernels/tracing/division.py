@@ -2,8 +2,7 @@
 
 import math
 
-import torch
-
+from ..dtypes import FLOAT32, FLOAT64
 from .checks import forbid, type_matters
 from .functions import copysign, trunc
 from .symbol import TraceError, Value, cast, primitive, real, where, within
@@ -13,7 +12,7 @@ LARGEST_QUOTIENT = 2.0**52
 
 def quotient(a: Value, b: Value) -> Value:
     """`a / b`, rounded toward zero. Integer division by 0 or -1 can trap, so it divides by 1."""
-    if a.dtype.is_floating_point:
+    if a.own_dtype.is_floating_point:
         return trunc(a / b)
     low, high = b.limits
     if low == high == 0:
@@ -38,28 +37,28 @@ def _halves(x: Value) -> tuple[Value, Value]:
 def _float_fmod(a: Value, b: Value) -> Value:
     if b.op == "constant" and abs(b.value) >= 1 and abs(math.frexp(b.value)[0]) == 0.5:
         return copysign(a - trunc(a / b) * b, a)  # a power of two divides exactly
-    x, y = (abs(cast(value, torch.float64)) for value in (a, b))
+    x, y = (abs(cast(value, FLOAT64)) for value in (a, b))
     whole = real("floor", x / y)
     forbid(
         (whole > LARGEST_QUOTIENT) & (x < math.inf) & (y > 0),
         f"the quotient in %, // or fmod is beyond {LARGEST_QUOTIENT:.1e}; use smaller numbers",
     )
     high, low = _halves(whole)
-    if a.dtype == torch.float32:
+    if a.own_dtype == FLOAT32:
         left = x - high * y - low * y
     else:  # the product and its rounding error (Dekker 1971)
         (upper, lower), product = _halves(y), whole * y
         left = x - product - (high * upper - product + high * lower + low * upper + low * lower)
     left = where(whole == 0, x, where(left < 0, left + y, left))  # x / y may have rounded up
-    return copysign(cast(left, a.dtype), a)
+    return copysign(cast(left, a.own_dtype), a)
 
 
 def fmod(a: Value, b: Value) -> Value:
     """The remainder with the sign of `a`."""
-    if a.dtype.is_floating_point:
+    if a.own_dtype.is_floating_point:
         return _float_fmod(a, b)
     left, most = a - quotient(a, b) * b, max(map(abs, b.limits)) - 1
-    return cast(within(left, -most if a.limits[0] < 0 else 0, most), left.dtype)
+    return cast(within(left, -most if a.limits[0] < 0 else 0, most), left.own_dtype)
 
 
 def _overshoots(left: Value, b: Value) -> Value:
@@ -71,15 +70,15 @@ def remainder(a: Value, b: Value) -> Value:
     """The remainder with the sign of `b`."""
     left = fmod(a, b)
     result = where(_overshoots(left, b), left + b, left)
-    if a.dtype.is_floating_point:
+    if a.own_dtype.is_floating_point:
         return result
     low, high = b.limits
-    return cast(within(result, min(low + 1, 0), max(high - 1, 0)), result.dtype)
+    return cast(within(result, min(low + 1, 0), max(high - 1, 0)), result.own_dtype)
 
 
 def floor_divide(a: Value, b: Value) -> Value:
     """`a / b`, rounded down."""
-    if not a.dtype.is_floating_point:
+    if not a.own_dtype.is_floating_point:
         whole = quotient(a, b)
         if a.limits[0] >= 0 and b.limits[0] >= 0:
             return whole

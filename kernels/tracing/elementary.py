@@ -8,8 +8,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import torch
-
+from ..dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
+from ..lazy_torch import torch
 from .symbol import Value, cast, real, where
 
 LARGEST_ANGLE = 1e9
@@ -22,7 +22,7 @@ class Format(NamedTuple):
     Constants are split into parts, so that a whole multiple of any part but the last is exact.
     """
 
-    integer: torch.dtype  # the integer type of the same size
+    integer: DType  # the integer type of the same size
     mantissa_bits: int
     bias: int
     root_half: int  # the bits of sqrt(1/2)
@@ -37,8 +37,8 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    torch.float32: Format(
-        integer=torch.int32,
+    FLOAT32: Format(
+        integer=INT32,
         mantissa_bits=23,
         bias=127,
         root_half=0x3F3504F3,
@@ -47,8 +47,8 @@ FORMATS = {
         exp_domain=(-87.5, 89.0),
         terms={"sin": 5, "exp": 8, "log": 5, "atan": 9},
     ),
-    torch.float64: Format(
-        integer=torch.int64,
+    FLOAT64: Format(
+        integer=INT64,
         mantissa_bits=52,
         bias=1023,
         root_half=0x3FE6A09E667F3BCD,
@@ -81,10 +81,10 @@ def _reduce(x: Value, period: tuple[float, ...]) -> tuple[Value, Value]:
 
 
 def _sine(x: Value, quarter_turns: int) -> Value:
-    form = FORMATS[x.dtype]
-    count, angle = _reduce(cast(x, torch.float64), form.half_pi)  # float64 keeps large angles exact
-    quadrant = cast(count - 4 * real("floor", count * 0.25), torch.int32) + quarter_turns
-    angle, terms = cast(angle, x.dtype), form.terms["sin"]
+    form = FORMATS[x.own_dtype]
+    count, angle = _reduce(cast(x, FLOAT64), form.half_pi)  # float64 keeps large angles exact
+    quadrant = cast(count - 4 * real("floor", count * 0.25), INT32) + quarter_turns
+    angle, terms = cast(angle, x.own_dtype), form.terms["sin"]
     square = angle * angle
     odd = [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, terms)]
     sine = real("fma", angle * square, _series(square, odd), angle)
@@ -94,19 +94,19 @@ def _sine(x: Value, quarter_turns: int) -> Value:
 
 
 def _small_expm1(x: Value) -> Value:
-    coefficients = [1 / math.factorial(n) for n in range(2, FORMATS[x.dtype].terms["exp"])]
+    coefficients = [1 / math.factorial(n) for n in range(2, FORMATS[x.own_dtype].terms["exp"])]
     return real("fma", x * x, _series(x, coefficients), x)
 
 
 def _exp(x: Value) -> Value:
     """`exp(x)`. Denormal results, which are slow on many CPUs, are zero."""
-    form = FORMATS[x.dtype]
+    form = FORMATS[x.own_dtype]
 
     def two_to(power: Value) -> Value:
-        return ((power + form.bias) << form.mantissa_bits).view(x.dtype)
+        return ((power + form.bias) << form.mantissa_bits).view(x.own_dtype)
 
     count, rest = _reduce(x.clamp(*form.exp_domain), form.log_two)
-    power = cast(cast(where(x == x, count, 0.0), torch.int32), form.integer)
+    power = cast(cast(where(x == x, count, 0.0), INT32), form.integer)
     value = (1 + _small_expm1(rest)) * two_to(power >> 1) * two_to(power - (power >> 1))
     return where(x < math.log(form.smallest_normal), 0.0, value)
 
@@ -116,11 +116,11 @@ def _expm1(x: Value) -> Value:
 
 
 def _log(x: Value) -> Value:
-    form = FORMATS[x.dtype]
+    form = FORMATS[x.own_dtype]
     tiny, lift = x < form.smallest_normal, form.mantissa_bits + 1
     bits = where(tiny, x * 2.0**lift, x).view(form.integer)
     power = (bits - form.root_half) >> form.mantissa_bits  # leaves from sqrt(1/2) to sqrt(2)
-    mantissa = (bits - (power << form.mantissa_bits)).view(x.dtype)
+    mantissa = (bits - (power << form.mantissa_bits)).view(x.own_dtype)
     ratio = (mantissa - 1) / (mantissa + 1)
     rest = ratio * _series(ratio * ratio, [2 / (2 * n + 1) for n in range(form.terms["log"])])
     value = real("fma", where(tiny, power - lift, power), math.log(2), rest)
@@ -128,7 +128,7 @@ def _log(x: Value) -> Value:
 
 
 def _atan2(y: Value, x: Value) -> Value:
-    form = FORMATS[x.dtype]
+    form = FORMATS[x.own_dtype]
     small, large = torch.minimum(abs(x), abs(y)), torch.maximum(abs(x), abs(y))
     shrink = where(large > 2.0 ** (form.bias - 1), 0.25, 1.0)  # their sum must not overflow
     small, large = small * shrink, large * shrink

@@ -5,9 +5,8 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
-import torch
-
 from .. import TILE, cache
+from ..dtypes import FLOAT32, INT32, INT64, DType
 from ..torch_defaults import pinned
 from . import vectors
 from .elementary import EXPANSIONS
@@ -27,13 +26,13 @@ class Argument:
     """
 
     size: int = 1
-    dtype: torch.dtype = torch.float32
+    dtype: DType = FLOAT32
     kind: Literal["rows", "uniform", "number", "index"] = "rows"
     pitch: int = TILE
 
 
-NUMBER = Argument(dtype=torch.int64, kind="number")
-INDEX = Argument(dtype=torch.int32, kind="index")
+NUMBER = Argument(dtype=INT64, kind="number")
+INDEX = Argument(dtype=INT32, kind="index")
 
 
 class Node(NamedTuple):
@@ -44,7 +43,7 @@ class Node(NamedTuple):
 
     op: str
     args: tuple[int, ...]
-    dtype: torch.dtype
+    dtype: DType
     uniform: bool
     value: Any
     length: int = 0
@@ -155,14 +154,14 @@ def _collect(
         value = symbol.value
         if symbol.op == "lookup":
             value = tables.setdefault(value, len(tables))
-        key = (symbol.op, args, symbol.dtype, repr(value))  # repr tells 0.0 from -0.0
+        key = (symbol.op, args, symbol.own_dtype, repr(value))  # repr tells 0.0 from -0.0
         if key not in seen:
             if symbol.op in ("input", "element"):
                 uniform = inputs[symbol.value[0]].kind in ("uniform", "number")
             else:
                 uniform = symbol.op not in FOLDS and all(nodes[arg].uniform for arg in args)
             seen[key] = len(nodes)
-            nodes.append(Node(symbol.op, args, symbol.dtype, uniform, value, symbol.length))
+            nodes.append(Node(symbol.op, args, symbol.own_dtype, uniform, value, symbol.length))
         position[symbol.serial] = seen[key]
     found = tuple(tuple(position[symbol.serial] for symbol in argument) for argument in results)
     return Formula(name, inputs, outputs, tuple(nodes), found, tuple(tables))

@@ -4,8 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 
-import torch
-
+from ..dtypes import FLOAT32, FLOAT64
 from .checks import forbid, is_recording
 from .elementary import FORMATS, LARGEST_ANGLE
 from .symbol import Value, cast, primitive, real, where, with_origin
@@ -16,7 +15,7 @@ def in_float64(rule: Callable[..., Value]) -> Callable[..., Value]:
 
     @functools.wraps(rule)
     def widened(*values: Value) -> Value:
-        return cast(rule(*(cast(value, torch.float64) for value in values)), values[0].dtype)
+        return cast(rule(*(cast(value, FLOAT64) for value in values)), values[0].own_dtype)
 
     return widened
 
@@ -24,7 +23,7 @@ def in_float64(rule: Callable[..., Value]) -> Callable[..., Value]:
 def copysign(size: Value, sign: Value) -> Value:
     """`size` with the sign bit of `sign`."""
     size = real("abs", size)
-    return where(sign.view(FORMATS[sign.dtype].integer) < 0, -size, size)
+    return where(sign.view(FORMATS[sign.own_dtype].integer) < 0, -size, size)
 
 
 def trunc(x: Value) -> Value:
@@ -47,8 +46,8 @@ def exp(x: Value) -> Value:
     """`exp(x)`. In a user's code it has the denormal results that the primitive flushes."""
     if not is_recording():
         return real("exp", x)
-    low, high = FORMATS[x.dtype].exp_domain
-    tiny, one = (x < low + 1) & (x > -1.2 * high), cast(1.0, x.dtype)
+    low, high = FORMATS[x.own_dtype].exp_domain
+    tiny, one = (x < low + 1) & (x > -1.2 * high), cast(1.0, x.own_dtype)
     return real("exp", where(tiny, x + 64, x)) * where(tiny, math.exp(-64), one)
 
 
@@ -101,10 +100,10 @@ def asinh(x: Value) -> Value:
 
 def hypot(a: Value, b: Value) -> Value:
     a, b = abs(a), abs(b)
-    if a.dtype == torch.float32:
+    if a.own_dtype == FLOAT32:
         length = in_float64(lambda a, b: real("sqrt", a * a + b * b))(a, b)
     else:  # scaled by a power of two, or the squares might overflow
-        large, one = primitive("maximum", a, b), cast(1.0, a.dtype)
+        large, one = primitive("maximum", a, b), cast(1.0, a.own_dtype)
         unit = where(large > 1e150, 2.0**600, where(large < 1e-150, 2.0**-600, one))
         length = real("sqrt", (a / unit) ** 2 + (b / unit) ** 2) * unit
     return where((a == math.inf) | (b == math.inf), math.inf, length)

@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
+from ..dtypes import BOOL, INT64
+from ..lazy_torch import Tensor, torch
 from . import arrays, tables
 from .arrays import Array, array_of, axis, entries_of, shape_of
 from .checks import forbid
@@ -23,19 +24,22 @@ class Row(Array):
 
     def __init__(self, table: Any, indexes: tuple[Value, ...]) -> None:
         self.table, self.indexes, self.writable = table, indexes, False
-        self.shape, self.dtype = torch.Size(table.shape[len(indexes) :]), tables.as_numpy(table)[1]
+        self.shape, self.own_dtype = (
+            torch.Size(table.shape[len(indexes) :]),
+            tables.as_numpy(table)[1],
+        )
 
     @functools.cached_property
     def cells(self) -> list[Symbol]:  # type: ignore[override]
         return entries_of(_read(self.table, self.indexes))
 
     @functools.cached_property
-    def places(self) -> torch.Tensor:  # type: ignore[override]
+    def places(self) -> Tensor:  # type: ignore[override]
         return torch.arange(len(self.cells)).view(self.shape)
 
 
 def _is_mask(index: Any) -> bool:
-    return isinstance(index, Traced) and index.dtype == torch.bool
+    return isinstance(index, Traced) and index.own_dtype == BOOL
 
 
 def _is_single(index: Any) -> bool:
@@ -62,7 +66,7 @@ def _normalized(subject: Value, key: Any) -> tuple[Any, ...]:
 
 def _resolve(
     shape: Sequence[int], key: Sequence[Any]
-) -> tuple[torch.Size, list[tuple[Value, ...]]]:
+) -> tuple["torch.Size", list[tuple[Value, ...]]]:
     """The shape of `x[key]`, and for each of its entries the position on each axis of `x`."""
     rest = len(shape) - sum(index is not None and index is not ... for index in key)
     if rest < 0:
@@ -146,7 +150,7 @@ def _write(
     """Put each of `values` at its positions, in order; or add it to what is there."""
     places = array.places.numpy()
     for positions, value in zip(targets, values, strict=True):
-        value = OPERATIONS["to"](value, array.dtype)
+        value = OPERATIONS["to"](value, array.own_dtype)
         traced = [place for place in positions if type(place) is Symbol]
         reached = places[tuple(_ALL if type(place) is Symbol else place for place in positions)]
         for index, cell in np.ndenumerate(reached):
@@ -239,7 +243,7 @@ def _one_hot(tensor: Value, num_classes: int = -1) -> Value:
     for entry in entries_of(tensor):
         if entry.limits[0] < 0 or entry.limits[1] >= num_classes:
             forbid((entry < 0) | (entry >= num_classes), "a class of one_hot is out of range")
-        results += [cast(entry == number, torch.int64) for number in range(num_classes)]
+        results += [cast(entry == number, INT64) for number in range(num_classes)]
     return array_of(results, (*shape_of(tensor), num_classes))
 
 

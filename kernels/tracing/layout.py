@@ -4,8 +4,8 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
+from ..dtypes import FLOAT32, DType
+from ..lazy_torch import torch
 from .formula import Argument
 from .symbol import Value
 from .vectors import each
@@ -31,7 +31,7 @@ class Layout:
     def __hash__(self) -> int:
         return hash(tuple(self.places))
 
-    def argument(self, dtype: torch.dtype = torch.float32, **options: Any) -> Argument:
+    def argument(self, dtype: DType = FLOAT32, **options: Any) -> Argument:
         """The formula's argument that holds these fields."""
         return Argument(self.size, dtype, **options)
 

@@ -6,8 +6,8 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
+from ..dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
+from ..lazy_torch import Tensor, torch
 from . import division, functions, ranges
 from .checks import is_recording, type_matters
 from .functions import exp, in_float64, log1p, sin_or_cos, sqrt_one_minus_square, trunc
@@ -61,7 +61,7 @@ def _round(x: Value, decimals: int = 0) -> Value:
 
 
 def _logical(op: str) -> Rule:
-    return lambda a, b: primitive(op, *(cast(x, torch.bool) for x in common(a, b)))
+    return lambda a, b: primitive(op, *(cast(x, BOOL) for x in common(a, b)))
 
 
 def _unary(op: str) -> Rule:
@@ -70,19 +70,23 @@ def _unary(op: str) -> Rule:
 
 def _binary(op: str, logical: str | None = None) -> Rule:
     """The rule for the primitive `op`. On two booleans it is `logical`, if given, as in torch."""
-    return lambda a, b: primitive(logical if logical and dtype_of(a, b) == torch.bool else op, a, b)
+    return lambda a, b: primitive(logical if logical and dtype_of(a, b) == BOOL else op, a, b)
 
 
 _minimum, _maximum = _binary("minimum", "and"), _binary("maximum", "or")
 
 
+def _is_plain_tensor(value: Value) -> bool:
+    return isinstance(value, Tensor) and type(value) is torch.Tensor
+
+
 def _clamp(x: Value, min: Value = None, max: Value = None) -> Value:
     if isinstance(min, numbers.Real) or isinstance(max, numbers.Real):
         # Torch then takes both for numbers.
-        min, max = (plain(end) if type(end) is torch.Tensor else end for end in (min, max))
+        min, max = (plain(end) if _is_plain_tensor(end) else end for end in (min, max))
     x = cast(x, dtype_of(x, *(bound for bound in (min, max) if bound is not None)))
-    x = x if min is None else _maximum(x, cast(min, x.dtype))
-    return x if max is None else _minimum(x, cast(max, x.dtype))
+    x = x if min is None else _maximum(x, cast(min, x.own_dtype))
+    return x if max is None else _minimum(x, cast(max, x.own_dtype))
 
 
 def _relu(x: Value, inplace: bool = False) -> Value:
@@ -106,20 +110,20 @@ def _divide_into(x: Value, number: Value) -> Value:
 def _shift(op: str, x: Value, count: Value) -> Value:
     """A count that is negative, or the width or more, shifts every bit out."""
     x, count = common(x, count, 0)[:2]
-    last = 8 * x.dtype.itemsize - 1
-    if x.dtype.is_floating_point or 0 <= count.limits[0] <= count.limits[1] <= last:
+    last = 8 * x.own_dtype.itemsize - 1
+    if x.own_dtype.is_floating_point or 0 <= count.limits[0] <= count.limits[1] <= last:
         return primitive(op, x, count)
     gone = primitive(op, x, last) if op == "shr" and x.limits[0] < 0 else 0
     return where((count < 0) | (count > last), gone, primitive(op, x, count & last))
 
 
 def _sign(x: Value) -> Value:
-    return x if x.dtype == torch.bool else cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
+    return x if x.own_dtype == BOOL else cast(x > 0, x.own_dtype) - cast(x < 0, x.own_dtype)
 
 
 def _heaviside(x: Value, values: Value) -> Value:
     x, values = common(x, values)
-    return where(x == 0, values, cast(x > 0, x.dtype))
+    return where(x == 0, values, cast(x > 0, x.own_dtype))
 
 
 def _nan_to_num(x: Value, nan: Value = None, posinf: Value = None, neginf: Value = None) -> Value:
@@ -131,41 +135,48 @@ def _nan_to_num(x: Value, nan: Value = None, posinf: Value = None, neginf: Value
     return where(x != x, 0.0 if nan is None else nan, result)
 
 
+def _type_named(given: Any) -> Any:
+    """The type that the argument of `to` stands for, or something that `cast` refuses."""
+    if type(given) is DType:
+        return given
+    if isinstance(given, str | torch.device):
+        raise TraceError("the backend chooses the device; leave out `.to(device)`")
+    if isinstance(given, type):
+        return {float: FLOAT64, int: INT64, bool: BOOL}.get(given, given)
+    given = getattr(given, "dtype", given)
+    return DType.of(given) if isinstance(given, torch.dtype) else given
+
+
 def _convert(x: Value, dtype: Any) -> Value:
     """A float that no whole number matches gives the least one, as torch does on x86."""
-    if isinstance(dtype, str | torch.device):
-        raise TraceError("the backend chooses the device; leave out `.to(device)`")
-    if isinstance(dtype, type):
-        dtype = {float: torch.float64, int: torch.int64, bool: torch.bool}.get(dtype, dtype)
-    elif not isinstance(dtype, torch.dtype):
-        dtype = dtype.dtype
-    is_whole = dtype in ranges.OF_TYPE and not dtype.is_floating_point and dtype != torch.bool
+    dtype = _type_named(dtype)
+    is_whole = dtype in ranges.OF_TYPE and not dtype.is_floating_point and dtype != BOOL
     if type(x) is not Symbol or _integers(x) or not is_whole:
         return cast(x, dtype)
-    whole = torch.int64 if dtype in (torch.int64, torch.uint8) else torch.int32
+    whole = INT64 if dtype in (INT64, UINT8) else INT32
     least = ranges.OF_TYPE[whole][0]
     return cast(where(abs(x) < -float(least), cast(x, whole), least), dtype)
 
 
-def _converter(dtype: torch.dtype) -> Rule:
+def _converter(dtype: DType) -> Rule:
     return lambda x: _convert(x, dtype)
 
 
 def _convert_like(x: Value, dtype: Any) -> Value:
     """`_convert`, to a type that may have been taken from another value."""
     result = _convert(x, dtype)
-    if not result.dtype.is_floating_point:
+    if not result.own_dtype.is_floating_point:
         given = cast(x, dtype_of(x))
-        whole = not given.dtype.is_floating_point or (
+        whole = not given.own_dtype.is_floating_point or (
             given.op == "constant" and not given.value % 1
         )
         limits = (given.value,) * 2 if given.op == "constant" else given.limits
-        type_matters(not whole or not ranges.fits(limits, result.dtype))
+        type_matters(not whole or not ranges.fits(limits, result.own_dtype))
     return result
 
 
 def _add(a: Value, b: Value) -> Value:
-    type_matters(logical := dtype_of(a, b) == torch.bool)
+    type_matters(logical := dtype_of(a, b) == BOOL)
     return primitive("or" if logical else "add", a, b)
 
 
@@ -173,12 +184,13 @@ def _filled(x: Value, fill_value: Value, dtype: Any = None) -> Value:
     return _convert_like(fill_value, dtype or dtype_of(x))
 
 
-def _view(x: Value, dtype: torch.dtype) -> Value:
-    type_matters(not x.dtype.is_floating_point)
-    if dtype == x.dtype:
+def _view(x: Value, dtype: Any) -> Value:
+    dtype = _type_named(dtype)
+    type_matters(not x.own_dtype.is_floating_point)
+    if dtype == x.own_dtype:
         return x
-    if dtype not in ranges.OF_TYPE or not dtype.itemsize == x.dtype.itemsize >= 4:
-        raise TraceError(f"{x.dtype} cannot be viewed as {dtype}; write x.to({dtype})")
+    if dtype not in ranges.OF_TYPE or not dtype.itemsize == x.own_dtype.itemsize >= 4:
+        raise TraceError(f"{x.own_dtype} cannot be viewed as {dtype}; write x.to({dtype})")
     return Symbol("bitcast", (x,), dtype)
 
 
@@ -195,7 +207,7 @@ _DEFINITIONS: dict[str, Rule] = {
     "pow power": power,
     "neg negative": _unary("neg"),
     "pos positive clone": lambda x: x,
-    "detach": lambda x: with_origin(x, "detach") if x.dtype.is_floating_point else x,
+    "detach": lambda x: with_origin(x, "detach") if x.own_dtype.is_floating_point else x,
     "abs absolute": _unary("abs"),
     "sign sgn": _sign,
     "copysign": _floating(functions.copysign),
@@ -237,7 +249,7 @@ _DEFINITIONS: dict[str, Rule] = {
     "logical_and": _logical("and"),
     "logical_or": _logical("or"),
     "logical_xor": _logical("xor"),
-    "logical_not": lambda x: primitive("not", cast(x, torch.bool)),
+    "logical_not": lambda x: primitive("not", cast(x, BOOL)),
     "lshift left_shift bitwise_left_shift": lambda x, count: _shift("shl", x, count),
     "rshift right_shift bitwise_right_shift": lambda x, count: _shift("shr", x, count),
     "sin": _floating(partial(sin_or_cos, "sin")),
@@ -272,12 +284,12 @@ _DEFINITIONS: dict[str, Rule] = {
     "ones_like": lambda x, dtype=None: _filled(x, 1, dtype),
     "full_like": _filled,
     "to type type_as": _convert_like,
-    "float": _converter(torch.float32),
-    "double": _converter(torch.float64),
-    "int": _converter(torch.int32),
-    "long": _converter(torch.int64),
-    "bool": _converter(torch.bool),
+    "float": _converter(FLOAT32),
+    "double": _converter(FLOAT64),
+    "int": _converter(INT32),
+    "long": _converter(INT64),
+    "bool": _converter(BOOL),
     "view": _view,
-    "is_floating_point": lambda x: x.dtype.is_floating_point,
+    "is_floating_point": lambda x: x.own_dtype.is_floating_point,
 }
 OPERATIONS.update({name: rule for names, rule in _DEFINITIONS.items() for name in names.split()})

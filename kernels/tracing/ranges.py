@@ -3,21 +3,23 @@
 import itertools
 from collections.abc import Sequence
 
-import torch
+import numpy as np
+
+from ..dtypes import BOOL, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, DType
 
 Range = tuple[int, int]
 """The least and the most, both included."""
 
-_WHOLE = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
-OF_TYPE: dict[torch.dtype, Range] = {
-    **{dtype: (torch.iinfo(dtype).min, torch.iinfo(dtype).max) for dtype in _WHOLE},
-    torch.bool: (0, 1),
-    torch.float32: (-(2**128), 2**128),
-    torch.float64: (-(2**1024), 2**1024),
+_WHOLE = (UINT8, INT8, INT16, INT32, INT64)
+OF_TYPE: dict[DType, Range] = {
+    **{dtype: (np.iinfo(dtype.name).min, np.iinfo(dtype.name).max) for dtype in _WHOLE},
+    BOOL: (0, 1),
+    FLOAT32: (-(2**128), 2**128),
+    FLOAT64: (-(2**1024), 2**1024),
 }
 
 
-def fits(limits: Range, dtype: torch.dtype) -> bool:
+def fits(limits: Range, dtype: DType) -> bool:
     """Whether `dtype` holds every number in `limits`."""
     low, high = OF_TYPE[dtype]
     return low <= limits[0] and limits[1] <= high

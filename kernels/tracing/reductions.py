@@ -7,8 +7,8 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
-
+from ..dtypes import BOOL, INT64, DType
+from ..lazy_torch import torch
 from .arrays import array_of, as_array, axis, for_each_entry, moved, shape_of
 from .registry import OPERATIONS, shaped
 from .symbol import TraceError, Value, cast, real, where
@@ -54,7 +54,7 @@ def _reduce(
 
 
 def _counted(values: list[Value]) -> list[Value]:
-    return [value if value.dtype.is_floating_point else value.long() for value in values]
+    return [value if value.own_dtype.is_floating_point else value.long() for value in values]
 
 
 def _sum(values: list[Value]) -> Value:
@@ -65,18 +65,18 @@ def _mean(values: list[Value]) -> Value:
     return _sum(values) / len(values)
 
 
-def _folding(name: str, dtype: torch.dtype | None = None) -> Fold:
+def _folding(name: str, dtype: DType | None = None) -> Fold:
     return lambda values: functools.reduce(
-        OPERATIONS[name], [cast(value, dtype or value.dtype) for value in values]
+        OPERATIONS[name], [cast(value, dtype or value.own_dtype) for value in values]
     )
 
 
 def _first_best(beats: Callable[..., Value], values: list[Value]) -> Value:
     """The place of the first extreme, or of the first NaN."""
-    best, found = values[0], cast(0, torch.int64)
+    best, found = values[0], cast(0, INT64)
     for place, value in enumerate(values[1:], 1):
         wins = beats(value, best)
-        if value.dtype.is_floating_point:
+        if value.own_dtype.is_floating_point:
             wins = wins | ((value != value) & (best == best))
         best, found = where(wins, value, best), where(wins, place, found)
     return found
@@ -97,8 +97,8 @@ _FOLDS: dict[str, Fold] = {
     "amax": _folding("maximum"),
     "argmin": functools.partial(_first_best, operator.lt),
     "argmax": functools.partial(_first_best, operator.gt),
-    "any": _folding("or", torch.bool),
-    "all": _folding("and", torch.bool),
+    "any": _folding("or", BOOL),
+    "all": _folding("and", BOOL),
     "count_nonzero": lambda values: _sum([value != 0 for value in values]),
 }
 for _name, _fold in _FOLDS.items():
@@ -134,7 +134,7 @@ def _vector_norm(
         if abs(ord) == math.inf:
             return _FOLDS["amax" if ord > 0 else "amin"](sizes)
         if ord == 0:
-            return cast(_FOLDS["count_nonzero"](sizes), sizes[0].dtype)
+            return cast(_FOLDS["count_nonzero"](sizes), sizes[0].own_dtype)
         return _sum([size**ord for size in sizes]) ** (1 / ord)
 
     return _reduce(fold, x, dim, keepdim, **{k: v for k, v in more.items() if v is not None})

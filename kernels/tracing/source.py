@@ -5,8 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import torch
-
+from ..lazy_torch import load, torch
 from .formula import Formula, Node
 
 OPERATORS = {
@@ -57,7 +56,7 @@ def print_node(node: Node, args: Sequence[str], templates: Mapping[str, str]) ->
     `div.float32` comes first for results of that type.
     """
     value = _literal(node) if node.op == "constant" else node.value
-    dtype = str(node.dtype).removeprefix("torch.")
+    dtype = node.dtype.name
     template = templates.get(f"{node.op}.{dtype}") or templates[node.op]
     return template.format(*args, dtype=dtype, value=value)
 
@@ -108,18 +107,18 @@ def print_function(
 
 @functools.cache
 def to_torch(
-    formula: Formula, device: torch.device, reusing: bool = False
+    formula: Formula, device: "torch.device", reusing: bool = False
 ) -> Callable[..., Sequence[Sequence[Any]]]:
     """The formula as a function of tensors. A result that no lane affects has no dimensions.
 
     If `reusing`, its constants are tensors that are made once, which speeds up small operations.
     """
-    scope: dict[str, Any] = {"torch": torch, "device": device}
+    scope: dict[str, Any] = {"torch": load(), "device": device}
     scope |= {f"table{number}": table.on(device) for number, table in enumerate(formula.tables)}
     templates = _TORCH | ({"constant": 'constants["{dtype} {value}"]'} if reusing else {})
     scope["constants"] = {
         print_node(node, (), {"constant": "{dtype} {value}"}): torch.full(
-            (), node.value, dtype=node.dtype, device=device
+            (), node.value, dtype=node.dtype.in_torch, device=device
         )
         for node in formula.nodes
         if reusing and node.op == "constant"

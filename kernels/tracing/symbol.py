@@ -23,16 +23,25 @@ from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 import numpy as np
-import torch
 
+from ..dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    SHORT,
+    TYPES,
+    DType,
+    promote,
+)
+from ..lazy_torch import Tensor, torch
 from . import ranges
 from .registry import OPERATIONS, SHAPED, why_unsupported
 
 Value = Any
 """A tensor, a `Symbol` or a Python number: one value for each environment or sample."""
 
-SHORT = (torch.uint8, torch.int8, torch.int16)
-TYPES = (torch.bool, *SHORT, torch.int32, torch.int64, torch.float32, torch.float64)
 COMPARISONS = ("lt", "le", "eq", "ne")
 BITWISE = ("and", "or", "xor", "not")
 FOLDS = {"total": "add", "largest": "maximum"}
@@ -48,7 +57,17 @@ class TraceError(Exception):
 class Traced:
     """What passes for a tensor: a `Symbol`, or an array of them."""
 
-    dtype: torch.dtype
+    own_dtype: DType
+
+    @property
+    def dtype(self) -> "torch.dtype":
+        """The same type as a user's code expects it."""
+        return self.own_dtype.in_torch
+
+    @staticmethod
+    def _traced_call(name: str, /, *args: Any, **kwargs: Any) -> Value:
+        """What `lazy_torch` calls in place of torch's function `name`."""
+        return _call(name, *args, **kwargs)
 
     @classmethod
     def __torch_function__(
@@ -58,14 +77,16 @@ class Traced:
         return _call(name, *args, **(kwargs or {}))
 
     def __getattr__(self, name: str) -> Callable[..., Value]:
-        if name.startswith("_") or not (name in OPERATIONS or hasattr(torch.Tensor, name)):
+        if name in OPERATIONS:
+            return functools.partial(_call, "where_self" if name == "where" else name, self)
+        if name.startswith("_") or not hasattr(torch.Tensor, name):
             raise AttributeError(f"a tensor has no attribute {name!r}")
-        if name == "size" or not callable(getattr(torch.Tensor, name, _call)):
+        if name == "size" or not callable(getattr(torch.Tensor, name)):
             raise TraceError(
                 f"`.{name}` is not known here; write a plain number for a constant, "
                 "and rng.uniform() or rng.normal() for noise"
             )
-        return functools.partial(_call, "where_self" if name == "where" else name, self)
+        return functools.partial(_call, name, self)
 
     def __bool__(self) -> NoReturn:
         raise TraceError(
@@ -112,11 +133,11 @@ class Symbol(Traced):
         self,
         op: str,
         args: tuple["Symbol", ...],
-        dtype: torch.dtype,
+        dtype: DType,
         value: Any = None,
         limits: ranges.Range | None = None,
     ) -> None:
-        self.op, self.args, self.dtype, self.value = op, args, dtype, value
+        self.op, self.args, self.own_dtype, self.value = op, args, dtype, value
         self.limits = limits or ranges.OF_TYPE[dtype]
         self.serial = next(self._serials)
         self.length: int = value if op == "position" else 0
@@ -148,7 +169,7 @@ def ancestors(symbols: Iterable[Symbol]) -> list[Symbol]:
 
 def with_origin(result: Symbol, name: str, *args: Symbol) -> Symbol:
     """A copy of `result`, marked as the function `name` of `args`."""
-    marked = Symbol(result.op, result.args, result.dtype, result.value, result.limits)
+    marked = Symbol(result.op, result.args, result.own_dtype, result.value, result.limits)
     marked.origin = name, args
     return marked
 
@@ -159,54 +180,52 @@ def plain(value: Any) -> Any:
         return value
     if isinstance(value, Traced):
         return SHAPED["single"](value)
-    single = (
-        isinstance(value, torch.Tensor | np.generic | np.ndarray) and math.prod(value.shape) == 1
-    )
+    single = isinstance(value, Tensor | np.generic | np.ndarray) and math.prod(value.shape) == 1
     return value.item() if single else value
 
 
-def constant(value: Any, dtype: torch.dtype) -> Symbol:
+def constant(value: Any, dtype: DType) -> Symbol:
     """A number, rounded or wrapped into `dtype` as torch would."""
-    if dtype == torch.float32:
+    if dtype == FLOAT32:
         return Symbol("constant", (), dtype, ctypes.c_float(value).value)
-    if dtype == torch.float64:
+    if dtype == FLOAT64:
         return Symbol("constant", (), dtype, float(value))
     low, high = ranges.OF_TYPE[dtype]
-    value = bool(value) if dtype == torch.bool else (int(value) - low) % (high + 1 - low) + low
+    value = bool(value) if dtype == BOOL else (int(value) - low) % (high + 1 - low) + low
     return Symbol("constant", (), dtype, value, (int(value), int(value)))
 
 
-def _ranked(value: Value) -> tuple[int, torch.dtype]:
+def _ranked(value: Value) -> tuple[int, DType]:
     """A value's priority in type promotion (2: tensor, 1: 0-d tensor, 0: number), and its type."""
     if type(value) is Symbol:
-        return 2, value.dtype
+        return 2, value.own_dtype
     if type(number := plain(value)) is Symbol:
-        return 2, number.dtype
+        return 2, number.own_dtype
     if not isinstance(number, numbers.Real):
         shape = getattr(value, "shape", None)
         found = f"the shape {tuple(shape)}" if shape else f"a {type(value).__name__}"
         raise TraceError(f"expected one number for each environment, got {found}")
-    if isinstance(value, torch.Tensor | np.ndarray):
-        return 2 if value.ndim else 1, torch.as_tensor(value).dtype
+    if isinstance(value, Tensor | np.ndarray):
+        return 2 if value.ndim else 1, DType.of(torch.as_tensor(value).dtype)
     if isinstance(value, numbers.Integral):  # torch takes numpy's booleans for floats
-        return 0, torch.bool if isinstance(number, bool) else torch.int64
-    return 0, torch.float32
+        return 0, BOOL if isinstance(number, bool) else INT64
+    return 0, FLOAT32
 
 
-def dtype_of(*values: Value) -> torch.dtype:
+def dtype_of(*values: Value) -> DType:
     """The type that torch promotes `values` to."""
     return _promoted(*map(_ranked, values))
 
 
 @functools.cache
-def _promoted(*ranked: tuple[int, torch.dtype]) -> torch.dtype:
+def _promoted(*ranked: tuple[int, DType]) -> DType:
     """The promoted type: that of the highest category (bool, integer, float), then priority."""
-    weighed = [((t.is_floating_point, t != torch.bool, rank), t) for rank, t in ranked]
+    weighed = [((t.is_floating_point, t != BOOL, rank), t) for rank, t in ranked]
     most = max(weight for weight, _ in weighed)
-    return functools.reduce(torch.promote_types, [t for weight, t in weighed if weight == most])
+    return functools.reduce(promote, [t for weight, t in weighed if weight == most])
 
 
-def cast(value: Value, dtype: torch.dtype) -> Value:
+def cast(value: Value, dtype: DType) -> Value:
     """`value` as a symbol of `dtype`. A float must be within the range of a whole type."""
     if dtype not in TYPES:
         raise TraceError(f"{dtype} is not supported; use float32, float64, a whole type or bool")
@@ -214,21 +233,23 @@ def cast(value: Value, dtype: torch.dtype) -> Value:
         _ranked(value)
         value = plain(value)
         return cast(value, dtype) if type(value) is Symbol else constant(value, dtype)
-    if value.dtype == dtype:
+    if value.own_dtype == dtype:
         return value
-    if value.op == "constant" and (dtype.is_floating_point or not value.dtype.is_floating_point):
+    if value.op == "constant" and (
+        dtype.is_floating_point or not value.own_dtype.is_floating_point
+    ):
         return constant(value.value, dtype)
-    if dtype == torch.bool:
+    if dtype == BOOL:
         return primitive("ne", value, 0)
-    if value.op == "cast" and not value.dtype.is_floating_point:
+    if value.op == "cast" and not value.own_dtype.is_floating_point:
         (inner,) = value.args
-        if not inner.dtype.is_floating_point and ranges.fits(inner.limits, value.dtype):
+        if not inner.own_dtype.is_floating_point and ranges.fits(inner.limits, value.own_dtype):
             return cast(inner, dtype)
     if dtype in SHORT:
-        value, (low, high) = cast(value, torch.int32), ranges.OF_TYPE[dtype]
+        value, (low, high) = cast(value, INT32), ranges.OF_TYPE[dtype]
         if not ranges.fits(value.limits, dtype):
             value = ((value - low) & (high - low)) + low
-    kept = not value.dtype.is_floating_point and ranges.fits(value.limits, dtype)
+    kept = not value.own_dtype.is_floating_point and ranges.fits(value.limits, dtype)
     return Symbol("cast", (value,), dtype, limits=value.limits if kept else None)
 
 
@@ -236,9 +257,9 @@ def within(value: Value, low: int, high: int) -> Value:
     """`value`, which the caller knows to be a whole number from `low` to `high`, as int64."""
     if type(value) is not Symbol:
         return value.long()
-    value = cast(value, torch.int32 if ranges.fits((low, high), torch.int32) else torch.int64)
+    value = cast(value, INT32 if ranges.fits((low, high), INT32) else INT64)
     limits = max(low, value.limits[0]), min(high, value.limits[1])
-    return cast(Symbol(value.op, value.args, value.dtype, value.value, limits), torch.int64)
+    return cast(Symbol(value.op, value.args, value.own_dtype, value.value, limits), INT64)
 
 
 def common(*values: Value) -> list[Symbol]:
@@ -254,20 +275,20 @@ def floats(*values: Value) -> list[Symbol]:
 
 
 def _new_symbol(op: str, args: list[Symbol], *condition: Symbol) -> Symbol:
-    dtype = held = args[0].dtype
+    dtype = held = args[0].own_dtype
     if op in (*COMPARISONS, "abs", "neg") and all(arg.op == "constant" for arg in args):
         result = getattr(operator, op)(*(arg.value for arg in args))
-        return constant(result, torch.bool if op in COMPARISONS else dtype)
+        return constant(result, BOOL if op in COMPARISONS else dtype)
     limits = None
-    if not dtype.is_floating_point and dtype != torch.bool:
+    if not dtype.is_floating_point and dtype != BOOL:
         each = [arg.limits for arg in args]
         limits = (0, 1) if op in COMPARISONS else ranges.of_result(op, each)
-        narrow = limits and all(ranges.fits(ends, torch.int32) for ends in (limits, *each))
+        narrow = limits and all(ranges.fits(ends, INT32) for ends in (limits, *each))
         if dtype in SHORT or (narrow and (op not in ("shl", "shr") or each[1][1] < 32)):
-            held, args = torch.int32, [cast(arg, torch.int32) for arg in args]
+            held, args = INT32, [cast(arg, INT32) for arg in args]
         limits = limits if limits and ranges.fits(limits, held) else None
     if op in COMPARISONS:
-        return Symbol(op, tuple(args), torch.bool)
+        return Symbol(op, tuple(args), BOOL)
     return cast(Symbol(op, (*condition, *args), held, limits=limits), dtype)
 
 
@@ -276,10 +297,10 @@ def primitive(op: str, *values: Value) -> Value:
     if op in BITWISE:
         values = tuple(bool(value) if type(value) is np.bool_ else value for value in values)
     args = common(*values)
-    if op in (*BITWISE, "shl", "shr") and args[0].dtype.is_floating_point:
+    if op in (*BITWISE, "shl", "shr") and args[0].own_dtype.is_floating_point:
         raise TraceError("&, |, ^ and ~ need conditions; put each comparison in parentheses")
-    if args[0].dtype == torch.bool and op not in BITWISE:
-        args = [cast(arg, torch.int64) for arg in args]
+    if args[0].own_dtype == BOOL and op not in BITWISE:
+        args = [cast(arg, INT64) for arg in args]
     return _new_symbol(op, args)
 
 
@@ -290,16 +311,20 @@ def real(op: str, *values: Value) -> Value:
 
 def where(condition: Value, input: Value, other: Value) -> Value:
     """`input` where `condition` holds, else `other`."""
-    return _new_symbol("where", common(input, other), cast(condition, torch.bool))
+    return _new_symbol("where", common(input, other), cast(condition, BOOL))
 
 
 _SINGLE = frozenset((Symbol, int, float, bool))
 
 
+def _is_type(value: Any) -> bool:
+    return type(value) is DType or type(value) is torch.dtype
+
+
 def _call(name: str, /, *args: Any, **kwargs: Any) -> Value:
     """Apply the torch function, tensor method or operator `name` to symbols."""
     key = name.strip("_") if name.startswith("__") else name
-    if key == "view" and not isinstance(args[-1], torch.dtype) and not kwargs:
+    if key == "view" and not kwargs and not _is_type(args[-1]):
         key = "reshape"
     if key not in OPERATIONS and key not in SHAPED:
         raise TraceError(why_unsupported(key))

@@ -14,10 +14,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
+from ..dtypes import BOOL, INT32, INT64, SHORT, DType
+from ..lazy_torch import Tensor, torch
 from .checks import forbid
-from .symbol import SHORT, Symbol, TraceError, Value, cast, constant, dtype_of, where, within
+from .symbol import Symbol, TraceError, Value, cast, constant, dtype_of, where, within
 
 LONGEST_CHAIN, LONGEST_SCAN = 8, 32
 LARGE = 2**16
@@ -32,12 +33,10 @@ class StoredTable:
     """A flat copy of a table, equal to any other with the same entries."""
 
     digest: str
-    entries: torch.Tensor = dataclasses.field(compare=False, repr=False)
-    _copies: dict[Any, torch.Tensor] = dataclasses.field(
-        default_factory=dict, compare=False, repr=False
-    )
+    entries: Tensor = dataclasses.field(compare=False, repr=False)
+    _copies: dict[Any, Tensor] = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
-    def on(self, device: torch.device) -> torch.Tensor:
+    def on(self, device: "torch.device") -> Tensor:
         """The entries on `device`, to which they are copied once."""
         if device not in self._copies:
             self._copies[device] = self.entries.to(device)
@@ -68,12 +67,12 @@ def remembered_in(snapshots: Snapshots) -> Iterator[None]:
 
 def is_table(value: Any) -> bool:
     """Whether `value` is a constant tensor or array. To `isinstance`, a symbol may pass for one."""
-    return issubclass(type(value), torch.Tensor | np.ndarray)
+    return issubclass(type(value), Tensor | np.ndarray)
 
 
-def as_numpy(table: torch.Tensor | np.ndarray) -> tuple[np.ndarray, torch.dtype]:
+def as_numpy(table: Tensor | np.ndarray) -> tuple[np.ndarray, DType]:
     """A constant's entries, not copied, and the type that they are computed in."""
-    entries = table.numpy(force=True) if isinstance(table, torch.Tensor) else np.asarray(table)
+    entries = table.numpy(force=True) if isinstance(table, Tensor) else np.asarray(table)
     if entries.dtype.kind not in "biuf" or entries.itemsize > 8:
         raise TraceError(
             f"a table must hold plain numbers, not {entries.dtype}; "
@@ -81,23 +80,23 @@ def as_numpy(table: torch.Tensor | np.ndarray) -> tuple[np.ndarray, torch.dtype]
         )
     if isinstance(table, np.ma.MaskedArray):
         raise TraceError("a table cannot have masked entries; write table.filled(value)")
-    return entries, getattr(torch, _WIDENED.get(entries.dtype.name, entries.dtype.name))
+    return entries, DType.of(getattr(torch, _WIDENED.get(entries.dtype.name, entries.dtype.name)))
 
 
-def _held_in(dtype: torch.dtype) -> torch.dtype:
-    return torch.int32 if dtype in (torch.bool, *SHORT) else dtype
+def _held_in(dtype: DType) -> DType:
+    return INT32 if dtype in (BOOL, *SHORT) else dtype
 
 
-def _store(table: torch.Tensor | np.ndarray) -> StoredTable:
+def _store(table: Tensor | np.ndarray) -> StoredTable:
     entries, dtype = as_numpy(table)
     if entries.size >= 2**31:
         raise TraceError("a table may have at most 2^31 - 1 entries")
     if (known := _snapshots.get()) is None or entries.size <= LARGE:
         known = {}
-    writes = table._version if isinstance(table, torch.Tensor) and not table.is_inference() else 0
+    writes = table._version if isinstance(table, Tensor) and not table.is_inference() else 0
     place = entries.ctypes.data, entries.shape, entries.strides, entries.dtype, writes
     if (found := known.pop(place, None)) is None:
-        flat = entries.astype(str(_held_in(dtype)).removeprefix("torch."), order="C").ravel()
+        flat = entries.astype(_held_in(dtype).name, order="C").ravel()
         digest = f"{flat.dtype}-{hashlib.sha256(flat.data).hexdigest()}"
         found = entries, _by_digest.setdefault(digest, StoredTable(digest, torch.from_numpy(flat)))
     known[place] = found
@@ -111,10 +110,10 @@ def position(index: Value, size: int) -> Value:
 
     A negative one counts from the end, and one out of range stops the run.
     """
-    if dtype_of(index) not in (torch.int32, torch.int64):
+    if dtype_of(index) not in (INT32, INT64):
         raise TraceError("an index must be a whole number; write table[x.long()]")
     problem = f"an index is out of range for an axis of size {size}"
-    index = cast(index, torch.int64)
+    index = cast(index, INT64)
     low, high = index.limits
     if high < -size or low >= size or not size:
         raise TraceError(problem)
@@ -122,7 +121,7 @@ def position(index: Value, size: int) -> Value:
         return low % size
     if low < -size or high >= size:
         forbid((index < -size) | (index >= size), problem)
-    index = cast(within(index, -size, size - 1), torch.int32)
+    index = cast(within(index, -size, size - 1), INT32)
     return where(index < 0, index + size, index) if low < 0 else index
 
 
@@ -138,7 +137,7 @@ def choose(entry: Callable[..., Symbol], positions: Sequence[Value], shape: Sequ
     return entry(*positions)
 
 
-def reader(table: torch.Tensor | np.ndarray) -> Callable[[Sequence[Value]], Value]:
+def reader(table: Tensor | np.ndarray) -> Callable[[Sequence[Value]], Value]:
     """A function from a `position` on each axis to the table's entry."""
     entries, dtype = as_numpy(table)
     if entries.size <= LONGEST_CHAIN:
@@ -146,12 +145,12 @@ def reader(table: torch.Tensor | np.ndarray) -> Callable[[Sequence[Value]], Valu
     stored = _store(table)
 
     def read(positions: Sequence[Value]) -> Value:
-        flat: Value = constant(0, torch.int32)
+        flat: Value = constant(0, INT32)
         for place, size in zip(positions, entries.shape, strict=True):
-            flat = cast(flat * size + place, torch.int32)
+            flat = cast(flat * size + place, INT32)
         # A position out of range, which a check reports, must still read some entry.
         for op, end in (("maximum", 0), ("minimum", entries.size - 1)):
-            flat = Symbol(op, (flat, constant(end, torch.int32)), torch.int32)
+            flat = Symbol(op, (flat, constant(end, INT32)), INT32)
         return cast(Symbol("lookup", (flat,), _held_in(dtype), stored), dtype)
 
     return read
@@ -167,7 +166,7 @@ def searcher(edges: Any, right: bool) -> Callable[[Value], Value]:
         def passes(edge: Value) -> Value:  # a NaN passes all, as in torch
             return ~(value < edge) if right else ~(value <= edge)
 
-        found: Value = constant(0, torch.int64)
+        found: Value = constant(0, INT64)
         if size <= LONGEST_SCAN:
             return sum((passes(constant(edge, kind)).long() for edge in edges.tolist()), found)
         for bit in reversed(range(size.bit_length())):

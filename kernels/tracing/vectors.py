@@ -14,8 +14,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
+from ..dtypes import INT32, DType
+from ..lazy_torch import torch
 from .symbol import Symbol, Value
 
 LONGEST_UNROLLED = 32
@@ -24,7 +24,7 @@ LONGEST_UNROLLED = 32
 class Rows(Sequence[Symbol]):
     """Many consecutive inputs of the argument at `position`. Symbols are made when asked for."""
 
-    def __init__(self, position: int, dtype: torch.dtype, rows: range) -> None:
+    def __init__(self, position: int, dtype: DType, rows: range) -> None:
         self._position, self._dtype, self._rows = position, dtype, rows
 
     def __len__(self) -> int:
@@ -36,7 +36,7 @@ class Rows(Sequence[Symbol]):
         return Symbol("input", (), self._dtype, (self._position, self._rows[key]))
 
 
-def inputs(position: int, dtype: torch.dtype, rows: range) -> Sequence[Symbol]:
+def inputs(position: int, dtype: DType, rows: range) -> Sequence[Symbol]:
     """These rows of the argument at `position`."""
     found = Rows(position, dtype, rows)
     return found if len(rows) > LONGEST_UNROLLED else list(found)
@@ -46,14 +46,14 @@ def positions(count: int) -> Sequence[Value]:
     """`range(count)`."""
     if count <= LONGEST_UNROLLED:
         return range(count)
-    return [Symbol("position", (), torch.int32, count, (0, count - 1))]
+    return [Symbol("position", (), INT32, count, (0, count - 1))]
 
 
 def at(rows: Sequence[Symbol], index: Value) -> Value:
     """`rows[index]`, for consecutive inputs and an index that follows from a position alone."""
     if isinstance(index, int):
         return rows[index]
-    return Symbol("element", (index,), rows[0].dtype, rows[0].value)
+    return Symbol("element", (index,), rows[0].own_dtype, rows[0].value)
 
 
 def each(rows: Sequence[Value]) -> list[Value]:
@@ -62,7 +62,7 @@ def each(rows: Sequence[Value]) -> list[Value]:
 
 
 def _folded(op: str, values: Sequence[Value]) -> list[Value]:
-    return [Symbol(op, (v,), v.dtype) if getattr(v, "length", 0) else v for v in each(values)]
+    return [Symbol(op, (v,), v.own_dtype) if getattr(v, "length", 0) else v for v in each(values)]
 
 
 def total(values: Sequence[Value]) -> Value:

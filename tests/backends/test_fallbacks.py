@@ -12,6 +12,7 @@ import fastdqn
 from fastdqn.backends import choice
 from fastdqn.backends.choice import candidates, first_that_works
 from fastdqn.experiments.ranks import Rank
+from fastdqn.kernels.devices import Device
 from fastdqn.kernels.state import allocate
 from fastdqn.training import memory, seed_batch
 from tests.forking import forked
@@ -74,7 +75,7 @@ def test_the_choice_that_works_knows_why_each_before_it_failed(current, failures
     tried, said = [], []
 
     def attempt(one):
-        assert current == [one.device.index]
+        assert current == ([0] if one.device.type == "cuda" else [])
         tried.append(one)
         if len(tried) <= failures:
             raise RuntimeError(f"fault {len(tried)}\nand details")
@@ -100,7 +101,7 @@ def test_a_rank_probes_and_takes_only_its_own_gpu(current, monkeypatch):
     monkeypatch.setattr(choice, "_probe", probe := mock.Mock())
     placed = Rank(6, 8, 6).placed(candidates("auto", "auto", 1), "auto")
     assert names(placed) == [name.replace(":0", ":2") for name in CHAIN]
-    probe.assert_called_once_with(torch.device("cuda", 2))
+    probe.assert_called_once_with(Device("cuda", 2))
 
 
 @pytest.mark.parametrize("seeds", [1, 2])
@@ -162,7 +163,7 @@ def test_a_driver_that_torch_warns_of_is_the_reason(backend, monkeypatch):
 def test_blocks_that_torch_has_cached_are_free(current, monkeypatch):
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 700)
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: 200)
-    assert memory.available(torch.device("cuda", 0)) == 2**34 + 500
+    assert memory.available(Device("cuda", 0)) == 2**34 + 500
 
 
 @pytest.mark.parametrize("backend", ["torch", "auto"])
@@ -173,6 +174,7 @@ def test_torch_trains_resumes_and_evaluates_without_llvm(backend):
 import sys
 sys.modules["numba"] = sys.modules["llvmlite"] = None
 import fastdqn
+from fastdqn.kernels.devices import CPU, Device
 
 machine = dict(backend={backend!r}, device="cpu")
 for env in ("CartPole-v1", "FrozenLake-v1"):

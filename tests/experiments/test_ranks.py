@@ -12,6 +12,7 @@ import fastdqn
 from fastdqn.backends.choice import BackendChoice
 from fastdqn.config import config_file
 from fastdqn.experiments.ranks import Rank
+from fastdqn.kernels.devices import Device
 from tests.experiments.test_seeds import QUICK, assert_same_run, files_in
 from tests.forking import Forked
 from tests.support import ROOT, train
@@ -121,7 +122,7 @@ def test_a_folder_that_another_rank_is_just_creating_is_not_an_old_run(monkeypat
 
 def test_each_local_rank_takes_its_own_gpu(monkeypatch):
     monkeypatch.setattr(torch.accelerator, "device_count", lambda: 4)
-    found = [BackendChoice("triton", torch.device("cuda", 0), 1, "")]
+    found = [BackendChoice("triton", Device("cuda", 0), 1, "")]
     indices = [Rank(9, 16, local).placed(found, "auto")[0].device.index for local in range(6)]
     assert indices == [0, 1, 2, 3, 0, 1]
     assert Rank(9, 16, 3).placed(found, "cuda:0") == found

@@ -15,11 +15,15 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from fastdqn.kernels import dtypes
+from fastdqn.kernels.dtypes import INT32, DType
 from fastdqn.kernels.llvm.elementwise import compile_formula
 from fastdqn.kernels.tracing import checks
 from fastdqn.kernels.tracing.formula import Argument, symbols, trace
 from fastdqn.kernels.tracing.source import to_torch
-from fastdqn.kernels.tracing.symbol import TYPES, TraceError, cast
+from fastdqn.kernels.tracing.symbol import TraceError, cast
+
+TYPES = [dtype.in_torch for dtype in dtypes.TYPES]
 
 LANES = 128
 EDGES = torch.arange(-70, 70) // 2
@@ -116,7 +120,7 @@ def _operation(rng):
 
 
 def by_llvm(formula, inputs):
-    outputs = [torch.full((LANES,), 77, dtype=group.dtype) for group in formula.outputs]
+    outputs = [torch.full((LANES,), 77, dtype=group.dtype.in_torch) for group in formula.outputs]
     arguments = [LANES, *(tensor.data_ptr() for tensor in (*inputs, *outputs))]
     arguments += [table.entries.data_ptr() for table in formula.tables]
     ctypes.CFUNCTYPE(None)(compile_formula(formula))(*map(ctypes.c_int64, arguments))
@@ -150,8 +154,8 @@ class Program:
 
     def _feed(self, tensor):
         self.inputs.append(tensor.to(_stored(tensor.dtype)).contiguous())
-        (symbol,) = symbols(len(self.inputs) - 1, Argument(dtype=self.inputs[-1].dtype))
-        self.pool.append((tensor, cast(symbol, tensor.dtype)))
+        (symbol,) = symbols(len(self.inputs) - 1, Argument(dtype=DType.of(self.inputs[-1].dtype)))
+        self.pool.append((tensor, cast(symbol, DType.of(tensor.dtype))))
 
     def _extend(self, rng):
         name, function, arity = _operation(rng)
@@ -178,7 +182,7 @@ class Program:
                 if expected is None or any(text in str(error) for text in REFUSALS):
                     return
                 raise AssertionError(f"seed {self.seed}: {name} refused {args}") from error
-        stopped = cast(sum((check.failed for check in made), 0), torch.int32)
+        stopped = cast(sum((check.failed for check in made), 0), INT32)
         self.steps.append(Step(name, args, expected, symbol, stopped))
         if expected is not None:
             assert symbol.dtype == expected.dtype, (self.seed, name, args)
@@ -189,8 +193,8 @@ class Program:
 
     def check(self, printer):
         values = [value for step in self.steps for value in (step.symbol, step.stopped)]
-        inputs = [Argument(dtype=x.dtype) for x in self.inputs]
-        outputs = [Argument(dtype=_stored(value.dtype)) for value in values]
+        inputs = [Argument(dtype=DType.of(x.dtype)) for x in self.inputs]
+        outputs = [Argument(dtype=DType.of(_stored(value.dtype))) for value in values]
         formula = trace("program", lambda *_: [[value] for value in values], inputs, outputs)
         results = printer(formula, self.inputs)
         for step, got, stopped in zip(self.steps, results[::2], results[1::2], strict=True):

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F  # noqa: F401 - the programs use it
 
+from fastdqn.kernels.dtypes import DType
 from fastdqn.kernels.tracing import checks
 from fastdqn.kernels.tracing.arrays import entries_of, shape_of
 from fastdqn.kernels.tracing.formula import Argument, trace
@@ -146,7 +147,7 @@ def compiled(lines, inputs, printer):
         shapes.extend((shape_of(value), value.dtype) for value in values)
         return [[entry] for value in values for entry in entries_of(value)]
 
-    arguments = [Argument(dtype=x.dtype) for x in inputs]
+    arguments = [Argument(dtype=DType.of(x.dtype)) for x in inputs]
     rows = printer(trace("program", function, arguments, [Argument()] * 19), inputs)
     return shapes, torch.stack(rows, 1)
 

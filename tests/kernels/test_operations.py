@@ -12,6 +12,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from fastdqn.kernels.dtypes import INT32, DType
 from fastdqn.kernels.llvm.elementwise import compile_formula
 from fastdqn.kernels.tracing import checks, operations
 from fastdqn.kernels.tracing.formula import Argument, symbols, trace
@@ -47,7 +48,7 @@ def conditions(arity):
 
 
 def by_llvm(formula, inputs):
-    out = torch.full((LANES,), 77, dtype=formula.outputs[0].dtype)
+    out = torch.full((LANES,), 77, dtype=formula.outputs[0].dtype.in_torch)
     arguments = [LANES, *(tensor.data_ptr() for tensor in (*inputs, out))]
     arguments += [table.entries.data_ptr() for table in formula.tables]
     ctypes.CFUNCTYPE(None)(compile_formula(formula))(*map(ctypes.c_int64, arguments))
@@ -62,7 +63,7 @@ def check(function, inputs, rtol=1e-6, atol=1e-37):
     expected = function(*inputs)
     kinds = [x.dtype for x in inputs]
     stored = [x.int() if x.dtype == torch.bool else x for x in inputs]  # memory holds no booleans
-    groups = [Argument(dtype=x.dtype) for x in stored]
+    groups = [Argument(dtype=DType.of(x.dtype)) for x in stored]
 
     def traced(*groups):
         return [[function(*(x.to(kind) for (x,), kind in zip(groups, kinds, strict=True)))]]
@@ -70,7 +71,7 @@ def check(function, inputs, rtol=1e-6, atol=1e-37):
     dtype = traced(*map(symbols, range(len(groups)), groups))[0][0].dtype
     assert dtype == expected.dtype
     kind = torch.float32 if dtype.is_floating_point else torch.int64
-    formula = trace("checked", traced, groups, [Argument(dtype=kind)])
+    formula = trace("checked", traced, groups, [Argument(dtype=DType.of(kind))])
     tolerance = {"rtol": rtol, "atol": atol} if kind == torch.float32 else {}
     for got in (
         by_llvm(formula, stored),
@@ -182,7 +183,7 @@ def test_conditions(name):
 
 
 def test_integer_division_never_traps():
-    groups = [Argument(dtype=torch.int32)] * 2
+    groups = [Argument(dtype=INT32)] * 2
     formula = trace("divide", lambda a, b: [[a[0] // b[0]]], groups, groups[:1])
     a, b = integers(2)
     safe = (b != 0) & ((a != -(2**31)) | (b != -1))

@@ -11,12 +11,12 @@ from torch.utils._pytree import tree_leaves
 import fastdqn
 from fastdqn.backends import numba as numba_backend
 from fastdqn.backends import torch as torch_backend
+from fastdqn.kernels.devices import CPU
 from fastdqn.kernels.state import allocate
 from fastdqn.training import initial_state, memory
 from tests.cases import CASES
 from tests.networks.modules import ON_CART_POLE
 
-CPU = torch.device("cpu")
 SIZES = {
     "many-envs": {"num_envs": 8192, "batch_size": 64},
     "large-batch": {"num_envs": 64, "batch_size": 8192},

@@ -10,14 +10,14 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import torch
-
 from fastdqn.algorithms.user_rules.function import LEGAL, UserFunction
 from fastdqn.envs.faults import Faults
 from fastdqn.envs.random import Random, Stream
 from fastdqn.envs.traced import purity
 from fastdqn.envs.traced.calling import as_value, call
 from fastdqn.envs.traced.constants import Constants
+from fastdqn.kernels.dtypes import FLOAT32, INT64
+from fastdqn.kernels.lazy_torch import Tensor, torch
 from fastdqn.kernels.tracing import checks
 from fastdqn.kernels.tracing.derivative import derivative
 from fastdqn.kernels.tracing.formula import INDEX, Argument, Formula, trace
@@ -54,7 +54,7 @@ class PerAction(list[Value]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, Traced):
             return torch.stack(self)[index]
-        if isinstance(index, torch.Tensor) and index.dim():
+        if isinstance(index, Tensor) and index.dim():
             return torch.stack(self).gather(0, index[None] % len(self))[0]
         return super().__getitem__(index)
 
@@ -94,7 +94,7 @@ class Tracing:
             Argument(lists * self.actions),
             Argument(self.actions if self.masked and lists else 0),
             Argument(len(self.numbers), kind="uniform"),
-            Argument(2, torch.int64, "uniform"),
+            Argument(2, INT64, "uniform"),
             INDEX,
         )
 
@@ -149,7 +149,7 @@ class Tracing:
         if self.user.rule == "explore":
             valid = (value >= 0) & (value < self.actions) & (value == torch.floor(value))
         else:
-            valid = (abs(value) < math.inf) & (abs(cast(gradient, torch.float32)) < math.inf)
+            valid = (abs(value) < math.inf) & (abs(cast(gradient, FLOAT32)) < math.inf)
         problem = NOT_AN_ACTION if self.user.rule == "explore" else NOT_FINITE
         # Values that have diverged are not the rule's fault, and are reported as such elsewhere.
         sane: Value = sum(abs(each) for each in (*given.singles, *given.values)) < 1e18

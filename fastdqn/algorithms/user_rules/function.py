@@ -6,11 +6,10 @@ import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
-
 from fastdqn.config.validators import flag, parse_parameters
 from fastdqn.envs.user import trusted_code, user_code, user_errors
 from fastdqn.errors import ConfigError, unknown
+from fastdqn.kernels.lazy_torch import torch
 
 ARGUMENTS = {
     "loss": ("q", "target"),

@@ -7,15 +7,14 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
-from fastdqn.algorithms.user_rules import checking, function
+from fastdqn.algorithms.user_rules import function
 from fastdqn.algorithms.user_rules.formula import RESULTS, Inputs, Tracing
 from fastdqn.config import rules as names
 from fastdqn.config.settings import ResolvedConfig
 from fastdqn.envs.packing import Packing
 from fastdqn.envs.task import Task
 from fastdqn.envs.user import user_errors
+from fastdqn.kernels.lazy_torch import torch
 from fastdqn.kernels.torch_defaults import pinned
 from fastdqn.kernels.tracing.formula import Formula
 from fastdqn.kernels.tracing.layout import Fields
@@ -32,6 +31,8 @@ class Rule:
     @classmethod
     def checked(cls, tracing: Tracing) -> "Rule":
         """Raises a `ConfigError`, with the line and the reason, unless it compiles rightly."""
+        from fastdqn.algorithms.user_rules import checking  # it imports torch
+
         with user_errors.reported(str(tracing.user)), pinned():
             checking.check_purity(tracing)
             tracing = checking.for_masks(checking.with_settings_as_data(tracing))

@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-import torch
 
 from fastdqn.envs.env import Canvas, Env, Random, State, Value
+from fastdqn.kernels.lazy_torch import torch
 
 
 def _wrap(angle: Value) -> Value:

@@ -1,8 +1,7 @@
 """The flyer: keep a falling point inside a square until it has crossed it."""
 
-import torch
-
 from fastdqn.envs.env import Canvas, Env, Random, State, Value
+from fastdqn.kernels.lazy_torch import torch
 
 
 class Flyer(Env):

@@ -1,9 +1,9 @@
 """Gymnasium's MountainCar-v0 (Moore 1990)."""
 
 import numpy as np
-import torch
 
 from fastdqn.envs.env import Canvas, Env, Random, State, Value
+from fastdqn.kernels.lazy_torch import torch
 
 
 class MountainCar(Env):

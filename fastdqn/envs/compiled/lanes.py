@@ -62,9 +62,7 @@ class Lanes:
         """Set fields of the job by their names in `driver`. An array stands for its address."""
         for name, value in fields.items():
             address = value.ctypes.data if isinstance(value, np.ndarray) else value
-            self.job[getattr(driver, name)] = (
-                value.data_ptr() if hasattr(value, "data_ptr") else address
-            )
+            self.job[getattr(driver, name)] = address
 
     def advance(self) -> None:
         """Step them all, on this thread."""

@@ -10,16 +10,16 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-import torch
 
 from fastdqn.envs.user.rng_state import GENERATORS
+from fastdqn.kernels.lazy_torch import Tensor
 
 DEEPEST = 4
 
 Path = tuple[Any, ...]
 """Where a value is kept: a depth in `wrapper_stack`, and then the names of attributes."""
 
-_SIMPLE = (numbers.Number, str, bytes, enum.Enum, range, np.generic, np.ndarray, torch.Tensor)
+_SIMPLE = (numbers.Number, str, bytes, enum.Enum, range, np.generic, np.ndarray, Tensor)
 _FIXED = (type, types.ModuleType, types.FunctionType, types.MethodType, types.BuiltinFunctionType)
 
 

@@ -9,14 +9,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from fastdqn.envs.user.ownership import is_users_module
 from fastdqn.envs.user.rng_state import has_state
+from fastdqn.kernels.lazy_torch import is_loaded, torch
 
 _MUTATORS = ("append", "appendleft", "extend", "add", "update", "setdefault", "pop", "put")
 _DRAWS = "rand randn randint randperm rand_like randn_like normal bernoulli multinomial"
-_TORCH_DRAWS = {id(getattr(torch, name)) for name in _DRAWS.split()}
 _GLOBAL_GENERATORS: dict[int, Any] = {
     id(vars(random)["random"].__self__): random,
     id(vars(np.random)["random"].__self__): np.random,
@@ -85,7 +84,7 @@ def uses(functions: Iterable[types.FunctionType]) -> list[Use]:
 
 def generator_of(use: Use) -> Any:
     """The generator that it draws from, or None. A module stands for its global one."""
-    if id(use.value) in _TORCH_DRAWS:
+    if is_loaded() and any(use.value is getattr(torch, name) for name in _DRAWS.split()):
         return torch
     is_method = isinstance(use.value, types.MethodType | types.BuiltinMethodType)
     owner = use.value.__self__ if is_method else use.value

@@ -9,11 +9,11 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-import torch
 
 from fastdqn.envs.python.attributes import attributes, wrapper_stack
 from fastdqn.envs.user.ownership import is_users_class, is_users_module
 from fastdqn.envs.user.rng_state import GENERATORS, RngHandle, handle_of, has_state
+from fastdqn.kernels.lazy_torch import is_loaded, torch
 
 _get_bits, _set_bits = (getattr(np.random, f"{verb}_bit_generator") for verb in ("get", "set"))
 
@@ -34,11 +34,26 @@ def _seed_numpy(seed: int) -> None:
 _NUMPY = RngHandle(_get_numpy, _set_numpy, _seed_numpy)
 _NUMPY_QUICKLY = RngHandle(_get_bits, _set_bits, _seed_numpy)  # it forgets a spare normal variate
 
+
+def _get_torch() -> Any:
+    return torch.get_rng_state() if is_loaded() else None
+
+
+def _set_torch(state: Any) -> None:
+    if state is not None:
+        torch.set_rng_state(state)
+
+
+def _seed_torch(seed: int) -> None:
+    if is_loaded():
+        torch.default_generator.manual_seed(seed)
+
+
 GLOBAL_MODULES = random, np.random, torch  # whose generators those are
 GLOBAL_RNGS = (
     RngHandle(random.getstate, random.setstate, random.seed),
     _NUMPY,
-    handle_of(torch.default_generator),
+    RngHandle(_get_torch, _set_torch, _seed_torch),  # with no state until torch is imported
 )
 
 

@@ -19,11 +19,11 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-import torch
 
 from fastdqn.envs.python.bytecode import cells, codes
 from fastdqn.envs.user.ownership import is_users_class, is_users_module
 from fastdqn.envs.user.rng_state import GENERATORS
+from fastdqn.kernels.lazy_torch import Tensor, torch
 
 MOST_VALUES = 2000  # that are read of one variable
 _SCALARS = (type(None), int, float, str, bytes, np.generic)
@@ -37,7 +37,7 @@ Rebind = Callable[[Any], None]
 
 def fields(value: Any) -> dict[str, Any]:
     """An object's attributes, slots included. Code and constants have none."""
-    if isinstance(value, (enum.Enum, types.FunctionType, torch.Tensor, *UNREAD)):
+    if isinstance(value, (enum.Enum, types.FunctionType, Tensor, *UNREAD)):
         return {}
     slots = {
         name: getattr(value, name)
@@ -66,7 +66,7 @@ def parts(value: Any) -> list[Any]:
 
 def _summary(part: Any) -> Any:
     """One of `parts`, in a form that `==` can compare."""
-    if isinstance(part, torch.Tensor) and part.layout == torch.strided:
+    if isinstance(part, Tensor) and part.layout == torch.strided:
         part = np.array(part.detach().flatten()[:: 1 + part.numel() // 256].tolist())
     if isinstance(part, np.ndarray):
         return zlib.crc32(part.flat[:: 1 + part.size // 2**16].tobytes())

@@ -1,24 +1,24 @@
 """Calls a user's function on symbols, and casts what it returns to the types that are stored."""
 
 import builtins
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
-
 from fastdqn.envs.traced.constants import swapped
+from fastdqn.kernels.dtypes import FLOAT32, DType
+from fastdqn.kernels.lazy_torch import Tensor, torch
 from fastdqn.kernels.tracing import checks
 from fastdqn.kernels.tracing.arrays import entries_of, shape_of
 from fastdqn.kernels.tracing.symbol import Traced, TraceError, Value, cast
 
-_TENSOR = torch.empty(0, device="cpu")
 _plain_isinstance = isinstance
 
 
-def _isinstance(value: Any, kinds: Any) -> bool:
+def _isinstance(tensor: Tensor, value: Any, kinds: Any) -> bool:
     return _plain_isinstance(value, kinds) or (
-        _plain_isinstance(value, Traced) and _plain_isinstance(_TENSOR, kinds)
+        _plain_isinstance(value, Traced) and _plain_isinstance(tensor, kinds)
     )
 
 
@@ -28,6 +28,7 @@ def call(function: Callable[..., Any], *args: Any) -> Any:
     Only Python's `isinstance`, and so `torch.is_tensor`, is told so. Were a symbol's class to
     claim it, torch's C++ would read the symbol as a tensor.
     """
+    lenient = functools.partial(_isinstance, torch.empty(0, device="cpu"))
     with (
         swapped(getattr(function, "__self__", None)),
         checks.recording() as made,
@@ -35,7 +36,7 @@ def call(function: Callable[..., Any], *args: Any) -> Any:
     ):
         # Torch takes a traced vector in `table[vector]` for a list, but hands it on unchanged.
         warnings.filterwarnings("ignore", "Using a non-tuple sequence")
-        before, builtins.isinstance = builtins.isinstance, _isinstance
+        before, builtins.isinstance = builtins.isinstance, lenient
         try:
             result = function(*args)
         except IndexError as error:
@@ -49,7 +50,7 @@ def call(function: Callable[..., Any], *args: Any) -> Any:
     return result
 
 
-def as_value(value: Any, what: str, dtype: torch.dtype = torch.float32) -> Value:
+def as_value(value: Any, what: str, dtype: DType = FLOAT32) -> Value:
     """One number for each environment, in `dtype`. `what` names it in an error."""
     try:
         return cast(value, dtype)
@@ -76,6 +77,4 @@ def as_entries(value: Any, what: str) -> list[Value]:
 
 def as_floats(values: Any, what: str) -> list[Value]:
     """All entries of the user's `values`, each cast to float32."""
-    return [
-        cast(x, torch.float32) for part in parts_of(values, what) for x in as_entries(part, what)
-    ]
+    return [cast(x, FLOAT32) for part in parts_of(values, what) for x in as_entries(part, what)]

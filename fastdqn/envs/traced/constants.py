@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import torch
 
 from fastdqn.envs.traced.reachable import Variable, variables
+from fastdqn.kernels.lazy_torch import Tensor, torch
 from fastdqn.kernels.tracing import indexing, tables
 from fastdqn.kernels.tracing.symbol import Traced
 
@@ -33,8 +33,8 @@ _CONSTRUCTORS = (
 
 def check_rows(table: Any, indexes: tuple[Any, ...]) -> None:
     """Raise if eager `table[indexes]` might copy a long row for each environment of a batch."""
-    tensors = [index for index in indexes if isinstance(index, torch.Tensor)]
-    single = tuple(0 if isinstance(index, torch.Tensor) else index for index in indexes)
+    tensors = [index for index in indexes if isinstance(index, Tensor)]
+    single = tuple(0 if isinstance(index, Tensor) else index for index in indexes)
     row = np.broadcast_to(0, tuple(table.shape))[single]
     if any(index.dim() for index in tensors) and row.size > LONGEST_ROW:
         raise MemoryError("these rows are too long for a batch")
@@ -47,15 +47,13 @@ class Table(np.ndarray):
         indexes = key if isinstance(key, tuple) else (key,)
         if any(isinstance(index, Traced) for index in indexes):
             return indexing.getitem(self, key)
-        kinds = [
-            type(i) for i in indexes if isinstance(i, torch.Tensor) and type(i) is not torch.Tensor
-        ]
+        kinds = [type(i) for i in indexes if isinstance(i, Tensor) and type(i) is not torch.Tensor]
         if not kinds:
             return super().__getitem__(key)
         check_rows(self, indexes)  # the rest is for the comparison with eager torch
         entries, dtype = tables.as_numpy(self)
-        found = entries[tuple(i.numpy() if isinstance(i, torch.Tensor) else i for i in indexes)]
-        found = np.array(found, str(dtype).removeprefix("torch."))
+        found = entries[tuple(i.numpy() if isinstance(i, Tensor) else i for i in indexes)]
+        found = np.array(found, dtype.name)
         return torch.from_numpy(found).as_subclass(kinds[0])
 
     def __array_wrap__(self, array: Any, *_context: Any) -> Any:

@@ -246,7 +246,8 @@ def check(
         )
         entries = _flat(state, action)
         stored = [
-            _column(*each) for each in zip(entries, [action] * own, format.dtypes, strict=True)
+            _column(entry, action, dtype.in_torch)
+            for entry, dtype in zip(entries, format.dtypes, strict=True)
         ]
         after = functools.partial(
             format.assembled, stored

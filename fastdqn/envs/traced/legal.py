@@ -4,11 +4,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from fastdqn.envs.env import Env
 from fastdqn.envs.traced.calling import as_value
 from fastdqn.envs.user.code_facts import nested_code
+from fastdqn.kernels.dtypes import BOOL
 from fastdqn.kernels.tracing import checks
 from fastdqn.kernels.tracing.arrays import entries_of, shape_of
 from fastdqn.kernels.tracing.symbol import TraceError, Value, dtype_of
@@ -33,7 +32,7 @@ def conditions(result: Any, actions: int) -> list[Value]:
             f"legal must return a tuple of {actions} conditions, one for each action{found}; "
             "if it is no action mask, rename it or pass --no-action-masks"
         )
-    return [as_value(value, "each value that legal returns", torch.bool) for value in result]
+    return [as_value(value, "each value that legal returns", BOOL) for value in result]
 
 
 def _is_used_by_itself(env: Env) -> bool:
@@ -64,7 +63,7 @@ def is_mask(env: Env, call_it: Callable[[], Any]) -> bool:
             result = _listed(call_it())
         if not isinstance(result, tuple | list):
             return False
-        are_bools = all(dtype_of(value) == torch.bool for value in result)
+        are_bools = all(dtype_of(value) == BOOL for value in result)
     except Exception:
         return False
     return sum([name == "state", are_bools, len(result) == env.actions]) >= 2

@@ -13,13 +13,12 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-import torch
-
 from fastdqn.envs.traced.calling import call
 from fastdqn.envs.traced.constants import LOCK
 from fastdqn.envs.traced.reachable import Mutable, reachable
 from fastdqn.envs.user.ownership import PACKAGE
 from fastdqn.envs.user.user_errors import LocatedError, located, since_call
+from fastdqn.kernels.lazy_torch import torch
 
 Call = Callable[..., Any]
 """`(function, *args)` to the function's result."""

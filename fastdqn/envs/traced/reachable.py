@@ -16,11 +16,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from fastdqn.envs.user.code_facts import nested_code
 from fastdqn.envs.user.ownership import is_users_module
 from fastdqn.envs.user.rng_state import handle_of, has_state
+from fastdqn.kernels.lazy_torch import Tensor, torch
 from fastdqn.kernels.tracing.symbol import Traced
 from fastdqn.kernels.tracing.tables import LARGE
 
@@ -72,7 +72,7 @@ def _marks(values: Any) -> list[Any]:
 
 
 def _numbers(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
+    if isinstance(value, Tensor):
         if value.layout != torch.strided or value.is_meta:
             return value._version
         value = value.detach().cpu().flatten().contiguous().view(torch.uint8).numpy()
@@ -190,7 +190,7 @@ class _Walk:
             rng = handle_of(value)
             restore = functools.partial(rng.set, rng.get())
             self.found.append(Mutable(name, rng.fingerprint, restore))
-        elif isinstance(value, torch.Tensor | np.ndarray | bytearray) or module == "array":
+        elif isinstance(value, Tensor | np.ndarray | bytearray) or module == "array":
             costly = math.prod(getattr(value, "shape", ())) > LARGE
             self.found.append(Mutable(name, functools.partial(_numbers, value), costly=costly))
             if isinstance(value, np.ndarray) and value.dtype == object:

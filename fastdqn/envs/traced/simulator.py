@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium.vector import AutoresetMode
 
 from fastdqn.envs import episode
@@ -14,6 +13,8 @@ from fastdqn.envs.random import Random, Stream
 from fastdqn.envs.task import BatchStep, Simulator, Task
 from fastdqn.errors import TrainingError
 from fastdqn.kernels import VECTOR, round_up
+from fastdqn.kernels.dtypes import FLOAT32, INT64
+from fastdqn.kernels.lazy_torch import Tensor, torch
 from fastdqn.kernels.torch_defaults import pinned
 from fastdqn.kernels.tracing import checks
 from fastdqn.kernels.tracing.formula import INDEX, Argument, Formula, trace
@@ -49,7 +50,7 @@ def _layouts(task: Task, mode: Mode) -> tuple[Layout, Layout]:
 def _mask(task: Task, state: Sequence[Value], checked: Value) -> list[Value]:
     """1.0 for each legal action. The user's checks count only where `checked`."""
     with checks.recording() as made:
-        mask = [cast(value, torch.float32) for value in task.legal(state)]
+        mask = [cast(value, FLOAT32) for value in task.legal(state)]
     checks.pass_on(made, checked)
     return mask
 
@@ -111,8 +112,8 @@ def _formula(task: Task, mode: Mode, pitch: int) -> Formula:
         report.fault = task.faults.first(made)
         return [[seed, steps + 1], rows, reported.pack(report)]
 
-    counters, rows = Argument(2, torch.int64, "uniform"), kept.argument(pitch=pitch)
-    inputs = [counters, INDEX, Argument(dtype=torch.int64), rows]
+    counters, rows = Argument(2, INT64, "uniform"), kept.argument(pitch=pitch)
+    inputs = [counters, INDEX, Argument(dtype=INT64), rows]
     return trace("simulate", simulate, inputs, [counters, rows, reported.argument(pitch=pitch)])
 
 
@@ -141,7 +142,7 @@ def _bind(formula: Formula, count: int, arrays: tuple[np.ndarray, ...]) -> Calla
 
 
 @pinned()
-def _step_in_torch(formula: Formula, *tensors: torch.Tensor) -> None:
+def _step_in_torch(formula: Formula, *tensors: Tensor) -> None:
     counters, actions, rows, report = tensors
     index = torch.arange(len(actions), dtype=torch.int32, device=counters.device)
     results = to_torch(formula, counters.device)(counters, [index], [actions], rows)
@@ -230,7 +231,7 @@ class CompiledSimulator(Simulator):
 class TensorSimulator:
     """The same steps as `CompiledSimulator`'s, in torch operations, for a GPU."""
 
-    def __init__(self, task: Task, count: int, mode: AutoresetMode, device: torch.device) -> None:
+    def __init__(self, task: Task, count: int, mode: AutoresetMode, device: "torch.device") -> None:
         self._kept, self._reported = _layouts(task, mode)
         self._task, self._formula, self._device = task, _formula(task, mode, count), device
         self._index = torch.arange(count, dtype=torch.int32, device=device)
@@ -248,7 +249,7 @@ class TensorSimulator:
         self._counters = [torch.full((), value, device=self._device) for value in (seed, STARTING)]
         return self.advance(torch.zeros_like(self._index, dtype=torch.int64))
 
-    def advance(self, actions: torch.Tensor) -> Fields:
+    def advance(self, actions: Tensor) -> Fields:
         """Take the int64 `actions`. The report's tensors are new ones."""
         simulate = to_torch(self._formula, self._device)
         self._counters, rows, report = simulate(

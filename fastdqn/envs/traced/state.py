@@ -12,13 +12,21 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from fastdqn.envs.traced.calling import as_entries, parts_of
 from fastdqn.envs.user.user_errors import describe, located, since_call
+from fastdqn.kernels.dtypes import (
+    BOOL,
+    FLOAT32,
+    INT64,
+    SHORT,
+    DType,
+    promote,
+)
+from fastdqn.kernels.lazy_torch import torch
 from fastdqn.kernels.tracing import checks, ranges
 from fastdqn.kernels.tracing.arrays import shape_of
-from fastdqn.kernels.tracing.symbol import SHORT, TraceError, Value, cast, within
+from fastdqn.kernels.tracing.symbol import TraceError, Value, cast, within
 
 LARGEST_EXACT = 2**24
 """Up to here, float32 holds every whole number."""
@@ -33,7 +41,7 @@ class Part(NamedTuple):
     """One value of the state's tuple. If it is `wide`, each of its entries has residuals."""
 
     shape: tuple[int, ...]
-    dtype: torch.dtype
+    dtype: DType
     wide: bool = False
 
     @property
@@ -44,22 +52,22 @@ class Part(NamedTuple):
         """This part, promoted as far as it takes to hold `entries` too."""
         if not entries or self.dtype.is_floating_point:
             return self
-        if entries[0].dtype.is_floating_point:
-            return Part(self.shape, torch.float32)
+        if entries[0].own_dtype.is_floating_point:
+            return Part(self.shape, FLOAT32)
         wide = self.wide or any(map(_is_wide, entries))
-        return Part(self.shape, torch.promote_types(self.dtype, entries[0].dtype), wide)
+        return Part(self.shape, promote(self.dtype, entries[0].own_dtype), wide)
 
 
 def _is_wide(entry: Value) -> bool:
-    return not entry.dtype.is_floating_point and max(map(abs, entry.limits)) > LARGEST_EXACT
+    return not entry.own_dtype.is_floating_point and max(map(abs, entry.limits)) > LARGEST_EXACT
 
 
 def _split(whole: Value) -> list[Value]:
     """Three float32 that add up to an int64."""
-    high = cast(whole, torch.float32).clamp(max=_BELOW_OVERFLOW)
-    rest = whole - cast(high, torch.int64)
-    middle = cast(rest, torch.float32)
-    return [high, middle, (rest - cast(middle, torch.int64)).int().float()]
+    high = cast(whole, FLOAT32).clamp(max=_BELOW_OVERFLOW)
+    rest = whole - cast(high, INT64)
+    middle = cast(rest, FLOAT32)
+    return [high, middle, (rest - cast(middle, INT64)).int().float()]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +80,7 @@ class StateFormat:
     @classmethod
     def of(cls, first: Any) -> "StateFormat":
         """The narrowest format that holds the `first` state of an episode."""
-        parts = [Part(shape_of(value), torch.bool) for value in parts_of(first, FROM_RESET)]
+        parts = [Part(shape_of(value), BOOL) for value in parts_of(first, FROM_RESET)]
         return cls(tuple(parts), not isinstance(first, tuple | list)).holding(first, FROM_RESET)
 
     @property
@@ -85,7 +93,7 @@ class StateFormat:
         return [part for part in self.parts for _ in range(part.size)]
 
     @property
-    def dtypes(self) -> list[torch.dtype]:
+    def dtypes(self) -> list[DType]:
         """The type of each entry."""
         return [part.dtype for part in self._each_entry]
 
@@ -119,9 +127,7 @@ class StateFormat:
 
     def with_floats(self, places: Collection[int]) -> "StateFormat":
         """This format, with float32 for the parts at `places`."""
-        parts = [
-            Part(p.shape, torch.float32) if i in places else p for i, p in enumerate(self.parts)
-        ]
+        parts = [Part(p.shape, FLOAT32) if i in places else p for i, p in enumerate(self.parts)]
         return StateFormat(tuple(parts), self.bare)
 
     def pack(self, state: Any, what: str, method: Any) -> tuple[list[Value], list[Value]]:
@@ -134,10 +140,10 @@ class StateFormat:
         for place, entries in enumerate(self._entries(state, what)):
             for entry in entries:
                 if self.parts[place].wide:
-                    row, *rest = _split(cast(entry, torch.int64))
+                    row, *rest = _split(cast(entry, INT64))
                     residuals += rest
                 else:
-                    row = cast(entry, torch.float32)
+                    row = cast(entry, FLOAT32)
                     if _is_wide(entry):
                         problem = (
                             f"value {place} of {what} is a whole number beyond 2^24, but it is "
@@ -153,15 +159,15 @@ class StateFormat:
         rest = iter(residuals)
 
         def typed(part: Part, row: Value) -> Value:
-            if part.dtype == torch.float32:
+            if part.dtype == FLOAT32:
                 return row
-            if part.dtype == torch.bool:
+            if part.dtype == BOOL:
                 return row != 0
             if not part.wide:
-                return within(row, -LARGEST_EXACT, LARGEST_EXACT).to(part.dtype)
+                return within(row, -LARGEST_EXACT, LARGEST_EXACT).to(part.dtype.in_torch)
             terms = [row, *itertools.islice(rest, RESIDUALS)]
-            high, middle, low = (within(term, *ranges.OF_TYPE[torch.int64]) for term in terms)
-            return (high + middle + low).to(part.dtype)
+            high, middle, low = (within(term, *ranges.OF_TYPE[INT64]) for term in terms)
+            return (high + middle + low).to(part.dtype.in_torch)
 
         return self.assembled(list(map(typed, self._each_entry, rows)))
 

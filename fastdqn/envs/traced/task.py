@@ -7,13 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from fastdqn.envs.env import Env
 from fastdqn.envs.faults import Faults
 from fastdqn.envs.random import Random, Stream
 from fastdqn.envs.task import MOST_STEPS, Simulator, StepResult, Task
-from fastdqn.envs.traced import eager, legal, purity
+from fastdqn.envs.traced import legal, purity
 from fastdqn.envs.traced.calling import as_floats, as_value, call
 from fastdqn.envs.traced.constants import LOCK, Constants
 from fastdqn.envs.traced.simulator import CompiledSimulator
@@ -21,6 +20,7 @@ from fastdqn.envs.traced.state import FROM_RESET, FROM_STEP, StateFormat, find_f
 from fastdqn.envs.user.source_digest import source_digest
 from fastdqn.envs.user.user_errors import LocatedError, located, reported
 from fastdqn.errors import ConfigError, unknown
+from fastdqn.kernels.dtypes import BOOL
 from fastdqn.kernels.tracing import checks
 from fastdqn.kernels.tracing.formula import INDEX, NUMBER, Argument, Formula, symbols, trace
 from fastdqn.kernels.tracing.layout import Fields
@@ -254,7 +254,7 @@ class TracedTask(Task):
         own, residuals = self.format.pack(state, FROM_STEP, self.env.step)
         rows = [*own, *episode.state[len(own) : len(own) + len(self.ranges)], *residuals]
         reward = as_value(reward, "the reward")
-        terminated = as_value(terminated, "terminated", torch.bool)
+        terminated = as_value(terminated, "terminated", BOOL)
         truncated = episode.elapsed_steps + 1 >= self.max_steps
         with checks.recording() as made:
             success = self._ask("success", rows, reward, terminated)
@@ -262,7 +262,7 @@ class TracedTask(Task):
         self.has_success = success is not None or self.threshold is not None
         if success is None:
             success = self.meets_threshold(episode.score + reward)
-        success = as_value(success, "what success returns", torch.bool)
+        success = as_value(success, "what success returns", BOOL)
         return StepResult(rows, reward, terminated, truncated, success)
 
     def observe(self, state: Sequence[Value]) -> Sequence[Value]:
@@ -292,6 +292,8 @@ class TracedTask(Task):
 
     def verify(self) -> None:
         if not self._verified:
+            from fastdqn.envs.traced import eager  # it imports torch
+
             with reported(self.name), self._constants.in_use():
                 eager.check(self, self.env, self.format, self.ranges)
             self._verified = True

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
+from fastdqn.kernels.lazy_torch import Generator, Tensor
+
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, Generator)
 
 
 class RngHandle(NamedTuple):
@@ -26,7 +27,7 @@ class RngHandle(NamedTuple):
 def _plain(state: Any) -> Any:
     if isinstance(state, dict):
         return {key: _plain(value) for key, value in state.items()}
-    if isinstance(state, torch.Tensor):
+    if isinstance(state, Tensor):
         state = state.numpy()
     return state.tobytes() if isinstance(state, np.ndarray) else state
 
@@ -40,7 +41,7 @@ def handle_of(generator: Any) -> RngHandle:
     """The handle of one of `GENERATORS`, or of a numpy `BitGenerator`."""
     if isinstance(generator, random.Random):
         return RngHandle(generator.getstate, generator.setstate, generator.seed)
-    if isinstance(generator, torch.Generator):
+    if isinstance(generator, Generator):
         return RngHandle(generator.get_state, generator.set_state, generator.manual_seed)
     if isinstance(generator, np.random.RandomState):
         get = functools.partial(generator.get_state, legacy=False)

@@ -18,10 +18,10 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-import torch
 
 from fastdqn.envs.user import code_facts
 from fastdqn.envs.user.ownership import is_library_file, is_users_class, is_users_module
+from fastdqn.kernels.lazy_torch import Tensor, is_loaded, torch
 
 _DISPLAY = {"render", "_render_frame", "metadata", "render_mode"}
 _BOOKKEEPING = {"_abc_impl", "_is_protocol", "_np_random", "_np_random_seed"}
@@ -50,9 +50,9 @@ class _Names:
         return sum(len(names) for names in vars(self).values() if names is not self.hashed)
 
 
-def _hashed(array: torch.Tensor | np.ndarray) -> list[Any]:
+def _hashed(array: Tensor | np.ndarray) -> list[Any]:
     """Its type, shape and digest, with no copy of the whole. A tensor counts as float64."""
-    content, flat, is_tensor = hashlib.sha256(), array.reshape(-1), torch.is_tensor(array)
+    content, flat, is_tensor = hashlib.sha256(), array.reshape(-1), isinstance(array, Tensor)
     for first in range(0, len(flat), 2**14):
         piece: Any = flat[first : first + 2**14]
         content.update((piece.double().numpy(force=True) if is_tensor else piece).tobytes())
@@ -116,7 +116,7 @@ class _Walk:
             bounds = getattr(obj, "low", None), getattr(obj, "high", None)
             parts = getattr(obj, "spaces", None)
             return [type(obj).__name__, self.describe(parts or bounds), self._attributes(obj)]
-        if isinstance(obj, torch.Tensor | np.ndarray) and obj.dtype != object:
+        if isinstance(obj, Tensor | np.ndarray) and obj.dtype != object:
             if id(obj) not in self.names.hashed:
                 self.names.hashed[id(obj)] = obj, _hashed(obj)
             return self.names.hashed[id(obj)][1]
@@ -210,7 +210,7 @@ class _Walk:
 
     def _object(self, obj: Any, whole: bool) -> Any:
         kind = type(obj)
-        if isinstance(obj, torch.nn.Module):
+        if is_loaded() and isinstance(obj, torch.nn.Module):
             return [self.describe(kind), self.describe(dict(obj.state_dict()))]
         described = self.describe(kind)
         if not is_users_class(kind) and not kind.__name__.endswith("Namespace"):

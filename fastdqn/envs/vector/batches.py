@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import torch
 
+from fastdqn.kernels.lazy_torch import Tensor, torch
 from fastdqn.policy import spaces
 from fastdqn.policy.spaces import Description, ObservationError
 
 
 def to_numpy(values: Any, dtype: Any = None) -> np.ndarray:
     """A new numpy array of a list, an array or a tensor on any device."""
-    if isinstance(values, torch.Tensor):
+    if isinstance(values, Tensor):
         values = values.detach().cpu()
         values = (values.float() if values.dtype == torch.bfloat16 else values).numpy()
     return np.array(values, dtype)
@@ -83,13 +83,13 @@ class BatchFlattener:
         self.may_be_non_finite = False
         """Whether any batch so far held floating-point numbers."""
 
-    def device(self, batch: Any) -> torch.device | None:
+    def device(self, batch: Any) -> "torch.device | None":
         """Where a batch's tensors lie; None if it has none."""
         parts = (leaf.of(batch) for leaf in self._leaves)
-        return next((part.device for part in parts if isinstance(part, torch.Tensor)), None)
+        return next((part.device for part in parts if isinstance(part, Tensor)), None)
 
     def __call__(
-        self, batch: Any, count: int, device: torch.device | None = None, ended: Any = None
+        self, batch: Any, count: int, device: "torch.device | None" = None, ended: Any = None
     ) -> Any:
         """A tensor on `device`, or else a numpy array. `ended` marks episodes that are over."""
         if device is not None:
@@ -106,7 +106,7 @@ class BatchFlattener:
                 self.may_be_non_finite |= rows.dtype.kind not in "biu"
         return flat
 
-    def _tensor(self, batch: Any, count: int, device: torch.device, ended: Any) -> torch.Tensor:
+    def _tensor(self, batch: Any, count: int, device: "torch.device", ended: Any) -> Tensor:
         flat = torch.zeros((count, self._size), dtype=torch.float32, device=device)
         for leaf in self._leaves:
             rows = leaf.rows(torch.as_tensor(leaf.of(batch), device=device).detach(), count)

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 
 from fastdqn.envs.python.masks import KEY
 from fastdqn.envs.vector import stack
 from fastdqn.envs.vector.batches import BatchFlattener, to_numpy
 from fastdqn.envs.vector.masks import BatchMasks
+from fastdqn.kernels.lazy_torch import Tensor, torch
 from fastdqn.policy.spaces import Description
 
 
@@ -75,7 +75,7 @@ class Port:
 
     def replaced(self, flat: Any, lanes: np.ndarray, rows: Any) -> Any:
         """A copy of flat observations, with `rows` in these `lanes`."""
-        if isinstance(flat, torch.Tensor):
+        if isinstance(flat, Tensor):
             flat, rows = flat.clone(), torch.as_tensor(rows, device=flat.device)
         else:
             flat = flat.copy()

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from gymnasium.vector import AutoresetMode
 
 from fastdqn.envs.python import generators
@@ -19,6 +18,7 @@ from fastdqn.envs.vector.batches import to_numpy
 from fastdqn.envs.vector.factory import SEEDS
 from fastdqn.envs.vector.port import Port, final_observations
 from fastdqn.errors import ConfigError, TrainingError
+from fastdqn.kernels.lazy_torch import Tensor, torch
 
 MOST_SKIPPED_STARTS = 251
 
@@ -244,7 +244,7 @@ class VectorSimulator(Simulator):
 
     def _check_observations(self, flat: Any) -> None:
         if self._port.flatten.may_be_non_finite:
-            finite = torch.isfinite(flat) if isinstance(flat, torch.Tensor) else np.isfinite(flat)
+            finite = torch.isfinite(flat) if isinstance(flat, Tensor) else np.isfinite(flat)
             if not finite.all():
                 raise self._failure("returned a non-finite observation", ~to_numpy(finite).all(1))
 

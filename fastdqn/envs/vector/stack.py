@@ -6,7 +6,6 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-import torch
 from gymnasium.vector import (
     AsyncVectorEnv,
     SyncVectorEnv,
@@ -18,6 +17,7 @@ from gymnasium.vector import (
 from gymnasium.wrappers import vector as wrappers
 
 from fastdqn.errors import ConfigError
+from fastdqn.kernels.lazy_torch import Tensor, torch
 
 _SPREAD = re.compile(r"(^|_)(var|variance|std|m2|rms)(_|$)", re.IGNORECASE)
 
@@ -142,7 +142,7 @@ def without_normalizers(name: str, env: Any) -> tuple[Any, list[str]]:
 def spreads(owner: Any, depth: int = 2) -> Iterator[bytes]:
     """The variances and the like that a wrapper keeps, found by their names."""
     for name, value in getattr(owner, "__dict__", {}).items():
-        if isinstance(value, float | np.floating | np.ndarray | torch.Tensor):
+        if isinstance(value, float | np.floating | np.ndarray | Tensor):
             if _SPREAD.search(name):
                 yield torch.as_tensor(value).detach().cpu().double().numpy().tobytes()
         elif depth > 1 and name != "env" and not isinstance(value, gymnasium.Space):

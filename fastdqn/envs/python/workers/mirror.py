@@ -8,16 +8,16 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
-import torch
 
 from fastdqn.envs.python.shared_state import UNREAD, SharedState, fields, parts
+from fastdqn.kernels.lazy_torch import Tensor
 
-_CONTAINERS = (dict, list, set, collections.deque, np.ndarray, torch.Tensor)
+_CONTAINERS = (dict, list, set, collections.deque, np.ndarray, Tensor)
 
 
 def _shallow(value: Any) -> Any:
     """What `_refill` needs to make another object hold the same things."""
-    if isinstance(value, torch.Tensor):
+    if isinstance(value, Tensor):
         return value.detach()
     if isinstance(value, np.ndarray):
         return value.copy()
@@ -27,7 +27,7 @@ def _shallow(value: Any) -> Any:
 
 
 def _refill(value: Any, contents: Any) -> None:
-    if isinstance(value, torch.Tensor):
+    if isinstance(value, Tensor):
         value.data = contents
     elif isinstance(value, np.ndarray):
         if value.flags.writeable:

@@ -22,9 +22,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-import torch
-
 from fastdqn.errors import FastDQNError
+from fastdqn.kernels.lazy_torch import is_loaded, torch
 
 AVAILABLE = sys.platform == "linux"
 SPIN_SECONDS, MOST_MISSES, RETRY_EVERY = 1e-3, 3, 128
@@ -103,7 +102,8 @@ class Worker:
             for number in (signal.SIGINT, signal.SIGTERM):  # the parent saves, and then stops us
                 signal.signal(number, lambda *_: None)
             gc.freeze()  # the parent's objects are not ours to finalize
-            torch.set_num_threads(1)
+            if is_loaded():
+                torch.set_num_threads(1)
             if os.getppid() == parent:
                 self._serve(begin(self.at_work))
         except SystemExit as stop:
