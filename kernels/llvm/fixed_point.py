@@ -28,7 +28,7 @@ ROUNDING = 1.5 * 2**23
 """A float to which this is added has the nearest integer in its low bits."""
 
 TINY = 1e-30
-"""Added to squares, so that a vector of zeros has a length."""
+"""Added to squares, so that a vector of zeros has a length and no sum is a slow denormal."""
 
 _Operand = Callable[[int], Register]
 
@@ -77,37 +77,58 @@ class Panels(NamedTuple):
         words = b.bitcast(self.start, I32.as_pointer())
         return Matrix(b, b.at(words, first, size(VECTOR, self.depth) // VECTOR), VECTOR)
 
-    def pack(self, first: Register, source: Matrix) -> None:
-        """Fill that panel by rounding the first 16 columns of `source`."""
-        b, rows, rest = self.builder, self.rows(first), self.depth % 4
+    def pack(self, first: Register, source: Matrix, count: int = 1) -> None:
+        """Fill that panel and the next, `count` in all, by rounding the columns of `source`."""
+        b, rest = self.builder, self.depth % 4
+        panels = [self.rows(b.add(first, I64(j * VECTOR))) for j in range(count)]
 
-        def in_fours(body: Callable[..., list[Register]], *carried: Register) -> list[Register]:
-            def four(k: Register, *carried: Register, count: int = 4) -> list[Register]:
-                values = [b.read(source.at(k, 0, i)) for i in range(count)]
-                return body(k, values + [ZEROS] * (4 - count), *carried)
+        def in_fours(body: Callable[..., Register], start: Register) -> list[Register]:
+            """For each panel `j`: `carried = body(j, first row, four rows, carried)`."""
 
-            stop, *so_far = b.loop(0, self.terms or self.depth - rest, 4, four, carried)
-            return four(stop, *so_far, count=rest) if rest else so_far
+            def four(k: Register, *carried: Register, height: int = 4) -> list[Register]:
+                def values(j: int) -> list[Register]:
+                    read = [b.read(b.at(source.at(k, 0, i), j, VECTOR)) for i in range(height)]
+                    return read + [ZEROS] * (4 - height)
 
-        def add_squares(_: Register, values: list[Register], *sums: Register) -> list[Register]:
-            return [b.intrinsic("fmuladd", v, v, s) for v, s in zip(values, sums, strict=True)]
+                return [body(j, k, values(j), value) for j, value in enumerate(carried)]
 
-        def store(k: Register, values: list[Register], correction: Register) -> list[Register]:
-            rounded = (b.intrinsic("fmuladd", v, scale, b.splat(F32(ROUNDING))) for v in values)
+            stop, *so_far = b.loop(0, self.terms or self.depth - rest, 4, four, [start] * count)
+            return four(stop, *so_far, height=rest) if rest else so_far
+
+        def add_squares(_j: int, _k: Register, values: list[Register], total: Register) -> Register:
+            squares = b.splat(F32(TINY))
+            for value in values:
+                squares = b.intrinsic("fmuladd", value, value, squares)
+            return b.fadd(total, squares)
+
+        def store(j: int, k: Register, values: list[Register], correction: Register) -> Register:
+            rounded = (b.intrinsic("fmuladd", v, scales[j], b.splat(F32(ROUNDING))) for v in values)
             words = [b.bitcast(value, INTS) for value in rounded]
             pairs = [
                 b.or_(b.and_(low, b.splat(I32(0xFFFF))), b.shl(high, b.splat(I32(16))))
                 for low, high in (words[:2], words[2:])
             ]
-            b.write_row(b.at(rows.at(PAIRS, 0), k, VECTOR // 2), pairs)
-            if _uses_winograd():
-                correction = b.sub(correction, _dot(b, *(b.bitcast(p, SHORTS) for p in pairs)))
-            return [correction]
+            b.write_row(b.at(panels[j].at(PAIRS, 0), k, VECTOR // 2), pairs)
+            if not _uses_winograd():
+                return correction
+            return b.sub(correction, _dot(b, *(b.bitcast(pair, SHORTS) for pair in pairs)))
 
-        length = b.intrinsic("sqrt", b.total(in_fours(add_squares, *[b.splat(F32(TINY))] * 4)))
-        scale = b.fdiv(b.splat(F32(LENGTH)), length)
-        b.write(rows.at(SCALES, 0), b.fmul(length, b.splat(F32(1 / LENGTH))))
-        b.write(rows.at(CORRECTIONS, 0), *in_fours(store, INTS(None)))
+        lengths = [b.intrinsic("sqrt", s) for s in in_fours(add_squares, ZEROS)]
+        scales = [b.fdiv(b.splat(F32(LENGTH)), length) for length in lengths]
+        for rows, length in zip(panels, lengths, strict=True):
+            b.write(rows.at(SCALES, 0), b.fmul(length, b.splat(F32(1 / LENGTH))))
+        for rows, correction in zip(panels, in_fours(store, INTS(None)), strict=True):
+            b.write(rows.at(CORRECTIONS, 0), correction)
+
+    def pack_all(self, source: Matrix, columns: Register | int) -> "Panels":
+        """Round so many columns. Several panels at once read longer runs of memory."""
+
+        def some(_row: Register, first: Register, shape: tuple[int, int]) -> None:
+            self.pack(first, source.part(0, first), shape[1])
+
+        counts = (4, 2, 1) if jit.integer_bits() == 512 else (2, 1)
+        dense.cover(self.builder, 1, columns, [(1, count) for count in counts], some)
+        return self
 
 
 def multiply(

@@ -128,7 +128,8 @@ def load(module: str, optimize: bool = False) -> int:
 def _is_as_imported() -> bool:
     """Whether the package's files are those that this process read, or will read."""
     try:
-        return bool(_SOURCES) and all(file.stat().st_ctime < IMPORTED for file in _SOURCES)
+        changes = (max(stat.st_mtime, stat.st_ctime) for stat in map(Path.stat, _SOURCES))
+        return max(changes, default=IMPORTED) < IMPORTED
     except OSError:
         return False
 

@@ -33,25 +33,19 @@ def scratch_rows(layer: Layer) -> int:
     return count_of(max(TILE * VECTOR + by_unit, by_lane), TILE)
 
 
-def _columns(b: Builder, source: Matrix, count: Register | int, to: Panels) -> Panels:
-    """Round each of `count` columns."""
-    b.each(count, lambda first: to.pack(first, source.part(0, first)), VECTOR)
-    return to
-
-
 def forward(b: Builder, layer: Layer, _before: Layer | None, tile: Tile, y: Matrix) -> None:
     """Fill `y` with the layer's outputs, after its activation."""
     lanes, w, x, scratch, *_ = tile
     assert tile.copy
     weights = Panels(b, tile.copy.start, layer.inputs)
     with b.if_then(tile.copy.stale):
-        _columns(b, w, layer.outputs, weights)
+        weights.pack_all(w, layer.pitch)
 
     def finish(row: Register, i: int, lane: Register, *factors: Register) -> None:
         bias = b.splat(b.load(b.at(w.at(layer.inputs, row), i)))
         store_output(b, layer, y.at(row, lane, i), b.intrinsic("fmuladd", *factors, bias))
 
-    inputs = _columns(b, x, lanes, Panels(b, scratch, layer.inputs))
+    inputs = Panels(b, scratch, layer.inputs).pack_all(x, lanes)
     fixed_point.multiply(weights, layer.outputs, inputs, lanes, finish)
 
 
@@ -94,5 +88,5 @@ def backward(b: Builder, layer: Layer, before: Layer, tile: Tile, dy: Matrix, su
 
     with b.if_then(tile.copy.stale):
         b.in_pieces(layer.inputs, VECTOR, pack_rows)
-    gradients = _columns(b, dy, lanes, Panels(b, scratch, layer.outputs))
+    gradients = Panels(b, scratch, layer.outputs).pack_all(dy, lanes)
     fixed_point.multiply(weights, layer.inputs, gradients, lanes, finish)
