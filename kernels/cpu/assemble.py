@@ -6,14 +6,14 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
-import torch
 
 from .. import TILE, count_of
 from ..buffers import Buffer, Sizes
+from ..devices import CPU
 from ..llvm import jit, network, stages
 from ..llvm.elementwise import compile_formula
 from ..program import EPISODES, Backward, Program, Reduce, Stage, walk
-from ..state import TrainState, allocate, zeros
+from ..state import TrainState, aligned_zeros, allocate
 from ..tracing.formula import Argument, Formula, trace
 from ..tracing.tables import StoredTable
 from .job import SHARED_PARAMETERS, split_batch
@@ -51,9 +51,9 @@ class Executable:
     def __init__(self, program: Program, sizes: Sizes, state: TrainState, threads: int) -> None:
         self._program, self._sizes, net = program, sizes, program.network
         self._span, self._shards = split_batch(sizes.batch_size, net)
-        scratch = allocate(program, sizes, 1, torch.device("cpu"), "phase")[0]
-        self._tensors = state.tensors() | scratch.tensors()
-        self._memory: list[torch.Tensor] = []
+        scratch = allocate(program, sizes, 1, CPU, "phase")[0]
+        self._state = TrainState(state.memory | scratch.memory)
+        self._memory: list[np.ndarray] = []
 
         keys, described = list(stages.keys(program)), []
         for number, stage in enumerate(program.stages):
@@ -66,7 +66,7 @@ class Executable:
         counts = (len(own) + (name == "step") for name, own in program.phases.items())
         ends = itertools.accumulate(counts, initial=0)
         phases = dict(zip(program.phases, itertools.pairwise(ends), strict=True))
-        episodes = state.counters[EPISODES].data_ptr()
+        episodes = state.read("counters")[EPISODES:].ctypes.data
         self.team = Team(np.array(described, np.int64), phases, bindings, episodes, sizes)
 
     def _items(self, over: Any) -> int:
@@ -84,14 +84,14 @@ class Executable:
         return int(stage.over == "parameters" and small)
 
     def _new(self, floats: int) -> int:
-        self._memory.append(zeros((floats,)))
-        return self._memory[-1].data_ptr()
+        self._memory.append(aligned_zeros((floats,)))
+        return self._memory[-1].ctypes.data
 
     def _shared(self, key: Hashable) -> int | None:
         """A binding's value, unless each thread has its own."""
         net = self._program.network
         if isinstance(key, Buffer):
-            return None if key.scope == "local" else self._tensors[key.name].data_ptr()
+            return None if key.scope == "local" else self._state.read(key.name).ctypes.data
         if isinstance(key, Formula):
             return compile_formula(key)
         if isinstance(key, StoredTable):

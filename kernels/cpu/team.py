@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
-import torch
 
 from ..buffers import Sizes
+from ..dtypes import INT64
 from ..llvm import jit
 from ..llvm.stages import ARGUMENT
-from ..state import zeros
+from ..state import aligned_zeros
 from . import loop
 from .job import ITEMS, JOB, MOST_TASKS, RUN, SPACING, STOP
 from .thread_tuner import ThreadTuner
@@ -63,7 +63,7 @@ class Team:
         self._stages, self._phases, self._sizes = stages, phases, sizes
         self._bindings = [np.insert(table, 0, [0, 0]) for table in bindings]
         self._addresses = [table[2:].ctypes.data for table in self._bindings]
-        self._board = zeros(((2 + MOST_TASKS) * SPACING // 8,), torch.int64).numpy()
+        self._board = aligned_zeros(((2 + MOST_TASKS) * SPACING // 8,), INT64)
         self._jobs = np.zeros(3, JOB)  # for any request, for `step` and for `update`
         self._job, job = self._jobs[0], self._jobs
         job["stages"], job["board"] = stages.ctypes.data, self._board.ctypes.data

@@ -101,7 +101,7 @@ def test_numba_states_its_scratch_memory():
     loop = numba_backend.build(
         plan.program, plan.sizes, allocate(plan.program, plan.sizes, 1, CPU), 1
     )
-    taken = bytes_in([*loop._executable._memory, *loop._executable._tensors.values()])
+    taken = bytes_in([*loop._executable._memory, *loop._executable._state.memory.values()])
     assert memory.needed(plan, CPU) == pytest.approx(taken, rel=0.05)
 
 
