@@ -61,6 +61,13 @@ def _as_flags(options: Any) -> Any:
     return flags
 
 
+def parse(name: str, options: type[Options], args: Sequence[str] | None) -> Options:
+    """The dataclass `options`, filled in from the flags of the command `name`."""
+    flags, style = _as_flags(options), (tyro.conf.DisallowNone,)
+    parsed = tyro.cli(flags, prog=f"fastdqn {name}", args=args, config=style, registry=_PARSERS)
+    return options(**vars(parsed))
+
+
 def _end_on_signal(number: int) -> NoReturn:
     if any(thread.name == COMPILER_THREAD for thread in threading.enumerate()):
         os._exit(128 + number)  # the usual exit would free memory under it
@@ -82,12 +89,7 @@ def run(
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # or Gymnasium's pygame seeks a display
         os.environ.setdefault(driver, "dummy")
     try:
-        flags = _as_flags(options)
-        style = (tyro.conf.DisallowNone,)
-        parsed: Options = tyro.cli(
-            flags, prog=f"fastdqn {name}", args=args, config=style, registry=_PARSERS
-        )
-        command(options(**vars(parsed)))
+        command(parse(name, options, args))
     except BrokenPipeError:
         printing.discard_output()
         sys.exit(141)
