@@ -88,7 +88,7 @@ def _evaluate(options: Options) -> None:
     if steps and csv and steps.resolve() == csv.resolve():
         raise ConfigError("--csv and --trajectories need different files")
 
-    # Torch is slow to import, so the flags are checked first.
+    # The rest is slow to import, so the flags are checked first.
     from fastdqn.experiments.studies import Study
 
     study = Study(**settings)

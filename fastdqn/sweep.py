@@ -17,7 +17,7 @@ def run(sweep: Sweep) -> dict[str, Any]:
         import optuna  # noqa: F401
     except ImportError as error:
         raise missing_extra("sweep", error) from error
-    # Torch is slow to import, so the flags are checked first.
+    # The rest is slow to import, so the flags are checked first.
     from fastdqn.experiments.sweeps.search import Search
 
     return Search(sweep).run()

@@ -7,7 +7,7 @@ from fastdqn.config.settings import Config
 
 
 def _train(config: Config) -> None:
-    # Torch is slow to import, so the flags are checked first.
+    # The rest is slow to import, so the flags are checked first.
     from fastdqn.experiments.trainer import Trainer
 
     Trainer(config).run()

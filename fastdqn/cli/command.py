@@ -81,7 +81,7 @@ def run(
     args: Sequence[str] | None = None,
 ) -> None:
     """Parse `args` into the dataclass `options`, and call `command` with it."""
-    # Importing torch makes a million objects. Searching them for garbage, then and again at exit,
+    # Imports make up to a million objects. Searching them for garbage, then and again at exit,
     # would take longer than a default run trains.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)

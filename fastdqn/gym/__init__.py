@@ -13,7 +13,7 @@ _LIMITS = {
     "CartPole-v1": (500, 475.0),
     "Acrobot-v1": (500, -100.0),
 }
-"""Each built-in's `max_steps` and `threshold`, which its class cannot give without torch."""
+"""Each built-in's `max_steps` and `threshold`, so that its class need not be imported."""
 
 
 def _register(identifier: str, env: Any, max_steps: int | None, threshold: float | None) -> None:

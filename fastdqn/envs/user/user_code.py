@@ -12,6 +12,7 @@ from typing import Any
 from fastdqn.envs.user.ownership import PACKAGE
 from fastdqn.envs.user.user_errors import reported
 from fastdqn.errors import unknown
+from fastdqn.kernels import lazy_torch
 
 
 def is_file(reference: str) -> bool:
@@ -41,6 +42,8 @@ _neighbours: set[str] = set()
 @contextlib.contextmanager
 def _importing_afresh(folder: Path) -> Iterator[None]:
     """Find the modules in `folder` first, and as they are now: they may have been edited."""
+    if any(path.stem in sys.stdlib_module_names for path in folder.glob("*")):
+        lazy_torch.load()  # first, or it might take the user's `code.py` for Python's
     for name in _neighbours:
         sys.modules.pop(name, None)
     _neighbours.clear()
