@@ -68,11 +68,6 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DType = FLOAT32) -> np.ndarray:
     return memory[start : start + size].view(dtype.name).reshape(shape)
 
 
-def zeros(shape: tuple[int, ...], dtype: "torch.dtype | None" = None) -> Tensor:
-    """`aligned_zeros` as a tensor."""
-    return torch.from_numpy(aligned_zeros(shape, DType.of(dtype) if dtype else FLOAT32))
-
-
 def allocate(
     program: Program,
     sizes: Sizes,
