@@ -23,8 +23,8 @@ SMALL_COMPILED_RUN = (64, 1_000_000)
 
 BUDGETS = ("total_steps", "total_episodes", "learning_starts", "buffer_size")
 
-POINTS = {"log_every": 40, "eval_every": 10}
-"""Logs and evaluations in a run of the preset's length. Longer runs get up to 25 times as many."""
+POINTS = {"log_every": (40, 200), "eval_every": (10, 250)}
+"""Logs and evaluations in a run of the preset's length, and the most that a longer run gets."""
 
 REPLACED_BY_NETWORK: Settings = {
     "conv": (), "hidden": (), "activation": "relu", "layer_norm": False, "init": "torch"
@@ -201,8 +201,8 @@ def complete(given: Settings, task: TaskInfo, measure: Measure) -> Settings:
         settings["rollout_steps"] = min(settings["rollout_steps"], span // (4 * num_envs) or 1)
         rollout = (settings | given)["rollout_steps"] * num_envs
         settings["batch_size"] = min(settings["batch_size"], rollout)
-    for name, points in POINTS.items():
-        every = max(num_envs, min(span, max(usual, span // 25)) // points)
+    for name, (points, most) in POINTS.items():
+        every = max(num_envs, min(span, usual) // points, span // most)
         settings[name] = min(every, settings.get(name, every))
     return {k: v for k, v in (settings | given).items() if v is not None and k != "env"}
 
