@@ -57,9 +57,12 @@ RUNAWAY: Preset = {
     "epsilon_start": 0.3,
     "exploration_fraction": 0.1,
     "max_hold": 1,
+    "eval_every": 4096 * 400,
+    "eval_episodes": 1024,
 }
 """Exploration leads to costly states that no good policy sees, so there is little of it, and more
-data makes up for that. Adam soon forgets the huge gradients of the first episodes."""
+data makes up for that. Adam soon forgets the huge gradients of the first episodes.
+Good policies differ by a fraction of a percent, so `best` is chosen with care."""
 
 IN_PYTHON_BUDGET: Preset = {"total_steps": 500_000, "buffer_size": 500_000}
 IN_PYTHON: Preset = IN_PYTHON_BUDGET | EPISODIC | {"hidden": (128, 128), "learning_rate": 1e-3}

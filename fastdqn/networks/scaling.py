@@ -30,7 +30,8 @@ RUNAWAY, RUNAWAY_IF_PILING = 8, 2
 """Random actions mislead if they cost this many times as much as the best of those. The second
 holds where episodes do not terminate, and an observation spreads `PILING` times as far."""
 
-PILING = 5
+PILING, WIDER = 5, 2
+"""If costs run away, an observation that spreads `WIDER` times as far takes the narrower scale."""
 
 RESTRAINED_RETURN = 40.0
 """`TYPICAL_RETURN` for those best environments, which still cost far more than a good policy."""
@@ -160,12 +161,12 @@ def _has_rare_extremes(rewards: np.ndarray) -> bool:
     )
 
 
-def _piling(seen: np.ndarray, restrained: np.ndarray) -> np.ndarray:
-    """Whether each observation spreads much further in `seen` than in `restrained`."""
+def _spreads(seen: np.ndarray, restrained: np.ndarray, factor: float) -> np.ndarray:
+    """Whether each observation spreads `factor` times as far in `seen` as in `restrained`."""
     if not len(seen) or not len(restrained):
         return np.zeros(seen.shape[1], bool)
     spread, near = _center_and_spread(seen)[1], _center_and_spread(restrained)[1]
-    return (spread / SAMPLE_STEPS < near) & (PILING * near < spread)
+    return (spread / SAMPLE_STEPS < near) & (factor * near < spread)
 
 
 def _restrained(task: Task, shaping: Shaping | None = None) -> Sample | None:
@@ -182,7 +183,7 @@ def _restrained(task: Task, shaping: Shaping | None = None) -> Sample | None:
     narrow = _sample(task, shaping, True)
     best = np.argsort(narrow.rewards.mean(0), kind="stable")[-count:]
     seen = narrow.observations[np.isin(narrow.envs, best)]
-    piles_up = not played.terminated.any() and _piling(played.observations, seen).any()
+    piles_up = not played.terminated.any() and _spreads(played.observations, seen, PILING).any()
     factor = RUNAWAY_IF_PILING if piles_up else RUNAWAY
     if not 0 < factor * abs(narrow.rewards[:, best]).mean() < -rewards.mean():
         return None
@@ -233,7 +234,7 @@ def for_observations(task: Task, picture: Picture | None = None) -> tuple[np.nda
     center, spread = usual = _center_and_spread(seen)
     if (restrained := _restrained(task)) and len(restrained.observations):
         near = _center_and_spread(restrained.observations)
-        center, spread = np.where(_piling(seen, restrained.observations), near, usual)
+        center, spread = np.where(_spreads(seen, restrained.observations, WIDER), near, usual)
     still = spread <= 1e-6 * abs(center)
     scale = 1 / np.where(still, np.maximum(abs(center), 1), spread)
     if picture:
