@@ -142,13 +142,24 @@ class Build:
                         env, executable.kind
                     ) & executable.writer.changed_objects(self._envs[0], executable.kind):
                         raise NotCompilable(SHARED_WRITE)
-            try:
-                (twins := Twins(self._task, executable, env, 0)).advance()
-                twins.compare_state(with_shared=True)
-            except (Disagreement, Difference):
+            if not self._resets_like_first_image(env):
                 return True
             close_all([self._envs.pop()], quietly=True)
         return False
+
+    def _resets_like_first_image(self, env: gymnasium.Env[Any, Any]) -> bool:
+        try:
+            (twins := Twins(self._task, self.executable, env, 0)).advance()
+            twins.compare_state(with_shared=True)
+        except (Disagreement, Difference):
+            return False
+        return True
+
+    def starts_afresh(self) -> bool:
+        """Whether all copies are alike, and a reset leaves no trace of the episodes so far."""
+        self._twins.clear()
+        env, *others = self._envs  # twice, since a count that wraps around may match once
+        return not others and all(self._resets_like_first_image(env) for _ in range(2))
 
     def _play_at_random(self) -> None:
         twins, rng = self.next_twins(), np.random.default_rng(0)

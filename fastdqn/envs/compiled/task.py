@@ -22,7 +22,7 @@ from fastdqn.envs.task import Simulator, Task
 from fastdqn.envs.user.user_errors import located
 from fastdqn.errors import ConfigError, TrainingError
 
-IN_PYTHON = "--simulator python trains it uncompiled"
+IN_PYTHON = "--simulator python steps it uncompiled"
 
 _ONE_PYTHON = threading.RLock()
 """Seeds train on several threads, but a user's Python is run by one at a time."""
@@ -79,17 +79,23 @@ class CompiledTask(HostedTask):
             yield self.original
 
     @contextlib.contextmanager
-    def audited(self, env_steps: int) -> Iterator[Task | None]:
+    def audited(self, env_steps: int | None) -> Iterator[Task | None]:
         with _ONE_PYTHON, generators.PrivateStates(self.original.factory.shared_rngs, 0):
             try:
                 yield _Audited.of(self, self.build.next_twins())
             except Disagreement as error:
                 if error.both_raised:
                     raise TrainingError(f"{self.name} failed {error}") from error
+                when = "" if env_steps is None else f"after {env_steps:,} steps, "
                 raise TrainingError(
-                    f"after {env_steps:,} steps, compiled {self.name} and its Python class were "
-                    f"found to differ {error}\n{IN_PYTHON}."
+                    f"{when}compiled {self.name} and its Python class were found to differ "
+                    f"{error}\n{IN_PYTHON}."
                 ) from error
+
+    def starts_afresh(self) -> bool:
+        """As `Build.starts_afresh`."""
+        with _ONE_PYTHON, generators.PrivateStates(self.original.factory.shared_rngs, 0):
+            return self.build.starts_afresh()
 
     def follow_variables(self) -> list[str]:
         with _ONE_PYTHON:
