@@ -42,9 +42,11 @@ class _Loop:
 
 
 def footprint(program: Program, sizes: Sizes, device: Device) -> Footprint:
-    """Each seed has scratch memory and shards of the gradient."""
+    """Scratch memory, shards of the gradient, and up to three 16-bit copies of the weights."""
     shards = split_batch(sizes.batch_size, program.network)[1]
-    return Footprint(allocated_bytes(program, sizes, "phase") + 4 * shards * program.network.size)
+    each_parameter = 4 * shards + 6 * program.may_round
+    scratch = allocated_bytes(program, sizes, "phase")
+    return Footprint(scratch + each_parameter * program.network.size)
 
 
 def build(program: Program, sizes: Sizes, state: TrainState, threads: int) -> BackendLoop:
