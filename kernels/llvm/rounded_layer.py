@@ -14,6 +14,9 @@ from .fixed_point import Panels
 NARROWEST, WIDEST = 24, 1024
 """The sides of such a layer. A smaller one gains nothing, and a larger one rounds more coarsely."""
 
+ROWS_AHEAD = 8
+"""The gradient's rows are asked for early, since another core may have emptied them."""
+
 
 def fits(layer: Layer) -> bool:
     """Whether a dense layer has a size for this."""
@@ -65,6 +68,7 @@ def _weight_gradients(b: Builder, layer: Layer, tile: Tile, dy: Matrix, sums: Ma
 
     def finish(row: Register, i: int, column: Register, *factors: Register) -> None:
         place = sums.at(row, column, i)
+        b.prefetch(sums.at(row, column, i + ROWS_AHEAD), to_write=True)
         b.write(place, b.intrinsic("fmuladd", *factors, b.read(place)))
 
     b.in_pieces(layer.inputs, VECTOR, lambda *piece: pack(x, inputs, *piece))
