@@ -1,5 +1,6 @@
 """What all commands share: parsing flags, and ending with a message in place of a traceback."""
 
+import argparse
 import atexit
 import dataclasses
 import decimal
@@ -15,6 +16,7 @@ from typing import Annotated, Any, NoReturn, TypeVar
 import tyro
 
 from fastdqn.config.renamed import RENAMED
+from fastdqn.config.validators import flag
 from fastdqn.errors import ConfigError, FastDQNError
 from fastdqn.kernels import COMPILER_THREAD
 from fastdqn.terminal import printing
@@ -61,9 +63,27 @@ def _as_flags(options: Any) -> Any:
     return flags
 
 
+def _merged(options: Any, args: Sequence[str]) -> Sequence[str]:
+    """`args` with all uses of each `name=value` flag as one. A name's last value counts."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in (field.name for field in dataclasses.fields(options)):
+        if name.endswith("_params") or name in ("space", "grid", "at"):
+            parser.add_argument(*{flag(name), f"--{name}"}, dest=name, nargs="*", action="append")
+    found, rest = parser.parse_known_args(args)
+    lists = {name: uses for name, uses in vars(found).items() if uses}
+    if all(len(uses) == 1 for uses in lists.values()):
+        return args
+    for name, uses in lists.items():
+        texts = [text for use in uses for text in use]
+        last = {text.partition("=")[0]: place for place, text in enumerate(texts)}
+        rest += [flag(name), *(texts[place] for place in sorted(last.values()))]
+    return rest
+
+
 def parse(name: str, options: type[Options], args: Sequence[str] | None) -> Options:
     """The dataclass `options`, filled in from the flags of the command `name`."""
     flags, style = _as_flags(options), (tyro.conf.DisallowNone,)
+    args = _merged(options, sys.argv[1:] if args is None else args)
     parsed = tyro.cli(flags, prog=f"fastdqn {name}", args=args, config=style, registry=_PARSERS)
     return options(**vars(parsed))
 

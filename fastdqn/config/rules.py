@@ -10,7 +10,7 @@ RULES = ("loss", "td_target", "explore")
 PARAMS = tuple(f"{rule}_params" for rule in RULES)
 
 REPLACED: dict[str, dict[str, Any]] = {
-    "loss": {"quantiles": 0},
+    "loss": {"quantiles": 0, "huber_delta": 1.0},
     "td_target": {"advantage": 0.0, "munchausen": False, "sarsa": False, "quantiles": 0},
     "explore": {"max_hold": 1},
 }

@@ -23,7 +23,7 @@ def by_name(texts: Sequence[str]) -> dict[str, str]:
 
 def is_object(env: Any) -> bool:
     """Whether `env` carries parameter values of its own."""
-    return isinstance(env, Env) and bool(vars(env))
+    return isinstance(env, Env)
 
 
 def _texts(task: Task, digests: bool) -> dict[str, str]:

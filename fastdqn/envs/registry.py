@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import inspect
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -94,6 +95,27 @@ def make_task(
         return _built_in(name, tuple(parameters), max_steps)
     found = _find(name) if isinstance(env, str) else env
     trusted_code.remember(name)
+    try:
+        return _task_of(name, found, values, max_steps, masks)
+    except ConfigError as error:
+        if missing := _missing(found, error):
+            texts = " ".join(f"{key}=..." for key in missing)
+            raise ConfigError(f"{name} needs --env-params {texts}") from error
+        raise
+
+
+def _missing(maker: Any, error: ConfigError) -> list[str]:
+    """The parameters of `maker` whose lack caused `error`."""
+    with contextlib.suppress(TypeError, ValueError):  # it is an id, or has no signature
+        if lacking := re.search(r"\(\) missing \d+ required [\w -]+: (.*)", str(error)):
+            takes = inspect.signature(maker).parameters.values()
+            return [p.name for p in takes if p.default is p.empty and f"'{p.name}'" in lacking[1]]
+    return []
+
+
+def _task_of(
+    name: str, found: Any, values: Mapping[str, Any], max_steps: int | None, masks: bool
+) -> Task:
     if isinstance(found, Env) or (isinstance(found, type) and issubclass(found, Env)):
         return _traced(name, found, values, max_steps, masks)
     if any(isinstance(value, tuple) for value in values.values()):

@@ -118,6 +118,7 @@ class Task(abc.ABC):
     statistics: tuple[str, ...] = ()  # the names of what `measure` returns
     parameters: Mapping[str, Any] = {}  # all of them, given or not; a range is a (low, high)
     notes: tuple[str, ...] = ()  # lines for the user, on how the environment was adapted
+    data_digests: Sequence[str] = ()  # of a held-out task; all change if its data does
     faults = Faults()  # the checks in a user's traced code
 
     kind = "traced"  # how it is stepped; presets are looked up by this name

@@ -149,7 +149,8 @@ class EvalSpec:
         with waiting.explained(say):
             task = self._task(stored, given, masks)
         elsewhere = stored is None or short_name(task.name) != short_name(stored.info.env)
-        self.changed = bool(elsewhere or given.env_params or given.max_steps or self._gymnasium)
+        own = self.env_params if recorded.is_object(given.env) else given.env_params
+        self.changed = bool(elsewhere or own or given.max_steps or self._gymnasium)
         """Whether the environment may differ from the one that the policy learned in."""
         if self._gymnasium and not task.is_gymnasium:
             self.env_params = ()
@@ -165,12 +166,8 @@ class EvalSpec:
             return make_task(DEFAULT_ENV if env is None else env, self.env_params, max_steps, masks)
         info, max_steps = stored.info, max_steps or stored.info.max_steps
         env = trusted_code.from_a_file(info.env, "--env") if env is None else env
-        texts = recorded.by_name(info.env_params)
-        if recorded.is_object(env) and not info.env.startswith("<"):  # its own values are meant
-            texts = {name: text for name, text in texts.items() if name not in vars(env)}
-        before, task = recorded.restored(
-            env, [*texts.values()], info.env_defaults, max_steps, masks
-        )
+        trained = () if recorded.is_object(given.env) else info.env_params
+        before, task = recorded.restored(env, trained, info.env_defaults, max_steps, masks)
         texts = recorded.by_name([*before, *given.env_params])
         if given.env_params:
             task = make_task(env, [*texts.values()], max_steps, masks)

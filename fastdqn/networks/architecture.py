@@ -32,7 +32,14 @@ def grid_of(config: ResolvedConfig, task: Task) -> tuple[int, ...]:
     if len(grid) != task.observations:
         raise ConfigError(f"--bins needs 1 or {task.observations} numbers for {task.name}")
     if math.prod(grid) > MOST_CELLS:
-        raise ConfigError(f"--bins gives {math.prod(grid):,} cells; at most {MOST_CELLS:,} fit")
+        most = int(MOST_CELLS ** (1 / len(grid)) + 1e-9)
+        cells = f"{grid[0]}^{len(grid)}" if len(set(grid)) == 1 else " x ".join(map(str, grid))
+        raise ConfigError(
+            f"--bins gives {cells} cells for the {len(grid):,} observation values of {task.name}; "
+            f"at most {MOST_CELLS:,} fit, so "
+            + f"use --bins {most} or fewer, or " * (most > 1)
+            + "train a network in place of a Q-table"
+        )
     return grid
 
 

@@ -76,7 +76,7 @@ class UserNetwork:
         private = generators.PrivateStates(generators.GLOBAL_RNGS, seed)
         with _GLOBAL_GENERATORS, private, user_errors.reported(what), torch.inference_mode(False):
             if not isinstance(module, nn.Module):
-                module = module(self._inputs.places.shape, self._outputs)
+                module = self._made(module)
             if not isinstance(module, nn.Module):
                 raise ConfigError(f"{what} must give an nn.Module, not {module!r:.80}")
             if any(isinstance(each, torch.jit.ScriptModule) for each in module.modules()):
@@ -89,6 +89,20 @@ class UserNetwork:
             except RefusedError as error:
                 where = user_errors.describe(error).replace("RefusedError: ", "")
                 raise ConfigError(f"{what}: {where}") from error
+
+    def _made(self, make: Callable[..., Any]) -> Any:
+        """`make(shape, outputs)`. One that wants a number gets the length of a vector."""
+        shape = self._inputs.places.shape
+        try:
+            return make(shape, self._outputs)
+        except TypeError as error:
+            if len(shape) == 1:
+                with contextlib.suppress(TypeError):
+                    return make(*shape, self._outputs)
+            raise ConfigError(
+                f"--network {self.name}: {user_errors.describe(error)}\nIt is called with the "
+                f"observation's shape, {shape}, and the number of outputs, {self._outputs}."
+            ) from error
 
     def _recorded(self, module: nn.Module) -> tuple[Recorded, Inputs]:
         def record(inputs: Inputs) -> Recorded:

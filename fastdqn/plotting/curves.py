@@ -115,6 +115,7 @@ def plot_curves(
             raise ConfigError(f"{folder} has logged nothing yet")
     known = list(dict.fromkeys(name for seeds in logged for curves in seeds for name in curves))
     metrics = [metrics] if isinstance(metrics, str) else metrics
+    metrics = [logs.curve_named(metric, known) for metric in metrics]
     metrics = metrics or [name for name in TITLES if name in known] or known[:1]
     for metric in set(metrics) - set(known):
         raise unknown("metric", metric, known)

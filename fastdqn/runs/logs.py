@@ -3,6 +3,7 @@
 import collections
 import csv
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,6 +40,16 @@ def _name(tag: str) -> str:
     if section not in OWN_SECTIONS:
         return tag
     return "eval_" * (section == "eval") + SHORT_NAMES.get(name, name)
+
+
+def curve_named(metric: str, known: Collection[str]) -> str:
+    """The name of the curve that `metric`, a name or a TensorBoard tag, stands for.
+
+    A callback's key `loss` means that key's curve. fastdqn's own is then `losses/td_loss`.
+    """
+    if f"callback/{metric}" in known and metric not in ("eval_return", "train_seconds"):
+        return f"callback/{metric}"
+    return _name(metric) if _name(metric) in known else metric
 
 
 def _by_step(run: Path) -> dict[str, Curve]:

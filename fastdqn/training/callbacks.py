@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fastdqn.policy.policy import Policy
@@ -41,6 +41,15 @@ def stops(answer: Any) -> bool:
     return _plain(answer) is True
 
 
+def _flattened(answer: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The items of a dict, with those of a dict in it as `outer/inner`."""
+    for key, value in answer.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{key}/")
+        else:
+            yield f"{prefix}{key}", _plain(value)
+
+
 def numbers_in(answer: Any, metrics: Mapping[str, float]) -> tuple[dict[str, float], list[str]]:
     """The numbers in an answer that is a dict, by the name to log them under; and its other keys.
 
@@ -48,8 +57,7 @@ def numbers_in(answer: Any, metrics: Mapping[str, float]) -> tuple[dict[str, flo
     fastdqn's names gets `callback/` before it.
     """
     found, others = {}, []
-    for key, given in answer.items() if isinstance(answer, Mapping) else ():
-        name, value = str(key), _plain(given)
+    for name, value in _flattened(answer) if isinstance(answer, Mapping) else ():
         if not isinstance(value, numbers.Real):
             others.append(name)
         elif metrics.get(name) != value:

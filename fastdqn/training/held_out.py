@@ -1,15 +1,20 @@
 """The environment that evaluates a run: the training one, with `eval_env_params` laid over it."""
 
 import contextlib
+import hashlib
+import os
 from typing import Any
 
 from fastdqn.config.settings import ResolvedConfig
 from fastdqn.config.validators import parameter_texts, parse_parameters
 from fastdqn.envs import recorded
+from fastdqn.envs.python.attributes import wrapper_stack
 from fastdqn.envs.python.factory import EnvFactory
 from fastdqn.envs.python.task import PythonTask
 from fastdqn.envs.registry import make_task, stepped_as
 from fastdqn.envs.task import Task
+from fastdqn.envs.traced.task import TracedTask
+from fastdqn.envs.user.source_digest import source_digest
 from fastdqn.errors import ConfigError, FastDQNError
 from fastdqn.evaluation.conditions import take_a_step
 
@@ -50,6 +55,24 @@ def _check_independent(training: EnvFactory, evaluating: EnvFactory) -> None:
             )
 
 
+def _data_digests(config: ResolvedConfig, made: Task) -> list[str]:
+    """Of the data that `made` holds, and of the files that its parameters name.
+
+    Either alone can change harmlessly in a Gymnasium class: with a time stamp, or a log file.
+    """
+    if isinstance(made, TracedTask):
+        return [source_digest(*sorted(vars(made.env).items()))]
+    texts = map(str, parse_parameters(config.eval_env_params or ()).values())
+    digests = []
+    for path in filter(os.path.isfile, texts):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    if not digests or not isinstance(made, PythonTask):
+        return []
+    with contextlib.closing(made.factory.make()) as env:
+        return ["".join(digests), source_digest(*wrapper_stack(env))]
+
+
 def _made(config: ResolvedConfig, task: Task, env: Any) -> Task:
     made = make_task(env, _texts(config), config.max_steps, task.masked)
     for name, words in _FIXED.items():
@@ -65,6 +88,7 @@ def _made(config: ResolvedConfig, task: Task, env: Any) -> Task:
             made.factory.before_make = original.factory.before_make  # a sole copy gives way
             _check_independent(original.factory, made.factory)
     take_a_step(made)
+    made.data_digests = _data_digests(config, made)
     return stepped_as(made, config.simulator) if task.kind == "compiled" else made
 
 

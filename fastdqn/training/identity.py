@@ -42,6 +42,7 @@ def identity_of(plan: Plan, seed: int) -> Identity:
         "parameters": parameter_texts(task.parameters),
         "formula": {_TRACER: plan.algorithm.advance.formula.digest},
         "source": [task.source_digest(), shaping and source_digest(shaping.function)],
+        "held_out": plan.eval_task.data_digests if plan.config.eval_env_params else [],
         "rules": {name: _rule(rule) for name, rule in plan.rules.given().items()},
     }
     return json.loads(json.dumps(identity))
@@ -140,6 +141,12 @@ def check(saved: Identity, plan: Plan, seed: int) -> None:
         raise ConfigError(
             f"the simulator or the shaping has changed since this run was saved ({change}), so its "
             "replay and scores no longer hold; undo it, or begin a new run with --start-from"
+        )
+    pairs = list(zip(saved.get("held_out", ()), now["held_out"], strict=False))
+    if pairs and all(before != after for before, after in pairs):
+        raise ConfigError(
+            "the data of the --eval-env-params environment has changed since this run was saved, "
+            "so its scores no longer hold; undo that, or begin a new run with --start-from"
         )
     if rule := _changed_rule(saved, now):
         raise ConfigError(

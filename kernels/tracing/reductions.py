@@ -3,12 +3,14 @@
 import functools
 import itertools
 import math
+import numbers
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..dtypes import BOOL, INT64, DType
 from ..lazy_torch import torch
+from . import means
 from .arrays import array_of, as_array, axis, for_each_entry, moved, shape_of
 from .registry import OPERATIONS, shaped
 from .symbol import TraceError, Value, cast, real, where
@@ -28,6 +30,10 @@ class Extreme(NamedTuple):
 def _reduce(
     fold: Fold, input: Value, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Value:
+    if not shape_of(input) and means.are_allowed():
+        if fold is _mean and dim in (None, 0, -1) and not keepdim:
+            return means.of(input)
+        raise TraceError(means.ONE_SAMPLE)
     if not shape_of(input):
         raise TraceError(
             "a single value has nothing to reduce, and a batch would mix environments; "
@@ -214,7 +220,30 @@ def _sort(input: Value, dim: int = -1, descending: bool = False, stable: bool = 
 def _topk(
     input: Value, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> Extreme:
-    return Extreme(*(each.narrow(dim, 0, k) for each in _sort(input, dim, largest)))
+    ordered = _sort(input, dim, largest)
+    size = shape_of(input)[axis(dim, len(shape_of(input)))]
+    if not isinstance(k, numbers.Integral) or not 0 <= int(k) <= size:
+        given = f", not {k}" if isinstance(k, int | float) else ""
+        raise TraceError(f"the k of topk must be a whole number up to {size}{given}")
+    return Extreme(*(each.narrow(dim, 0, k) for each in ordered))
+
+
+@shaped("argsort")
+def _argsort(input: Value, dim: int = -1, descending: bool = False, stable: bool = True) -> Value:
+    return _sort(input, dim, descending).indices
+
+
+@shaped("median")
+def _median(input: Value, dim: int | None = None, keepdim: bool = False) -> Value:
+    """The lower of the two middle values, or NaN if any is, as in torch."""
+
+    def middle(part: int, values: list[Value]) -> Value:
+        ordered = _sort(torch.stack(values))
+        last = ordered.values[-1]
+        return where(last != last, ordered[part][-1], ordered[part][(len(values) - 1) // 2])
+
+    found = Extreme(*(_reduce(functools.partial(middle, n), input, dim, keepdim) for n in (0, 1)))
+    return found.values if dim is None else found
 
 
 @shaped("matmul dot mv mm")

@@ -91,8 +91,8 @@ class Traced:
     def __bool__(self) -> NoReturn:
         raise TraceError(
             "Python's if, while, and, or, not, min and max cannot take a tensor; "
-            "write torch.where(condition, a, b), &, |, ~, torch.minimum or torch.clamp, "
-            "and torch.stack(values).amax(0) for a list"
+            "write torch.where(condition, a, b), &, |, ~, torch.minimum or torch.clamp; "
+            "max(values) is torch.stack(values).amax(0), and min(values) is .amin(0)"
         )
 
     def __float__(self) -> NoReturn:

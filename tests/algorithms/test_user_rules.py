@@ -11,11 +11,13 @@ import tomllib
 import numpy as np
 import pytest
 import torch
+from torch.distributions import Categorical
 from torch.nn import functional
 
 import fastdqn
 from fastdqn import sweep
 from fastdqn.algorithms.user_rules import checking
+from fastdqn.experiments.sweeps.search import Search
 from tests import probes
 from tests.algorithms import own_rules
 from tests.algorithms.own_rules import boltzmann, expectile, mellowmax
@@ -115,14 +117,97 @@ def mean_of_legal(reward, discount, next_q, next_target_q, legal):
 )
 def test_a_target_is_that_of_the_legal_actions_alone(rule, env):
     compiled = plan_of(env=env, td_target=rule).rules.td_target
-    given = checking._samples(compiled.tracing)
-    found = checking._computed(compiled.formula, given).value
+    given = checking.samples(compiled.tracing)
+    found = checking.computed(compiled.formula, given).value
     for lane in range(40):
         legal = given.legal[:, lane] > 0
         lists = [list(each[legal]) for each in given.values[:, lane].view(2, -1)]
         more = [list(legal[legal])] if rule is mean_of_legal else []
         expected = rule(*given.singles[:, lane], *lists, *more)
         assert found[lane] == pytest.approx(float(expected), rel=1e-4, abs=1e-5)
+
+
+def min_max(q, epsilon, rng):
+    q = torch.stack(q)
+    return rng.choice(torch.softmax(3 * (q - q.amin(0)) / (q.amax(0) - q.amin(0)), 0))
+
+
+def above_mean(q, epsilon, rng):
+    return rng.choice((torch.stack(q) > torch.stack(q).mean(0)).float() + 1e-9)
+
+
+def by_rank(q, epsilon, rng):
+    return rng.choice(1 / (1 + torch.stack(q).argsort(0, descending=True).argsort(0)))
+
+
+@pytest.mark.parametrize(
+    ("rule", "weights"),
+    [
+        (min_max, np.exp([0, -np.inf, 2, 3])),
+        (above_mean, [0, 0, 1, 1]),
+        (by_rank, [1 / 3, 0, 1 / 2, 1]),
+        (lambda q, epsilon, rng: 3, [0, 0, 0, 1]),
+    ],
+)
+def test_exploration_is_that_of_the_legal_actions_alone(rule, weights):
+    compiled, draws = plan_of(env=Doors, explore=rule).rules.explore, 20_000
+    rows = [[0.1], [0.0, 9, 2, 3], [1.0, 0, 1, 1]]
+    singles, q, legal = (torch.tensor(row)[:, None].expand(-1, draws) for row in rows)
+    given = checking.samples(compiled.tracing)._replace(singles=singles, values=q, legal=legal)
+    given = given._replace(lane=torch.arange(draws, dtype=torch.int32)[None])
+    taken = checking.computed(compiled.formula, given).value.astype(int)
+    np.testing.assert_allclose(np.bincount(taken) / draws, weights / np.sum(weights), atol=0.015)
+    alone = given._replace(legal=torch.eye(4)[2, :, None].expand(-1, draws))
+    assert not checking.computed(compiled.formula, alone).fault.any()
+
+
+class Expectile(torch.nn.Module):
+    def __init__(self, tau=0.5, scale=1.0):
+        super().__init__()
+        self.tau, self.scale = tau, scale
+
+    def forward(self, target, q):
+        return self.scale * expectile(q, target, self.tau)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"loss": lambda target, q: expectile(q, target)},
+        {"loss": lambda y_true, y_pred, /: expectile(y_pred, y_true)},
+        {"loss": lambda value, goal, q=0.8: expectile(value, goal, q)},
+        {"loss": lambda q, target: expectile(q, target).mean() / 2 + expectile(q, target) / 2},
+        {"loss": Expectile, "loss_params": "tau=0.8"},
+    ],
+)
+def test_a_loss_may_be_written_in_the_usual_ways(settings):
+    plan = plan_of(**settings)
+    q, target = (given := checking.samples(plan.rules.loss.tracing)).singles
+    (expected,) = torch.autograd.grad(expectile(q := q.clone().requires_grad_(), target).sum(), q)
+    found = checking.computed(plan.rules.loss.formula, given).gradient
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+    assert settings["loss"] is not Expectile or plan.config.rule_defaults == ("loss.scale=1.0",)
+
+
+def test_a_target_with_its_own_gamma_does_not_bootstrap_at_the_end():
+    compiled = plan_of(td_target=lambda r, d, q, t: r + 0.9 * t[0]).rules.td_target
+    given = checking.samples(compiled.tracing)
+    (reward, discount), value = given.singles, given.values[compiled.tracing.actions]
+    found = checking.computed(compiled.formula, given).value
+    assert (discount == 0).any()
+    np.testing.assert_allclose(found, reward + 0.9 * (discount > 0) * value, rtol=1e-4, atol=1e-5)
+
+
+def test_arguments_are_bound_by_their_names():
+    def median(discount, reward, next_target_q, weight=2.0):
+        middle = torch.stack(next_target_q).median(0)
+        return reward + weight * discount * middle.values + next_target_q[middle.indices]
+
+    compiled = plan_of(env=Doors, action_masks=False, td_target=median).rules.td_target
+    given = checking.samples(compiled.tracing)
+    (reward, discount), middle = given.singles, given.values[4:].median(0).values
+    found = checking.computed(compiled.formula, given).value
+    np.testing.assert_allclose(found, reward + (2 * discount + 1) * middle, rtol=1e-4, atol=1e-5)
 
 
 def test_a_mean_over_legal_actions_is_backed_up_until_termination():
@@ -174,6 +259,17 @@ def without_grad(q, target):
         ({"td_target": lambda r, d, q, t: r + hasattr(r, "op")}, "on plain tensors"),
         ({"td_target": expectile}, r"a function of \(reward, discount"),
         ({"loss": mellowmax}, "next_q needs a default"),
+        ({"td_target": lambda r, done, q, t: r}, "has no `done`"),
+        ({"td_target": lambda r, d, q, t: r + torch.stack(2 * t).sum(0)}, "is a list"),
+        ({"loss": lambda q, t: (q - t).pow(2).mean().sqrt()}, "mean of the batch"),
+        ({"loss": lambda q, t: (q - t) ** 2 / t.abs().mean().detach()}, "mean of the batch"),
+        ({"loss": lambda q, t: q * t.mean()}, "mean of the batch"),
+        ({"loss": lambda q, t: (q - t).pow(2).sum()}, "drop this reduction"),
+        ({"loss": expectile, "huber_delta": 5}, "--huber-delta does not combine"),
+        ({"explore": lambda q, e, rng: Categorical(logits=torch.stack(q)).sample()}, "rng.choice"),
+        ({"explore": min_max, "env": ManyDoors}, "named `legal`"),
+        ({"explore": lambda q, e, rng: min_max([*q[:3], q[3] + 9], e, rng), "env": Doors}, "legal"),
+        ({"td_target": lambda r, d, q, t: r + d * torch.max(t)}, r"rules.py:\d+: that is a list"),
         ({"loss": "l1"}, "one of huber, squared, or file.py:function"),
         ({"loss": counting}, "would be frozen"),
         ({"loss": without_grad}, "by autograd"),
@@ -241,6 +337,16 @@ def test_a_sweep_searches_a_rules_setting(tmp_path):
     assert summary["settings"] == {"loss_params.sign": 2}
     best = tomllib.loads((tmp_path / "best.toml").read_text())
     assert best["loss_params"] == ["unused=3", "sign=2"]
+
+
+def test_a_sweep_takes_whole_numbers_where_a_rule_needs_them(tmp_path):
+    def top(reward, discount, next_q, next_target_q, k=2, weight=1):
+        return reward + weight * discount * torch.stack(next_target_q).topk(k, 0).values.mean(0)
+
+    space = ("td_target_params.k=1:2", "td_target_params.weight=0:1")
+    own = {"space": space, "run_dir": tmp_path, "td_target": top, "threads": 1}
+    found = Search(sweep.Sweep(**TINY, **own))._space
+    assert [str(within) for within in found.values()] == ["1:2", "0.0:1.0"]
 
 
 def test_the_manuals_study_runs(tmp_path, monkeypatch, capsys):

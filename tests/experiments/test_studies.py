@@ -64,7 +64,7 @@ def test_its_numbers_go_to_tensorboard_and_the_summary(group):
     assert len(curves(run.run_dir)["eval/episodic_return"]) == 4
     assert run.logged == {"seed_squared": 9, "loss": 0.5, "callback/episodes": 7, "gap": None}
     assert (run.evaluations[0]["seed_squared"], result.logged["seed_squared"]) == (9, 6.5)
-    own, returned = fastdqn.plot_curves(run, metrics=["loss", "callback/loss"]).axes
+    own, returned = fastdqn.plot_curves(run, metrics=["losses/td_loss", "loss"]).axes
     assert set(returned.lines[0].get_ydata()) == {0.5} != set(own.lines[0].get_ydata())
 
 

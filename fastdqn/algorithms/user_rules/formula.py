@@ -7,8 +7,8 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 from fastdqn.algorithms.user_rules.function import LEGAL, UserFunction
 from fastdqn.envs.faults import Faults
@@ -18,7 +18,7 @@ from fastdqn.envs.traced.calling import as_value, call
 from fastdqn.envs.traced.constants import Constants
 from fastdqn.kernels.dtypes import FLOAT32, INT64
 from fastdqn.kernels.lazy_torch import Tensor, torch
-from fastdqn.kernels.tracing import checks
+from fastdqn.kernels.tracing import checks, means
 from fastdqn.kernels.tracing.derivative import derivative
 from fastdqn.kernels.tracing.formula import INDEX, Argument, Formula, trace
 from fastdqn.kernels.tracing.layout import Layout
@@ -33,8 +33,10 @@ RESULTS = Layout("value", "gradient", "fault")
 NOT_AN_ACTION = "it returned something other than an action from 0 to len(q) - 1"
 NOT_FINITE = (
     "it gave infinity or NaN from finite values. Those are in the task's own units, so an "
-    "exponential may overflow: torch.logsumexp and torch.softmax do not"
+    "exponential may overflow: torch.logsumexp and torch.softmax do not. The std or var of "
+    "a single legal action is NaN, unless you pass correction=0"
 )
+_IS_A_LIST = "that is a list with a value for each action; torch.stack(values) makes a tensor of it"
 
 
 class Inputs(NamedTuple):
@@ -58,6 +60,23 @@ class PerAction(list[Value]):
             return torch.stack(self).gather(0, index[None] % len(self))[0]
         return super().__getitem__(index)
 
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"no .{name}: {_IS_A_LIST}")
+
+    def __mul__(self, _other: Any) -> NoReturn:
+        raise TraceError(_IS_A_LIST)  # a whole number would repeat it
+
+    __rmul__ = __imul__ = __mul__
+
+
+def _called(through: purity.Call, function: Callable[[], Value]) -> Value:
+    try:
+        return through(function)
+    except TypeError as error:
+        if PerAction.__name__ not in str(error):
+            raise
+        raise TraceError(_IS_A_LIST).with_traceback(error.__traceback__) from None
+
 
 def _first_legal(values: Sequence[Value], legal: Sequence[Value]) -> list[Value]:
     """`values` with the legal ones moved to the front, in their order."""
@@ -68,13 +87,24 @@ def _first_legal(values: Sequence[Value], legal: Sequence[Value]) -> list[Value]
     return moved
 
 
+def _action_at(place: Value, legal: Sequence[Value]) -> Value:
+    """The action at a `place` among the legal ones. Past those it is an illegal one, if any."""
+    action = place
+    for number, allowed in enumerate(legal):
+        action = torch.where(~allowed & (place >= 0) & (place < len(legal)), number, action)
+    for number, count in enumerate(itertools.accumulate(1.0 * each for each in legal)):
+        action = torch.where(legal[number] & (count == place + 1), number, action)
+    return torch.where(place % 1 == 0, action, place)
+
+
 @dataclasses.dataclass(frozen=True)
 class Tracing:
     """How the `user`'s rule is called. Its methods work on symbols, and `result` on tensors too.
 
     `numbers` are the numeric settings of all rules, and `data` those of its own that it reads from
     them; any others are compiled in. Illegal actions have the value `fill` or, if that is None,
-    are left out of the lists: the rule is then traced for each length.
+    are left out of the lists: the rule is then traced for each length. With `zero_at_end`, a
+    target's lists hold 0 after termination.
     """
 
     user: UserFunction
@@ -83,6 +113,7 @@ class Tracing:
     numbers: Mapping[str, float]
     data: tuple[str, ...] = ()
     fill: float | None = ILLEGAL
+    zero_at_end: bool = False
     faults: Faults = dataclasses.field(default_factory=Faults)
 
     @property
@@ -106,6 +137,8 @@ class Tracing:
     def _cases(self, given: Inputs, legal: list[Value]) -> Iterator[tuple[Value, list[Any]]]:
         """The rule's lists, each time with the condition under which they hold, or None."""
         values, count = list(given.values), self.actions
+        if self.zero_at_end:
+            values = [torch.where(given.singles[1] > 0, value, 0.0) for value in values]
         lists = [values[first : first + count] for first in range(0, len(values), count)]
         if not len(given.legal):
             yield None, lists
@@ -119,7 +152,7 @@ class Tracing:
 
     def result(self, given: Inputs, through: purity.Call) -> Value:
         """What the rule returns, when `through(function, *args)` calls it."""
-        user, keywords = self.user, self.user.defaults | self.user.given
+        user, keywords = self.user, self.user.keywords
         if is_traced := isinstance(given.lane[0], Traced):
             places = {name: place for place, name in enumerate(self.numbers)}
             keywords |= {name: given.numbers[places[f"{user.rule}.{name}"]] for name in self.data}
@@ -133,16 +166,19 @@ class Tracing:
                 rng = Random(given.key[0], Stream.EXPLORE, given.key[1], given.lane[0])
                 args = [args[1], args[0], rng]
             with checks.recording() as made:
-                value = through(functools.partial(user.function, **keywords), *args)
+                forced = user.rule == "explore" and condition is not None and len(lists[0]) == 1
+                bound = user.bound(args, keywords)
+                value = 0 * given.lane[0] if forced else _called(through, bound)
             checks.pass_on(made, condition)
             value = as_value(value, "what it returns") if is_traced else value
             result = value if result is None else torch.where(condition, value, result)
-        return result
+        return _action_at(result, legal) if user.rule == "explore" and self.fill is None else result
 
     def _results(self, given: Inputs, through: purity.Call) -> list[Value]:
         given = given._replace(values=list(given.values), legal=list(given.legal))
-        with checks.recording() as made:
+        with checks.recording() as made, means.allowed(self.user.rule == "loss") as marks:
             value = self.result(given, through)
+        means.check(value, marks, given.singles)
         gradient = derivative(value, given.singles[0]) if self.user.rule == "loss" else 0.0
         if gradient is None:
             raise TraceError("its gradient by q is always 0, so nothing would be learned")

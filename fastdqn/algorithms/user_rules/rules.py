@@ -31,11 +31,12 @@ class Rule:
     @classmethod
     def checked(cls, tracing: Tracing) -> "Rule":
         """Raises a `ConfigError`, with the line and the reason, unless it compiles rightly."""
-        from fastdqn.algorithms.user_rules import checking  # it imports torch
+        from fastdqn.algorithms.user_rules import checking, masks  # they import torch
 
         with user_errors.reported(str(tracing.user)), pinned():
             checking.check_purity(tracing)
-            tracing = checking.for_masks(checking.with_settings_as_data(tracing))
+            tracing = masks.for_masks(checking.with_settings_as_data(tracing))
+            tracing = checking.for_termination(tracing)
             checking.check_results(tracing, formula := tracing.formula())
         return cls(formula, tracing)
 

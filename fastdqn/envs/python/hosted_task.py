@@ -1,5 +1,6 @@
 """What all tasks that Python steps have in common: Gymnasium's spaces, and the host's step."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from fastdqn.envs.task import StepResult, Task
 from fastdqn.errors import ConfigError
 from fastdqn.kernels.tracing.layout import Fields, Layout
 from fastdqn.kernels.tracing.symbol import Value
-from fastdqn.policy import actions, spaces
+from fastdqn.policy import actions, columns, spaces
 
 Space = gymnasium.spaces.Space[Any]
 
@@ -81,6 +82,16 @@ class HostedTask(Task):
         self.observations = len(self.bounds)
         self.parts = tuple(parts_of(observed, examples))
         self.picture, self.looks_like_picture = pictures.find(description, self.bounds, examples)
+
+    def read_names(self, layers: Sequence[Any]) -> None:
+        """Take each list of names from the outermost of these wrappers that has one which fits."""
+        counts = len(columns.columns(self.space, self.observations)), self.actions
+        for key, count in zip(("observation_names", "action_names"), counts, strict=True):
+            for layer in layers:
+                with contextlib.suppress(Exception):  # the attribute may be anything
+                    names = getattr(layer, key)
+                    if isinstance(names, list | tuple | np.ndarray) and len(names) == count:
+                        setattr(self, key, tuple(map(str, names)))
 
     @property
     def frame_format(self) -> FrameFormat:

@@ -78,6 +78,7 @@ class PythonTask(HostedTask):
                 with generators.PrivateStates(self.factory.shared_rngs, 0):
                     self.factory.walk(bare)
             self.read_spaces(bare.observation_space, bare.action_space, self.factory.examples)
+            self.read_names(wrapper_stack(env))
         self.pool, self._own_notes = Pool(self, self.factory), self.notes
         self.masked = (found := self.factory.masks) is not None
         if found and found.depth is not None:

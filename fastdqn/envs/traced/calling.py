@@ -2,6 +2,7 @@
 
 import builtins
 import functools
+import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,6 +23,19 @@ def _isinstance(tensor: Tensor, value: Any, kinds: Any) -> bool:
     )
 
 
+def _advice(error: Exception) -> str | None:
+    """What to write instead, for an error whose own text would not tell."""
+    if isinstance(error, IndexError) and "only integers, slices" in str(error):
+        return "keep this numpy array in a variable, or write torch.as_tensor(array)[index]"
+    modules = [f.f_globals.get("__name__", "") for f, _ in traceback.walk_tb(error.__traceback__)]
+    if any(name.startswith("torch.distributions") for name in modules):
+        return (
+            "torch.distributions cannot be compiled; draw with rng.choice(torch.softmax(logits, "
+            "0)) or rng.normal(mean, std), and get log-probabilities from torch.log_softmax"
+        )
+    return None
+
+
 def call(function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)`, with its checks made, and with symbols passing for tensors.
 
@@ -39,10 +53,9 @@ def call(function: Callable[..., Any], *args: Any) -> Any:
         before, builtins.isinstance = builtins.isinstance, lenient
         try:
             result = function(*args)
-        except IndexError as error:
-            if "only integers, slices" not in str(error):
+        except Exception as error:
+            if not (advice := _advice(error)):
                 raise
-            advice = "keep this numpy array in a variable, or write torch.as_tensor(array)[index]"
             raise TraceError(advice).with_traceback(error.__traceback__) from None
         finally:
             builtins.isinstance = before

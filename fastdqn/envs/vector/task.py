@@ -98,6 +98,7 @@ class VectorTask(HostedTask):
         self.read_spaces(env.single_observation_space, env.single_action_space, [raw])
         with _single(core) as single:
             self._read_limits(core, single, max_steps)
+            self.read_names([*(wrapper_stack(single) if single else ()), *stack.layers(env)])
             found = masks.find(env, single, raw, info) if use_masks else None
             if use_masks and not found:
                 found = masks.find(env, single, raw, self._info_of_a_step(env, single))

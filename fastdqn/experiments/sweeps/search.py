@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from optuna.trial import FrozenTrial
 
-from fastdqn.config import config_file, defaults
+from fastdqn.config import config_file, defaults, rules
 from fastdqn.config.settings import Config
 from fastdqn.errors import ConfigError, TrainingError
 from fastdqn.experiments.ranks import Rank
@@ -73,14 +73,15 @@ class Search:
             base = with_stored_defaults(base, stored)
             config, task = resolve(base)
             self._space = self._space or _stored_space(stored, sweep)
-        of_rules = {k: v for k, v in space.least_settings(self._space).items() if "." in k}
-        if of_rules:  # refuses a name that the rule lacks, before any trial
-            Plan(*resolve(space.applied(base, of_rules), task))
+        self._space = space.fitted_to_rules(
+            self._space, lambda settings: Plan(*resolve(space.applied(base, settings), task))
+        )
         self._base_plan = base_plan = Plan(config, task)
         c, self._objective = base_plan.config, _objective(sweep, base_plan)
         self._space = self._space or space.default(c, sweep.training.given())
         if "algorithm" not in self._space:
             defaults.check_algorithm(base.given() | space.least_settings(self._space))
+        rules.implied(base.given() | space.least_settings(self._space))
         self._plans = TrialPlans(base, base_plan, self._objective)
         # Any run's config.toml says one seed, so only the flag can ask for that.
         count = c.num_seeds if sweep.training.num_seeds or c.num_seeds > 1 else SEEDS_PER_TRIAL

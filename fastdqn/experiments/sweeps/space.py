@@ -1,8 +1,9 @@
 """The search space: which settings vary, and over what."""
 
+import contextlib
 import dataclasses
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fastdqn.config import config_file, rules
@@ -81,7 +82,7 @@ def _dimension(name: str, spec: Any) -> Range | Choices:
         raise ConfigError(
             f"the range of {name} must go from low to high, and be above 0 if log is true"
         )
-    if dot:  # a rule does not say which of its numbers are whole
+    if dot:  # but see `fitted_to_rules`
         low, high = float(low), float(high)
     return Range(low, high, log)
 
@@ -180,6 +181,27 @@ def least_settings(space: Space) -> dict[str, Any]:
         name: min(within.values()) if isinstance(within, Choices) else within.low
         for name, within in space.items()
     }
+
+
+def fitted_to_rules(space: Space, check: Callable[[dict[str, Any]], object]) -> Space:
+    """`space` with whole numbers for each setting of a rule that takes no fraction, as `topk`'s.
+
+    `check` raises a `ConfigError` for settings of rules that cannot be trained with.
+    """
+    least = {name: value for name, value in least_settings(space).items() if "." in name}
+    whole = {
+        name: Range(int(within.low), int(within.high), within.log)
+        for name, within in space.items()
+        if "." in name and isinstance(within, Range) and within.low % 1 == within.high % 1 == 0
+    }
+    least |= {name: within.low for name, within in whole.items()}
+    if least:
+        check(least)
+    for name in list(whole):
+        with contextlib.suppress(ConfigError):
+            check(least | {name: least[name] + 0.5})
+            del whole[name]
+    return space | whole
 
 
 def applied(base: Config, settings: Mapping[str, Any]) -> Config:

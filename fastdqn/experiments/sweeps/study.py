@@ -102,7 +102,8 @@ class Study:
         space: Space,
     ) -> None:
         self.path, self._name, self._space = path, name, space
-        self.storage = Storage(location or str(path / "study.log"))
+        journal = (path.absolute() if ":" in str(path) else path) / "study.log"  # or it is a URL
+        self.storage = Storage(location or str(journal))
         self._definition = json.loads(json.dumps(definition))
         self._folder_definition = self._definition | {
             "--study": name,

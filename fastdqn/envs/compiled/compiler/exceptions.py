@@ -24,6 +24,14 @@ def _shown(message: ast.expr | None) -> str:
     return str(message.value) if isinstance(message, ast.Constant) else ""
 
 
+def _message(message: ast.expr | None) -> str:
+    """What an exception says. Compiled code formats no text, so it tells how to see the values."""
+    if message is None or isinstance(message, ast.Constant):
+        return _shown(message)
+    text = _shown(message) or ast.unparse(message)
+    return f"{text} (--simulator python shows this message with its values)"
+
+
 class Exceptions(Arguments):
     """An exception has a class and a fixed message, but is no object."""
 
@@ -34,7 +42,7 @@ class Exceptions(Arguments):
 
     def Assert(self, node: ast.Assert) -> None:
         holds, fails = self.condition(node.test)
-        self.attempt(fails, lambda: self.fail(AssertionError, _shown(node.msg)))
+        self.attempt(fails, lambda: self.fail(AssertionError, _message(node.msg)))
         self.merge(holds)
 
     def Raise(self, node: ast.Raise) -> None:
@@ -46,7 +54,7 @@ class Exceptions(Arguments):
         kind = getattr(self.evaluate(made.func).type, "value", None)
         if not (isinstance(kind, type) and issubclass(kind, BaseException)):
             raise Unsupported("only a new exception can be raised; write `raise Name(...)`")
-        self.fail(kind, _shown(made.args[0] if made.args else None))
+        self.fail(kind, _message(made.args[0] if made.args else None))
 
     def _handle(self, handlers: list[ast.ExceptHandler], kinds: Type, ended: list[Path]) -> None:
         status = self.variables.pop(STATUS).register
