@@ -23,7 +23,7 @@ LOSSES = [
     *("v.logsumexp(0)", "F.log_softmax(v, 0)[1]", "v.softmax(-1) @ v", "v.std()"),
     *("v.sort().values[1]", "v.topk(2).values.mean()", "x * v.sort(0, descending=True)[1][1]"),
     *("F.mse_loss(v, v.flip(0), reduction='sum')", "v.var(0, False)"),
-    *("v.median()", "x * v.argsort(descending=True)[0]", "v.outer(v).median(1).values.sum()"),
+    *("v.median()", "x * v.argsort(descending=True)[0]", "v.outer(v).median(-1).values.sum()"),
 ]  # fmt: skip
 
 
