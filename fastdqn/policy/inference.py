@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fastdqn.errors import ConfigError
-from fastdqn.kernels.layers import Dense, Module, Network, Parameters
+from fastdqn.kernels.activations import ACTIVATIONS
+from fastdqn.kernels.layers import Dense, Module, Network, Parameters, Table
 
 BLOCK_FLOATS, FEWEST_ROWS = 2**18, 16
 
@@ -51,6 +52,25 @@ def forward(network: Network, parameters: Sequence[Parameters]) -> Forward:
     if type(last) is Dense and all(type(h) is Dense and h.activation == "relu" for h in hidden):
         return _dense_with_relu(parameters)
     return lambda x: network.apply(x, parameters)
+
+
+def by_row(network: Network, parameters: Sequence[Parameters]) -> Forward | None:
+    """The same for one-hot inputs, from where the one is; None if the first layer has no rows."""
+    (first, *others), (weights, biases) = network.layers, parameters[0]
+    if isinstance(first, Table):
+        return lambda rows: weights.take(rows, 0)
+    if type(first) is not Dense or not others:
+        return None
+    rest = Network(tuple(others))
+    then = forward(rest, parameters[1:])
+    activate = ACTIVATIONS[first.activation].forward if first.activation else np.asarray
+
+    def apply(rows: np.ndarray) -> np.ndarray:
+        return then(activate(weights[rows] + biases))
+
+    return lambda rows: (
+        in_blocks(rest, lambda x: apply(x[:, 0]), rows[:, None]) if rows.ndim else apply(rows)
+    )
 
 
 def in_blocks(network: Network, apply: Forward, flat: np.ndarray) -> np.ndarray:

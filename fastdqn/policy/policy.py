@@ -106,6 +106,12 @@ class Policy:
     def _forward(self) -> inference.Forward:
         return inference.forward(self.network, self.layers)
 
+    @functools.cached_property
+    def _by_row(self) -> inference.Forward | None:
+        """`_learned` for a `Discrete` observation, at the same cost however large its space is."""
+        plain = "n" in (self.info.space or ()) and self.info.history == 1 and not self._scales
+        return inference.by_row(self.network, self.layers) if plain else None
+
     def __getstate__(self) -> Any:
         return self.trained, self.center, self.scale, self.info
 
@@ -156,9 +162,11 @@ class Policy:
 
     def _inputs(self, flat: np.ndarray) -> np.ndarray:
         x = encoding.scaled(flat, self.input_center, self.input_scale) if self._scales else flat
-        if self.info.grid:
-            return encoding.cell(list(np.moveaxis(x, -1, 0)), self.info.grid)[..., None]
-        return x
+        if not (grid := self.info.grid):
+            return x
+        if len(grid) < x.shape[-1]:  # a one-hot
+            return x.argmax(-1)[..., None]
+        return encoding.cell(list(np.moveaxis(x, -1, 0)), grid)[..., None]
 
     def _bonus(self, learned: np.ndarray) -> np.ndarray:
         """What advantage learning or Munchausen added to each of these `[..., actions]` values."""
@@ -198,6 +206,13 @@ class Policy:
             return self._forward(self._inputs(flat))
         return inference.in_blocks(self.network, lambda x: self._forward(self._inputs(x)), flat)
 
+    def _flat_and_learned(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
+        """If rows are looked up, the flat observations have no values."""
+        if self._by_row and (rows := spaces.choices_in(self.info.space, observation)) is not None:
+            return np.empty((*rows.shape, 0)), self._by_row(rows)
+        flat = self._flat(observation)
+        return flat, self._learned(flat)
+
     def _without_bonus(
         self, values: np.ndarray, means: np.ndarray, legal: np.ndarray | None
     ) -> np.ndarray:
@@ -221,16 +236,16 @@ class Policy:
 
         An illegal action's is -inf. With no mask, its value is one that was never trained.
         """
-        flat = self._flat(observation)
-        return self.flat_q_values(flat, self._legal(flat, mask, bool(self.info.advantage)))
+        flat, learned = self._flat_and_learned(observation)
+        legal = self._legal(flat, mask, bool(self.info.advantage))
+        return self._without_bonus(learned, learned, legal)
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The greedy legal action, as the environment takes it; an array of them for a batch.
 
         `mask` has any form that `actions.joint_mask` reads. One mask may serve a whole batch.
         """
-        flat, info = self._flat(observation), self.info
-        learned = self._learned(flat)
+        (flat, learned), info = self._flat_and_learned(observation), self.info
         if info.masked or mask is not None:
             learned = _only(self._legal(flat, mask), learned)
         if info.action_space:

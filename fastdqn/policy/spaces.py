@@ -226,6 +226,18 @@ def flattener(description: Description) -> Callable[[Any], np.ndarray]:
     return flatten
 
 
+def choices_in(discrete: Any, given: Any) -> Any:
+    """An element of a `Discrete` space, or a vector of them, counted from 0; or else None."""
+    if isinstance(given, _WHOLE):
+        choice = int(given) - discrete["start"]
+        return np.intp(choice) if 0 <= choice < discrete["n"] else None
+    with contextlib.suppress(TypeError, ValueError):
+        choices = as_array(given) - discrete["start"]
+        if choices.ndim == 1 and ((choices >= 0) & (choices < discrete["n"])).all():
+            return None if (choices % 1).any() else choices.astype(np.intp)
+    return None
+
+
 def as_vectors(observation: Any) -> np.ndarray:
     """The `flattener` for observations that are vectors already. A number is a vector of one."""
     array = as_array(observation) if hasattr(observation, "detach") else observation
