@@ -40,6 +40,8 @@ class _Scoring:
     """The time limit of an episode."""
     gymnasium: bool = False
     """Play in Gymnasium's own version of a built-in environment."""
+    simulator: Literal["auto", "compiled", "python"] = "auto"
+    """How a Gymnasium class is stepped (auto: compiled for over 1000 episodes, if faithful)."""
     action_masks: bool = True
     """Keep --random and --policy to legal actions. A trained policy does as it did in training."""
     trajectories: str | None = None

@@ -82,7 +82,7 @@ def score(spec: EvalSpec, trajectories: outputs.PathLike | None = None) -> Score
     task, policy = spec.task, spec.policy
     if trajectories is not None:
         path = outputs.checked(trajectories, [".csv"])
-        spec.played = record(policy, task, spec.episodes, spec.seed, path)
+        spec.played = spec.play(lambda task: record(policy, task, spec.episodes, spec.seed, path))
     returns, lengths, successes = spec.played
     return Score(
         env=task.name,

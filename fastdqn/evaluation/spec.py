@@ -5,7 +5,7 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fastdqn.backends.choice import candidates, first_that_works
@@ -15,8 +15,9 @@ from fastdqn.config.settings import Config
 from fastdqn.config.validators import Count, checked_value
 from fastdqn.envs import recorded
 from fastdqn.envs.gymnasium_version import gymnasium_version
+from fastdqn.envs.python.task import PythonTask
 from fastdqn.envs.random import derive_seed
-from fastdqn.envs.registry import make_task, name_of
+from fastdqn.envs.registry import make_task, name_of, stepped_as
 from fastdqn.envs.task import Task
 from fastdqn.envs.user import trusted_code, user_code
 from fastdqn.errors import ConfigError
@@ -29,6 +30,9 @@ from fastdqn.terminal import waiting
 
 Player = Policy | Function | None
 """None acts at random."""
+
+MOST_IN_PYTHON = 1000
+"""For more episodes than this, a Gymnasium class repays compiling."""
 
 
 def say(line: str) -> None:
@@ -97,21 +101,25 @@ class EvalSpec:
         env_params: Any = (),
         max_steps: int | None = None,
         gymnasium: bool = False,
+        simulator: Any = "auto",
         action_masks: bool = True,
         backend: Any = "auto",
         device: str = "auto",
         threads: int | None = None,
     ) -> None:
-        machine = {"backend": backend, "device": device, "threads": threads}
+        machine = {"backend": backend, "device": device, "threads": threads, "simulator": simulator}
         self._given: Any = Config(
             env=env, env_params=env_params, max_steps=max_steps, seed=seed, **machine
         )
         self._masks = checked_value("action_masks", bool, action_masks)
         self._episodes = None if episodes is None else checked_value("episodes", Count, episodes)
         self._gymnasium, self.seed = gymnasium, derive_seed(self._given.seed, Purpose.USER)
-        self._stored = host
+        self._stored, self.simulator = host, self._given.simulator or "auto"
+        if gymnasium and simulator == "compiled":
+            raise ConfigError("--gymnasium plays Gymnasium's own class, so it cannot be compiled")
         self.env = remembered.objects_of(host).get("env") if env is None else self._given.env
         self._tasks: dict[bool, Task] = {}
+        self._compiled: dict[Task, Any] = {}
         self._set_player(player)
 
     def with_player(self, player: Player) -> "EvalSpec":
@@ -176,15 +184,37 @@ class EvalSpec:
         self.env_params = tuple(texts.values())
         return task
 
+    def _play_compiled(self, how: Callable[[Task], Episodes]) -> Episodes | None:
+        task, required = self.task, self.simulator == "compiled"
+        many = self.simulator == "auto" and self.episodes > MOST_IN_PYTHON and not self._gymnasium
+        if not (required or many) or not isinstance(task, PythonTask):
+            if required:
+                stepped_as(task, "compiled")  # refuses a vector environment
+            return None
+        if task not in self._compiled:
+            try:
+                from fastdqn.evaluation.compiling import CompiledEpisodes
+            except ImportError:  # LLVM is missing
+                stepped_as(task, self.simulator)
+                return None
+            self._compiled[task] = CompiledEpisodes(task, required, say)
+        return self._compiled[task].play(self.policy, how)
+
+    def play(self, how: Callable[[Task], Episodes]) -> Episodes:
+        """`how(task)`, with the task compiled if `simulator` and the number of episodes say so."""
+        with waiting.explained(say, "still compiling or playing"):
+            return self._play_compiled(how) or how(self.task)
+
+    def _play_in(self, task: Task) -> Episodes:
+        if isinstance(self.policy, FunctionPolicy):
+            return Episodes.joined(
+                episodes.play_stepwise(self.policy, task, count, seed, lambda _: None)  # type: ignore[arg-type]
+                for count, seed in task.batches(self.episodes, self.seed)
+            )
+        play = functools.partial(episodes.play, self.policy, task, self.episodes, self.seed)
+        return first_that_works(self.choices, play, say)
+
     @functools.cached_property
     def played(self) -> Episodes:
         """Each episode's return, length and success. They are played at the first use."""
-        what = self.policy, self.task
-        with waiting.explained(say, "still compiling or playing"):
-            if isinstance(self.policy, FunctionPolicy):
-                return Episodes.joined(
-                    episodes.play_stepwise(*what, count, seed, lambda _: None)
-                    for count, seed in self.task.batches(self.episodes, self.seed)
-                )
-            play = functools.partial(episodes.play, *what, self.episodes, self.seed)
-            return first_that_works(self.choices, play, say)
+        return self.play(self._play_in)

@@ -67,6 +67,7 @@ def _episodes(spec: EvalSpec, show: str) -> Iterator[range]:
 
 def evaluation_frames(spec: EvalSpec, show: str) -> Frames:
     """The frames of the episodes of `spec` that `show` picks. They are played lazily."""
+    spec.simulator = "python"  # only that renders, and the score is to be of the episodes shown
     task, groups = spec.task.renderable(), _episodes(spec, show)
     return (frame for numbers in groups for frame in _play(spec.policy, task, spec.seed, numbers))
 
