@@ -38,8 +38,10 @@ CPU = Device("cpu")
 
 def may_have_gpu() -> bool:
     """False only if torch cannot find one: it is built for none, or NVIDIA's driver is absent."""
-    if is_loaded() or not (spec := importlib.util.find_spec("torch")):
-        return is_loaded()
+    if is_loaded():  # so asking it costs nothing
+        return True
+    if not (spec := importlib.util.find_spec("torch")):
+        return False
     try:
         build = runpy.run_path(str(Path(str(spec.origin)).with_name("version.py")))
         cuda, hip = build["cuda"], build["hip"]

@@ -23,6 +23,10 @@ class DType(NamedTuple):
         return getattr(torch, self.name)
 
     def __repr__(self) -> str:
+        return self.name.upper()
+
+    def __str__(self) -> str:
+        """As users know it."""
         return f"torch.{self.name}"
 
 

@@ -63,10 +63,8 @@ def mix32(x: Value) -> Value:
 
 def _is_eager(value: Value) -> bool:
     """Whether `value` is a tensor of the subclass that marks what differs between environments."""
-    return issubclass(type(value), Tensor) and type(value) not in (
-        torch.Tensor,
-        torch.nn.Parameter,
-    )
+    kind = type(value)
+    return issubclass(kind, Tensor) and kind not in (torch.Tensor, torch.nn.Parameter)
 
 
 def _is_number(value: Value) -> bool:

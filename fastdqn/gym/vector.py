@@ -111,9 +111,8 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         self.observation_space = batch_space(self.single_observation_space, count)
         self.action_space = batch_space(self.single_action_space, count)
 
-        self.device = (
-            None if device is None else candidates("torch", str(device), 1)[0].device.in_torch
-        )
+        place = None if device is None else candidates("torch", str(device), 1)[0].device
+        self.device = place.in_torch if place else None
         self._steps: _Arrays | _Tensors
         if self.device is None or self.device.type == "cpu":
             self._steps = _Arrays(task, count, mode, tensors=self.device is not None)

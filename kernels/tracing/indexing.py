@@ -24,10 +24,8 @@ class Row(Array):
 
     def __init__(self, table: Any, indexes: tuple[Value, ...]) -> None:
         self.table, self.indexes, self.writable = table, indexes, False
-        self.shape, self.own_dtype = (
-            torch.Size(table.shape[len(indexes) :]),
-            tables.as_numpy(table)[1],
-        )
+        self.shape = torch.Size(table.shape[len(indexes) :])
+        self.own_dtype = tables.as_numpy(table)[1]
 
     @functools.cached_property
     def cells(self) -> list[Symbol]:  # type: ignore[override]

@@ -24,17 +24,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..dtypes import (
-    BOOL,
-    FLOAT32,
-    FLOAT64,
-    INT32,
-    INT64,
-    SHORT,
-    TYPES,
-    DType,
-    promote,
-)
+from ..dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, SHORT, TYPES, DType, promote
 from ..lazy_torch import Tensor, torch
 from . import ranges
 from .registry import OPERATIONS, SHAPED, why_unsupported

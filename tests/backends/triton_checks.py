@@ -155,7 +155,7 @@ def _apply(inputs, out, formula: tl.constexpr, LANES: tl.constexpr):
 
 
 def _by_triton(formula, inputs):
-    out = torch.full((test_operations.LANES,), 77, dtype=formula.outputs[0].dtype)
+    out = torch.full((test_operations.LANES,), 77, dtype=formula.outputs[0].dtype.in_torch)
     with np.errstate(all="ignore"):
         _apply[(1,)](tuple(inputs), out, formulas.to_triton(formula), len(out))
     return out
@@ -171,7 +171,7 @@ def _apply_all(inputs, tables, outputs, formula: tl.constexpr, LANES: tl.constex
 
 def _all_by_triton(formula, inputs):
     lanes = random_programs.LANES
-    outputs = [torch.full((lanes,), 77, dtype=group.dtype) for group in formula.outputs]
+    outputs = [torch.full((lanes,), 77, dtype=group.dtype.in_torch) for group in formula.outputs]
     with np.errstate(all="ignore"):
         tables = tuple(table.entries for table in formula.tables)
         _apply_all[(1,)](tuple(inputs), tables, tuple(outputs), formulas.to_triton(formula), lanes)

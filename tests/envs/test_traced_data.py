@@ -156,7 +156,8 @@ def test_whole_numbers_and_tables_under_triton(monkeypatch):
     ],
 )
 def test_a_value_has_the_widest_type_that_it_is_given(first, line, types):
-    assert tuple(make_task(written(line, first)).format.dtypes) == types
+    found = make_task(written(line, first)).format.dtypes
+    assert tuple(dtype.in_torch for dtype in found) == types
 
 
 @pytest.mark.parametrize(

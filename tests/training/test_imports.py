@@ -103,9 +103,8 @@ def test_torch_does_not_take_a_users_file_for_one_of_pythons():
     Path("own").mkdir()
     Path("own/pickletools.py").write_text("raise ImportError('not this one')")
     Path("own/env.py").write_text("import torch\n" + WALK)
-    assert (
-        run(
-            "print(fastdqn.Trainer(fastdqn.Config(env='own/env.py:Walk', **BRIEF)).plan.task.actions)"
-        )
-        == "2"
-    )
+    program = """
+trainer = fastdqn.Trainer(fastdqn.Config(env="own/env.py:Walk", simulator="python", **BRIEF))
+print(trainer.plan.task.actions)
+"""
+    assert run(program) == "2"
