@@ -355,3 +355,17 @@ def test_ale_gives_its_own_last_frames(mode):
         np.testing.assert_array_equal(step.next_obs, frames.reshape(1, -1))
         assert step.truncated == truncated
     assert truncated.all()
+
+
+def test_batches_of_array_lanes_grow_with_the_episodes():
+    sizes = []
+
+    def cart_poles(num_envs):
+        sizes.append(num_envs)
+        return gymnasium.make_vec("CartPole-v1", num_envs, "vector_entry_point")
+
+    score = fastdqn.evaluate_policy(random=True, env=cart_poles, episodes=10_001)
+    assert (score.episodes, max(sizes)) == (10_001, 1024)
+    assert score.mean_return == pytest.approx(22.2, abs=0.5)  # that of Gymnasium's single class
+    singles = make_task(lambda num_envs: SyncVectorEnv([games.Walk] * num_envs))
+    assert next(singles.batches(10_001, 0))[0] == singles.eval_batch

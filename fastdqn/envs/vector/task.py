@@ -14,6 +14,7 @@ from fastdqn.envs.python import generators, normalizers
 from fastdqn.envs.python.attributes import wrapper_stack
 from fastdqn.envs.python.hosted_task import HostedTask, check_action_space
 from fastdqn.envs.python.masks import METHOD, JointActions, Masks, Walker, start_in
+from fastdqn.envs.random import derive_seed
 from fastdqn.envs.task import MOST_STEPS, Task
 from fastdqn.envs.user.source_digest import source_digest
 from fastdqn.envs.user.user_errors import reported
@@ -22,6 +23,9 @@ from fastdqn.envs.vector.factory import SUPPLIED, VectorFactory, keywords
 from fastdqn.envs.vector.port import Port, seeded_reset
 from fastdqn.envs.vector.simulator import Habits, VectorSimulator
 from fastdqn.errors import ConfigError
+
+LARGEST_BATCH, BATCH_BYTES, FEWEST_GROWN = 1024, 2**24, 8
+"""Evaluation's batches grow up to that many lanes and bytes, while there are that many batches."""
 
 
 @contextlib.contextmanager
@@ -123,6 +127,11 @@ class VectorTask(HostedTask):
         one_process_each = isinstance(core, AsyncVectorEnv)
         small = one_process_each or not self.resizable
         self.eval_batch = self.num_envs if small else max(self.num_envs, 64)
+        sizes = (getattr(value, "nbytes", 0) for value in getattr(core, "__dict__", {}).values())
+        held = sum(size for size in sizes if type(size) is int)
+        grows = held and not (small or self.holds_singles)  # its lanes are rows of arrays
+        each = held // self.num_envs + 4 * self.observations
+        self._largest_batch = min(LARGEST_BATCH, BATCH_BYTES // each) if grows else 0
         self.smallest_batch = 1 if self.resizable else self.num_envs
         self.scaling_batches = (4 if self.resizable else min(self.num_envs, 16),)
 
@@ -203,6 +212,12 @@ class VectorTask(HostedTask):
 
     def most_at_once(self, wanted: int) -> int:
         return wanted if self.resizable else min(wanted, self.num_envs)
+
+    def batches(self, episodes: int, seed: int) -> Iterator[tuple[int, int]]:
+        """Many episodes get larger batches, since a step of arrays costs little more for that."""
+        size = max(self.eval_batch, min(self._largest_batch, episodes // FEWEST_GROWN))
+        for first in range(0, episodes, size):
+            yield min(size, episodes - first), derive_seed(seed, first)
 
     def renderable(self) -> Task:
         raise ConfigError(
