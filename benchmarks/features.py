@@ -86,7 +86,7 @@ def _from_python(command: str, runs: list[str], settings: dict[str, Any]) -> flo
     elif command == "sweep":
         sweep.run(sweep.Sweep(quiet=True, **settings))
     elif "video" in settings:
-        fastdqn.record_video(*runs, settings.pop("video"), **settings)
+        fastdqn.record_video(runs[0], settings.pop("video"), **settings)
     elif command == "plot":
         fastdqn.plot_curves(runs, **settings)
     else:
