@@ -29,6 +29,10 @@ class BackendChoice(NamedTuple):
     reason: str
     uncompiled: bool = False  # `torch` on a GPU, with eager phases in its graphs
 
+    def with_torch(self) -> "BackendChoice":
+        """The `torch` backend on the same device. No other runs a module that is not fused."""
+        return self if self.name == "torch" else self._replace(name="torch", threads=1)
+
     @property
     def module(self) -> Backend:
         """The backend itself, imported on first use."""

@@ -16,7 +16,7 @@ from fastdqn.kernels.devices import Device
 from fastdqn.kernels.layers import Lookup, Module, Pool, Table
 from fastdqn.kernels.program import Program
 from fastdqn.kernels.state import TrainState
-from fastdqn.kernels.torch.graph import ModuleError
+from fastdqn.kernels.torch.graph import ModuleError, needs_host
 from fastdqn.kernels.torch.lowering import Phase, lower
 from fastdqn.kernels.torch.memory import temporary_bytes
 from fastdqn.kernels.torch_defaults import exact_convolutions, pinned
@@ -56,8 +56,8 @@ def _updates_eagerly(program: Program) -> bool:
 
 
 def can_replay(program: Program) -> bool:
-    """Whether its phases can be graphs. A module's random numbers are seeded by the host."""
-    return not (program.network.module and program.network.module.random)
+    """Whether its phases can be CUDA graphs, in which the host takes no part."""
+    return not (program.network.module and needs_host(program.network.module))
 
 
 def _seeded(phase: Phase, number: int, device: torch.device) -> Phase:

@@ -139,6 +139,11 @@ class Task(abc.ABC):
     most_rendered = 64  # environments in one frame of a video
 
     @property
+    def is_compiled(self) -> bool:
+        """Whether it is a Gymnasium class that machine code steps."""
+        return self.kind == "compiled"
+
+    @property
     def frame_format(self) -> FrameFormat | None:
         """How a hosted task's observations are stored. Its `state` is the number of a frame."""
         return None

@@ -138,9 +138,8 @@ def play_fused(
     check: Callable[[], None] = lambda: None,
 ) -> Episodes | None:
     """One batch, inside the backend; or None if that cannot step the task."""
-    if policy and policy.network.module and on.name != "torch":
-        on = on._replace(name="torch", threads=1)
-    if task.hosted and not (policy and task.kind == "compiled" and on.name == "numba"):
+    on = on.with_torch() if policy and policy.network.module else on
+    if task.hosted and not (policy and task.is_compiled and on.name == "numba"):
         return None
     network = policy.network if policy else Network.of((task.observations, task.actions))
     stepper = (

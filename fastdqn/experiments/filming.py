@@ -88,7 +88,8 @@ def _training(spec: EvalSpec, run: Any, from_episode: int) -> Frames:
         )
     plan = plan_of(Path(run), spec.env, remembered.objects_of(run))
     iterations = plan.timetable.iteration_at(load(run, "last").info.env_steps)
-    return retrain(plan, spec.choices, iterations, from_episode)
+    choices = [choice.with_torch() if plan.network.module else choice for choice in spec.choices]
+    return retrain(plan, choices, iterations, from_episode)
 
 
 def frames_of(spec: EvalSpec, run: Any, filming: Filming) -> Frames:

@@ -56,16 +56,18 @@ def _plan_for(config: Config, rank: Rank) -> Plan:
 
 
 def _with_remembered(config: Config) -> Config:
-    """`config`, with the objects of a `Result` in it, and the environment to fine-tune one in."""
+    """`config`, with the objects of a `Result` in it, and what it takes to fine-tune one."""
     found = dict(remembered.objects_of(config.resume or config.config))
     start = config.start_from
-    chosen = config.env or config.preset or config.config or config.resume
-    if isinstance(start, remembered.RunPath) and not chosen:
-        info = load(start).info
-        env = start.objects.get("env") or trusted_code.from_a_file(info.env, "--env")
-        texts = recorded.by_name([*info.env_params, *(config.env_params or ())])
-        config = dataclasses.replace(config, env_params=tuple(texts.values()))
-        found = {"env": env, "max_steps": info.max_steps}
+    if isinstance(start, remembered.RunPath) and not (config.resume or config.config):
+        info = (policy := load(start)).info
+        if policy.network.module and "network" in start.objects:
+            found["network"] = start.objects["network"]
+        if not (config.env or config.preset):
+            env = start.objects.get("env") or trusted_code.from_a_file(info.env, "--env")
+            texts = recorded.by_name([*info.env_params, *(config.env_params or ())])
+            config = dataclasses.replace(config, env_params=tuple(texts.values()))
+            found |= {"env": env, "max_steps": info.max_steps}
     return dataclasses.replace(config, **found | config.given())
 
 

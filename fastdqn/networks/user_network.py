@@ -1,7 +1,6 @@
 """The setting `network`: a user's module as our own layers if it can be, or else as a recording."""
 
 import contextlib
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -19,8 +18,6 @@ from fastdqn.networks import chains, recording
 from fastdqn.networks.modules import Inputs, Translation, UnsupportedError, translate
 from fastdqn.networks.recorder import RefusedError
 from fastdqn.networks.recording import Recorded
-
-_GLOBAL_GENERATORS = threading.Lock()  # seeds on several threads each seed them
 
 
 def _arranger(inputs: Inputs) -> Callable[[torch.Tensor], torch.Tensor]:
@@ -74,7 +71,7 @@ class UserNetwork:
         """That of a module which is made with the global generators seeded by `seed`."""
         what, module = f"--network {self.name}", self._made_by
         private = generators.PrivateStates(generators.GLOBAL_RNGS, seed)
-        with _GLOBAL_GENERATORS, private, user_errors.reported(what), torch.inference_mode(False):
+        with generators.LOCK, private, user_errors.reported(what), torch.inference_mode(False):
             if not isinstance(module, nn.Module):
                 module = self._made(module)
             if not isinstance(module, nn.Module):

@@ -51,8 +51,8 @@ class Evaluator:
         self._context, self._seed, self._history = context, seed, history
         self._task, self._count = context.plan.eval_task, context.plan.config.eval_episodes
         config, self._latest = context.plan.config, None
-        self._is_compiled, self._audited_steps = self._task.kind == "compiled", 0
-        budgeted = config.eval_share and not self._is_compiled
+        self._audited_steps = 0
+        budgeted = config.eval_share and not self._task.is_compiled
         self._budget = EvalBudget(config, self._task, history.evaluations) if budgeted else None
 
     @contextlib.contextmanager
@@ -122,7 +122,7 @@ class Evaluator:
         if len(policies) > 1:
             policy, chosen, _ = self._select(policies, wanted, SELECTION_SHARE * env_steps)
         self._audit(policy, env_steps)
-        if self._is_compiled and (share := self._context.plan.config.eval_share):
+        if self._task.is_compiled and (share := self._context.plan.config.eval_share):
             lengths = (chosen or self._play(policy, Purpose.SELECTION, self._count)).lengths
             most = max(share * env_steps / PYTHON_STEP_COST, FEWEST_PYTHON_STEPS) / lengths.mean()
             wanted = min(wanted, max(int(most), FEWEST_IN_PYTHON))

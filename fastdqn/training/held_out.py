@@ -89,7 +89,7 @@ def _made(config: ResolvedConfig, task: Task, env: Any) -> Task:
             _check_independent(original.factory, made.factory)
     take_a_step(made)
     made.data_digests = _data_digests(config, made)
-    return stepped_as(made, config.simulator) if task.kind == "compiled" else made
+    return stepped_as(made, config.simulator) if task.is_compiled else made
 
 
 def task_for(config: ResolvedConfig, task: Task, env: Any = None) -> Task:

@@ -64,7 +64,8 @@ class Plan:
     @property
     def backend_needs(self) -> dict[str, Any]:
         """The keywords by which `backends.choice.candidates` tells what can run it."""
-        network = {"table": self.network.is_table, "convolutions": bool(self.network.picture)}
+        convolves = self.network.picture or (self.network.module and self.task.looks_like_picture)
+        network = {"table": self.network.is_table, "convolutions": bool(convolves)}
         return network | {"cpu_only": self.task.cpu_only, "unfused": self.architecture.unfused}
 
     @functools.cached_property

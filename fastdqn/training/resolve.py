@@ -202,4 +202,5 @@ def with_stored_defaults(config: Config, stored: Settings) -> Config:
     left_out = stored.keys() & TYPES.keys() - {*given, *_NEVER_TAKEN_OVER}
     earlier = Config.of({name: stored[name] for name in left_out}).given()
     changed = {name: value for name, value in earlier.items() if value != today.get(name)}
+    _check_trusted(changed, given={})
     return dataclasses.replace(config, **changed)

@@ -122,7 +122,7 @@ class SeedBatch:
         task, count, simulator = self.plan.task, self.plan.sizes.num_envs, None
         algorithm, state = self.plan.algorithm, self.state[0]
         seed = derive_seed(seed, Purpose.TRAINING, iteration)
-        if task.kind == "compiled":
+        if task.is_compiled:
             from fastdqn.backends.compiled import CompiledLoop  # it imports LLVM
 
             made = self._backend_loop, algorithm, cast(Any, task), state, self.plan.sizes, seed

@@ -220,6 +220,32 @@ class ModulePasses:
         parameters[0, :trained], parameters[1:, :changing] = new[0, :trained], new[1:, :changing]
 
 
+def _uploads(name: str, arguments: list[Any]) -> bool:
+    """Whether a call indexes by a list, or assigns by a tensor. Both may copy from the host."""
+    if (word := operation(name)) not in ("getitem", "setitem"):
+        return False
+    index = arguments[1]
+    parts = index.get("tuple", [index]) if isinstance(index, dict) else [index]
+    tensors = any(isinstance(part, dict) and part.keys() & {"value", "literal"} for part in parts)
+    return any(isinstance(part, list) for part in parts) or (word == "setitem" and tensors)
+
+
+@pinned()
+def needs_host(layer: Module) -> bool:
+    """Whether, on a GPU, the host must seed its generator, send it values or read any back."""
+    recording, meta = json.loads(layer.recording), torch.device("meta")
+    calls = [call for graph in recording["graphs"].values() for call in graph["calls"]]
+    if layer.random or any(_uploads(name, arguments) for name, arguments, *_ in calls):
+        return True
+    try:  # these tensors have no values, so an operation whose shape depends on them fails
+        for mode in recording["graphs"]:
+            state = [torch.empty(shape, device=meta) for _, shape in recording["state"]]
+            Graph(recording, mode, meta)(torch.empty(2, layer.inputs, device=meta), state)
+    except RuntimeError:
+        return True
+    return False
+
+
 @functools.lru_cache(maxsize=8)
 def on_cpu(layer: Module) -> ModulePasses:
     """The passes of that layer alone."""

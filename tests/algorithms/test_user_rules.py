@@ -349,6 +349,14 @@ def test_a_sweep_takes_whole_numbers_where_a_rule_needs_them(tmp_path):
     assert [str(within) for within in found.values()] == ["1:2", "0.0:1.0"]
 
 
+def test_the_usual_search_leaves_out_what_a_config_files_rule_replaces(tmp_path):
+    names = {"td_target": "mellowmax", "explore": "boltzmann"}
+    rules = [f"{rule} = '{own_rules.__file__}:{name}'" for rule, name in names.items()]
+    (tmp_path / "mine.toml").write_text("\n".join(rules))
+    own = {"config": tmp_path / "mine.toml", "run_dir": tmp_path / "out", "threads": 1}
+    assert not Search(sweep.Sweep(**TINY, **own))._space.keys() & {"n_step", "max_hold"}
+
+
 def test_the_manuals_study_runs(tmp_path, monkeypatch, capsys):
     assert len(BLOCKS[0].splitlines()) < 25
     small = {"num_seeds": 2, "total_steps": 256 * 20, "eval_episodes": 4, "threads": 1}

@@ -96,8 +96,19 @@ def test_a_modules_step_is_one_graph():
     assert len(graphs) == 1
 
 
-def test_a_module_that_draws_random_numbers_is_never_captured(monkeypatch):
-    one = rig(CASES["module"] | {"network": stochastic})
+def indexing(index):
+    class Indexing(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x[:, index]).sin()
+
+    return lambda _shape, outputs: Indexing(2, outputs)
+
+
+@pytest.mark.parametrize(
+    "network", [stochastic, indexing([0, 2]), indexing(torch.tensor([True, False, True, False]))]
+)
+def test_a_module_that_needs_the_host_is_never_captured(network, monkeypatch):
+    one = rig(CASES["module"] | {"network": network})
     monkeypatch.setattr(torch.Tensor, "is_cuda", True)
     monkeypatch.setattr(launching, "Graphs", None)
     for backend in (torch_backend, uncompiled):

@@ -11,7 +11,9 @@ from gymnasium.spaces import Box
 from torch import nn
 
 import fastdqn
+from fastdqn.backends import choice
 from fastdqn.files import storage
+from fastdqn.kernels.devices import Device
 from fastdqn.kernels.torch.graph import ModulePasses
 from fastdqn.training.starting_point import unit_scales
 from tests.cases import BASE
@@ -127,6 +129,20 @@ def test_a_first_convolution_gets_a_picture_with_its_channels_first():
     plan = plan_of(showing(Box(0, 1, (5, 7, 2))), network=module, advantage=0.0)
     policy = plan.policy(plan.architecture.initial_weights(0), unit_scales(plan.task), 0)
     np.testing.assert_allclose(policy.flat_q_values(x.flatten(1).numpy()), expected, 0, 1e-5)
+
+
+def test_a_module_on_pictures_gets_a_gpu_even_in_gymnasium(monkeypatch):
+    monkeypatch.setattr(choice, "_found", lambda: (Device("cuda", 0), ""))
+    module = nn.Sequential(nn.Conv2d(2, 3, 3), nn.BatchNorm2d(3), nn.Flatten(), nn.LazyLinear(3))
+    needs = plan_of(showing(Box(0, 1, (2, 8, 8))), network=module).backend_needs
+    assert choice.candidates("auto", "auto", 1, **needs)[0][:2] == ("torch", Device("cuda", 0))
+
+
+def test_a_result_brings_its_module_to_fine_tuning():
+    first = train(**SMALL, network=lambda *sizes: custom.Residual(*sizes))
+    second = train(**SMALL, start_from=first)
+    weights = fastdqn.load(second, "start").trained[0][0]
+    np.testing.assert_array_equal(weights, first.policy.trained[0][0])
 
 
 def test_a_device_that_a_module_names_stands_for_the_runs():

@@ -107,6 +107,17 @@ def test_a_stored_sweep_is_still_not_mixed_with_another():
     assert files_in("sweep") == before
 
 
+@pytest.mark.parametrize("key", ["loss", "search space"])
+def test_a_stored_sweep_cannot_name_code_to_run(key):
+    Path("foreign.py").write_text("open('ran', 'w').close()")
+    definition = json.loads(Path("sweep/sweep.json").read_text())
+    definition[key] = "foreign.py:f" if key == "loss" else "explore=foreign.py:f"
+    Path("sweep/sweep.json").write_text(json.dumps(definition))
+    with pytest.raises(fastdqn.ConfigError, match="will not run on a file's word"):
+        repeat_sweep("sweep")
+    assert not Path("ran").exists()
+
+
 def test_a_new_sweep_does_not_take_over_a_flag_that_was_dropped():
     repeat_sweep("new", trials=1, loss="huber", **IN_PYTHON)
     with pytest.raises(fastdqn.ConfigError, match="another --loss"):

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import threading
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -24,9 +23,6 @@ from fastdqn.errors import ConfigError, TrainingError
 
 IN_PYTHON = "--simulator python steps it uncompiled"
 
-_ONE_PYTHON = threading.RLock()
-"""Seeds train on several threads, but a user's Python is run by one at a time."""
-
 
 class CompiledTask(HostedTask):
     """It has the spaces and the limits of its `original`. Making one raises `NotCompilable`."""
@@ -47,7 +43,7 @@ class CompiledTask(HostedTask):
             raise NotCompilable(
                 "your program keeps its environments; let their maker only return them"
             )
-        with _ONE_PYTHON:
+        with generators.LOCK:
             began = time.perf_counter()
             self.build, self._variables = Build(original), factory.shared_state.again()
             self.compile_seconds = time.perf_counter() - began
@@ -75,12 +71,12 @@ class CompiledTask(HostedTask):
 
     @contextlib.contextmanager
     def in_python(self) -> Iterator[Task]:
-        with _ONE_PYTHON:
+        with generators.LOCK:
             yield self.original
 
     @contextlib.contextmanager
     def audited(self, env_steps: int | None) -> Iterator[Task | None]:
-        with _ONE_PYTHON, generators.PrivateStates(self.original.factory.shared_rngs, 0):
+        with generators.LOCK, generators.PrivateStates(self.original.factory.shared_rngs, 0):
             try:
                 yield _Audited.of(self, self.build.next_twins())
             except Disagreement as error:
@@ -94,11 +90,11 @@ class CompiledTask(HostedTask):
 
     def starts_afresh(self) -> bool:
         """As `Build.starts_afresh`."""
-        with _ONE_PYTHON, generators.PrivateStates(self.original.factory.shared_rngs, 0):
+        with generators.LOCK, generators.PrivateStates(self.original.factory.shared_rngs, 0):
             return self.build.starts_afresh()
 
     def follow_variables(self) -> list[str]:
-        with _ONE_PYTHON:
+        with generators.LOCK:
             now = self._variables.again()
             if changed := now.changed_since(self._variables):
                 try:

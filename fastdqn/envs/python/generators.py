@@ -3,6 +3,7 @@
 import contextlib
 import random
 import sys
+import threading
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
@@ -55,6 +56,9 @@ GLOBAL_RNGS = (
     _NUMPY,
     RngHandle(_get_torch, _set_torch, _seed_torch),  # with no state until torch is imported
 )
+
+LOCK = threading.RLock()
+"""Seeds train on several threads. One holds this to seed `GLOBAL_RNGS` or run a user's Python."""
 
 
 def seed_all(rngs: Iterable[RngHandle], seed: int, salt: int = 0) -> None:

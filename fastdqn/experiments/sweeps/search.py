@@ -9,7 +9,8 @@ import numpy as np
 from optuna.trial import FrozenTrial
 
 from fastdqn.config import config_file, defaults, rules
-from fastdqn.config.settings import Config
+from fastdqn.config.settings import CODE, Config
+from fastdqn.envs.user import trusted_code
 from fastdqn.errors import ConfigError, TrainingError
 from fastdqn.experiments.ranks import Rank
 from fastdqn.experiments.seeds import pool, report
@@ -50,7 +51,11 @@ def _objective(sweep: Sweep, plan: Plan) -> Objective:
 def _stored_space(stored: dict[str, Any], sweep: Sweep) -> space.Space:
     """The search space in the definition `stored`, less the settings that `sweep` gives."""
     found = space.read(str(stored.get(SPACE_KEY, "")).split())
-    return {name: found[name] for name in found if name not in sweep.training.given()}
+    found = {name: found[name] for name in found if name not in sweep.training.given()}
+    for name, choices in found.items():
+        for code in choices if name in CODE and isinstance(choices, space.Choices) else ():
+            trusted_code.from_a_file(code, "--space")
+    return found
 
 
 def _point_text(trial: FrozenTrial) -> str:

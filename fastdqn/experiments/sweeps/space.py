@@ -154,7 +154,7 @@ def default(config: ResolvedConfig, fixed: Mapping[str, Any]) -> Space:
         space["polyak"] = Range(0.005, 0.5, log=True)
     if c.advantage:  # 0 would be another program
         space["advantage"] = Range(0.05, 0.95)
-    fixed = {**rules.implied(fixed), **fixed}
+    fixed = {**rules.implied(rules.own_rules(vars(c))), **fixed}
     space = {name: space[name] for name in sorted(space) if name not in fixed}
     if not space:
         raise ConfigError("every setting of the usual search is given; name others with --space")
