@@ -12,7 +12,7 @@ from typing import Literal
 
 from . import cache
 from .buffers import LANE, Buffer, Domain, View
-from .layers import Network
+from .network import Network
 from .tracing.formula import Formula
 
 EPISODES = 1

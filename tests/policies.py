@@ -6,7 +6,8 @@ import torch
 from gymnasium import spaces
 
 import fastdqn
-from fastdqn.policy.policy import Policy, PolicyInfo
+from fastdqn.policy.info import PolicyInfo
+from fastdqn.policy.policy import Policy
 from tests.support import IN_PYTHON, train
 
 TINY = IN_PYTHON | {

@@ -13,7 +13,7 @@ from fastdqn.config.settings import ResolvedConfig
 from fastdqn.errors import ConfigError
 from fastdqn.kernels import count_of
 from fastdqn.kernels.buffers import Sizes
-from fastdqn.kernels.layers import Network
+from fastdqn.kernels.network import Network
 
 ALGORITHMS = {"dqn": DQN, "pqn": PQN}
 

@@ -9,7 +9,7 @@ from fastdqn.algorithms.switches import Switches
 from fastdqn.algorithms.user_rules.rules import Rules
 from fastdqn.kernels.buffers import LANE, View, declare, local, scalars
 from fastdqn.kernels.dtypes import INT32
-from fastdqn.kernels.layers import Network
+from fastdqn.kernels.network import Network
 from fastdqn.kernels.program import Backward, Forward, Pass, Program, Scatter, Stage
 from fastdqn.kernels.tracing.layout import Layout
 

@@ -15,7 +15,7 @@ from fastdqn.algorithms.tracing import Tracer
 from fastdqn.algorithms.user_rules.rules import Rules
 from fastdqn.kernels.buffers import LANE, View, declare, local, scalars
 from fastdqn.kernels.dtypes import INT64
-from fastdqn.kernels.layers import Network
+from fastdqn.kernels.network import Network
 from fastdqn.kernels.program import Apply, Forward, Map, Pass, Program, Reduce, Stage, TakeGradient
 
 

@@ -11,7 +11,8 @@ from fastdqn.algorithms.stepping import Stepper
 from fastdqn.algorithms.tracing import Tracer
 from fastdqn.kernels.buffers import View, declare, local
 from fastdqn.kernels.dtypes import INT32
-from fastdqn.kernels.layers import Lookup, Network
+from fastdqn.kernels.layers import Lookup
+from fastdqn.kernels.network import Network
 from fastdqn.kernels.program import Gather, Pass
 from fastdqn.kernels.tracing.layout import Fields
 from fastdqn.kernels.tracing.symbol import Symbol, Value

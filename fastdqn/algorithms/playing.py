@@ -11,8 +11,8 @@ from fastdqn.algorithms.stepping import Stepper, first_fault, non_finite
 from fastdqn.algorithms.tracing import Tracer
 from fastdqn.envs.random import Random, Stream, uniform_at
 from fastdqn.kernels.buffers import LANE, declare, local, scalars
-from fastdqn.kernels.layers import Network
 from fastdqn.kernels.lazy_torch import Tensor, torch
+from fastdqn.kernels.network import Network
 from fastdqn.kernels.program import Forward, Program, Stage, While
 from fastdqn.kernels.tracing.layout import Fields, Layout, changed, select
 from fastdqn.kernels.tracing.symbol import Value

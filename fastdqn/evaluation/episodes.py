@@ -17,8 +17,8 @@ from fastdqn.envs.faults import NON_FINITE
 from fastdqn.envs.task import BatchStep, Simulator, Task
 from fastdqn.errors import TrainingError
 from fastdqn.kernels.buffers import Sizes
-from fastdqn.kernels.layers import Network
 from fastdqn.kernels.lazy_torch import torch
+from fastdqn.kernels.network import Network
 from fastdqn.kernels.state import allocate, lanes_in_numpy
 from fastdqn.kernels.torch_defaults import pinned
 from fastdqn.policy.history import History

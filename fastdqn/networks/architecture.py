@@ -11,7 +11,8 @@ from fastdqn.config import convolutions
 from fastdqn.config.settings import ResolvedConfig
 from fastdqn.envs.task import Task
 from fastdqn.errors import ConfigError
-from fastdqn.kernels.layers import Convolution, Dense, Description, LayerNorm, Lookup, Network
+from fastdqn.kernels.layers import Convolution, Dense, LayerNorm, Lookup
+from fastdqn.kernels.network import Description, Network
 from fastdqn.kernels.pictures import Picture
 from fastdqn.policy import history
 

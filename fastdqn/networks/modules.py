@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fastdqn.kernels.layers import Description, Network
+from fastdqn.kernels.network import Description, Network
 from fastdqn.kernels.pictures import Picture
 
 _ACTIVATIONS = {nn.ReLU: "relu", nn.Tanh: "tanh", nn.ELU: "elu", nn.GELU: "gelu", nn.SiLU: "silu"}

@@ -11,7 +11,7 @@ from torch import nn
 from fastdqn.envs.python import generators
 from fastdqn.envs.user import trusted_code, user_code, user_errors
 from fastdqn.errors import ConfigError
-from fastdqn.kernels.layers import Network
+from fastdqn.kernels.network import Network
 from fastdqn.kernels.torch.graph import Graph, operation
 from fastdqn.kernels.torch_defaults import pinned
 from fastdqn.networks import chains, recording

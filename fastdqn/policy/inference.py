@@ -6,7 +6,8 @@ import numpy as np
 
 from fastdqn.errors import ConfigError
 from fastdqn.kernels.activations import ACTIVATIONS
-from fastdqn.kernels.layers import Dense, Module, Network, Parameters, Table
+from fastdqn.kernels.layers import Dense, Module, Parameters, Table
+from fastdqn.kernels.network import Network
 
 BLOCK_FLOATS, FEWEST_ROWS = 2**18, 16
 

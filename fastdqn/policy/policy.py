@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,42 +14,14 @@ import numpy as np
 from fastdqn.config import convolutions
 from fastdqn.errors import ConfigError, unknown
 from fastdqn.files import storage
-from fastdqn.kernels.layers import Description, Head, LayerNorm, Network, Parameters, Sliding
+from fastdqn.kernels.layers import Head, LayerNorm, Parameters, Sliding
+from fastdqn.kernels.network import Network
 from fastdqn.kernels.pictures import Picture
 from fastdqn.policy import actions, encoding, heads, history, inference, spaces
 from fastdqn.policy.history import History
+from fastdqn.policy.info import PolicyInfo
 
 _ILLEGAL = np.float32(-np.inf)
-
-
-@dataclasses.dataclass(frozen=True)
-class PolicyInfo:
-    """What a policy was trained on, and how to read its outputs."""
-
-    env: str
-    env_params: Sequence[str]
-    max_steps: int | None
-    env_steps: int
-    actions: int
-    first_action: int
-    space: spaces.Description | None  # None if observations are flat vectors
-    grid: Sequence[int]  # a Q-table's cells along each axis; empty for a network
-    atoms: int
-    dueling: bool
-    reward_scale: float
-    layers: Sequence[Description] = ()  # if empty, a table, or dense layers with ReLU
-    picture: Mapping[str, Any] | None = None  # the fields of the network's `Picture`
-    history: int = 1  # the observations in a window; see `history`
-    env_defaults: Sequence[str] = ()  # the parameters that `env_params` did not set
-    advantage: float = 0.0  # the weight of the bonus that the learner added to its targets
-    temperature: float = 0.0  # Munchausen's, in scaled rewards; 0 for advantage learning
-    action_space: spaces.Description | None = None  # see `actions`; None for `Discrete`
-    masked: bool = False  # whether it was trained with action masks
-    mask_start: int | None = None  # where the mask lies in the flat observation, if it is there
-    network: str | None = None  # the name of the user's module; loading never runs it
-    observation_names: Sequence[str] = ()  # empty if the environment gives none
-    action_names: Sequence[str] = ()
-    score: Mapping[str, Any] | None = None  # see `Policy.scored`
 
 
 def _only(legal: np.ndarray | None, values: np.ndarray) -> np.ndarray:

@@ -11,8 +11,8 @@ from fastdqn.backends.frame_pool import usual_frames
 from fastdqn.errors import ConfigError
 from fastdqn.kernels import TILE
 from fastdqn.kernels.devices import Device
-from fastdqn.kernels.layers import Network
 from fastdqn.kernels.lazy_torch import torch
+from fastdqn.kernels.network import Network
 from fastdqn.kernels.state import allocated_bytes
 from fastdqn.training.plan import Plan
 

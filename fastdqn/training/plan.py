@@ -19,7 +19,8 @@ from fastdqn.kernels.layers import Convolution, Dense
 from fastdqn.kernels.program import Program
 from fastdqn.networks.architecture import Architecture
 from fastdqn.networks.scaling import Scales
-from fastdqn.policy.policy import Policy, PolicyInfo
+from fastdqn.policy.info import PolicyInfo
+from fastdqn.policy.policy import Policy
 from fastdqn.training import held_out
 from fastdqn.training.starting_point import StartingPoint, unit_scales
 from fastdqn.training.timetable import Timetable

@@ -12,7 +12,8 @@ from fastdqn.envs.shaping import Shaping
 from fastdqn.envs.task import Task
 from fastdqn.envs.user import trusted_code
 from fastdqn.errors import ConfigError
-from fastdqn.kernels.layers import Dense, LayerNorm, Network, Sliding
+from fastdqn.kernels.layers import Dense, LayerNorm, Sliding
+from fastdqn.kernels.network import Network
 from fastdqn.networks import architecture, scaling
 from fastdqn.networks.scaling import Scales
 from fastdqn.policy.policy import Policy, load

@@ -3,7 +3,8 @@
 import numpy as np
 
 from .. import TILE, VECTOR, count_of
-from ..layers import Convolution, Network
+from ..layers import Convolution
+from ..network import Network
 
 MOST_TASKS = 256
 """A stage is split into at most this many tasks."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import program as passes
 from ..buffers import Buffer, Domain, View
-from ..layers import Network
+from ..network import Network
 from ..program import Pass, Stage, buffers_of, walk
 from .formulas import to_triton
 from .loops import LoopedApply, looped_views

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from .. import TILE
 from ..buffers import LANE, Buffer, View
-from ..layers import Network
+from ..network import Network
 from ..tracing.tables import StoredTable
 
 

@@ -10,7 +10,8 @@ import triton
 
 from .. import TILE, cache, count_of
 from ..activations import ACTIVATIONS
-from ..layers import Layer, LayerNorm, Network
+from ..layers import Layer, LayerNorm
+from ..network import Network
 from ..tracing import activations
 from .formulas import to_triton
 

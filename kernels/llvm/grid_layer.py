@@ -11,7 +11,8 @@ from collections.abc import Callable, Sequence
 from llvmlite import ir
 
 from .. import TILE, VECTOR
-from ..layers import Convolution, Layer, LayerNorm, Network
+from ..layers import Convolution, Layer, LayerNorm
+from ..network import Network
 from . import dense, dense_layer, jit, sparse
 from .activation import often_zero, store_gradient
 from .builder import I64, ZEROS, Builder, Matrix, Register, Tile

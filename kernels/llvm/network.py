@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from .. import TILE, VECTOR, count_of
-from ..layers import AvgPool, Convolution, Dense, Layer, LayerNorm, Lookup, MaxPool, Network, Table
+from ..layers import AvgPool, Convolution, Dense, Layer, LayerNorm, Lookup, MaxPool, Table
+from ..network import Network
 from ..pictures import Window
 from . import (
     convolution_layer,

@@ -4,7 +4,8 @@ So each output's column of the weights' gradient adds up only the lanes that too
 """
 
 from .. import TILE, VECTOR, round_up
-from ..layers import Dense, Layer, Network
+from ..layers import Dense, Layer
+from ..network import Network
 from . import dense_layer, sparse
 from .builder import I64, Builder, Matrix, Register, Tile
 from .dense_layer import forward, transpose

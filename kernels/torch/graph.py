@@ -26,7 +26,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..layers import Module, Network
+from ..layers import Module
+from ..network import Network
 from ..torch_defaults import pinned
 
 Tensor = torch.Tensor

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from .. import program as passes
 from ..activations import ACTIVATIONS
 from ..buffers import Sizes
-from ..layers import LayerNorm, Network, Pool, Sliding
+from ..layers import LayerNorm, Pool, Sliding
+from ..network import Network
 from ..program import Pass, Program, Stage, buffers_of
 from ..tracing import activations
 

@@ -10,7 +10,8 @@ import torch
 from torch.nn import functional, grad
 
 from ..activations import ACTIVATIONS
-from ..layers import AvgPool, Convolution, Layer, LayerNorm, Lookup, MaxPool, Network, Pool, Table
+from ..layers import AvgPool, Convolution, Layer, LayerNorm, Lookup, MaxPool, Pool, Table
+from ..network import Network
 from ..pictures import Window
 from ..tracing import activations
 from ..tracing.source import to_torch

@@ -21,7 +21,7 @@ from torch.utils._pytree import tree_leaves
 from fastdqn.backends import launching, uncompiled
 from fastdqn.backends import torch as torch_backend
 from fastdqn.backends.torch import compile_phase
-from fastdqn.kernels.layers import Network
+from fastdqn.kernels.network import Network
 from fastdqn.kernels.torch.lowering import lower
 from fastdqn.kernels.torch.network import Passes
 from tests.cases import BASE, CASES

@@ -13,7 +13,7 @@ from fastdqn.algorithms import playing
 from fastdqn.algorithms.stepping import Stepper
 from fastdqn.config import presets
 from fastdqn.kernels.buffers import Sizes
-from fastdqn.kernels.layers import Network
+from fastdqn.kernels.network import Network
 from fastdqn.kernels.state import allocate
 from tests.cases import NETWORK_CASES
 from tests.probes import Market

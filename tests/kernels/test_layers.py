@@ -6,8 +6,8 @@ import torch
 from torch.nn import functional
 
 from fastdqn.kernels import TILE
-from fastdqn.kernels.layers import Network
 from fastdqn.kernels.llvm import jit, network
+from fastdqn.kernels.network import Network
 from fastdqn.kernels.pictures import Picture
 from tests.kernels.test_products import call
 

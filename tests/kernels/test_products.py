@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from fastdqn.kernels import TILE
-from fastdqn.kernels.layers import Network
 from fastdqn.kernels.llvm import fixed_point as fixed
 from fastdqn.kernels.llvm import jit, network, sparse
+from fastdqn.kernels.network import Network
 
 fixed_point = pytest.mark.skipif(not jit.integer_bits(), reason="needs AVX2")
 

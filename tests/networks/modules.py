@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import nn
 
-from fastdqn.kernels.layers import Network
+from fastdqn.kernels.network import Network
 from fastdqn.networks.modules import Inputs
 from fastdqn.networks.user_network import UserNetwork
 from tests.cases import BASE

@@ -5,7 +5,8 @@ import string
 import numpy as np
 
 from fastdqn.policy import actions, columns
-from fastdqn.policy.policy import Policy, PolicyInfo
+from fastdqn.policy.info import PolicyInfo
+from fastdqn.policy.policy import Policy
 
 PARTS = string.Template("""\
 /* The joint actions count through the choices of an action's parts, the last part fastest. */

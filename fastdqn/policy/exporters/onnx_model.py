@@ -11,7 +11,8 @@ from fastdqn.errors import missing_extra
 from fastdqn.kernels.activations import ACTIVATIONS
 from fastdqn.kernels.layers import Convolution, LayerNorm, MaxPool, Parameters, Sliding
 from fastdqn.policy import actions, columns, heads
-from fastdqn.policy.policy import Policy, PolicyInfo
+from fastdqn.policy.info import PolicyInfo
+from fastdqn.policy.policy import Policy
 from fastdqn.policy.spaces import Description
 from fastdqn.version import __version__
 
