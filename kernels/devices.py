@@ -13,7 +13,7 @@ from .lazy_torch import is_loaded, torch
 
 @dataclasses.dataclass(frozen=True)
 class Device:
-    """As `torch.device`."""
+    """A `torch.device`'s type and index, which need no import of torch."""
 
     type: str
     index: int | None = None

@@ -14,12 +14,12 @@ class DType(NamedTuple):
 
     @classmethod
     def of(cls, dtype: "torch.dtype") -> "DType":
-        """The one that stands for torch's `dtype`."""
+        """Convert torch's `dtype`."""
         return cls(str(dtype).removeprefix("torch."), dtype.itemsize, dtype.is_floating_point)
 
     @property
     def in_torch(self) -> "torch.dtype":
-        """The reverse of `of`."""
+        """The same type as torch's own object."""
         return getattr(torch, self.name)
 
     def __repr__(self) -> str:

@@ -43,11 +43,11 @@ class TrainState:
         return {name: getattr(self, name) for name in self.memory}
 
     def read(self, name: str, rows: Rows = slice(None)) -> np.ndarray:
-        """Those `rows` of a buffer. On a CPU they are not copied."""
+        """A buffer's `rows` as a numpy array. On a CPU it is a view."""
         return on_host(self.memory[name][rows])
 
     def write(self, name: str, values: np.ndarray | float, rows: Rows = slice(None)) -> None:
-        """Set those `rows` of a buffer."""
+        """Set a buffer's `rows` to `values`."""
         held = self.memory[name]
         if isinstance(held, np.ndarray) or not isinstance(values, np.ndarray):
             held[rows] = values

@@ -101,7 +101,7 @@ class TD:
         return [sum_ + value * share for sum_, value in zip(each(so_far[0]), values, strict=True)]
 
     def _bonus(self, settings: Fields, actions: Actions, q: Values) -> Callable[[Value], Value]:
-        """From one of `q` to what is added to that action's rewards.
+        """A function from an action's value in `q` to the bonus that is added to its reward.
 
         Munchausen (Vieillard et al. 2020) adds the scaled logarithm of a softmax policy, and
         advantage learning (Baird 1995) is its cold limit.

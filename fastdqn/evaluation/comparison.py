@@ -35,7 +35,7 @@ class Comparison:
     def of(
         cls, names: Sequence[str], scores: Sequence[Score], baseline: Sequence[Score]
     ) -> "Comparison":
-        """That of two sides with these `names`, each with a score for each of its seeds."""
+        """Compare two sides with these `names`, each with a score for each of its seeds."""
         ours, theirs = returns_of(scores), returns_of(baseline)
         differences = ours.mean(0) - theirs.mean(0)
         return cls(

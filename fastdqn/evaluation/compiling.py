@@ -1,4 +1,4 @@
-"""Plays many episodes of a Gymnasium class as machine code, where that gives the same score."""
+"""Plays many episodes of a Gymnasium class as machine code, where that has the same mean return."""
 
 from collections.abc import Callable
 from typing import Any

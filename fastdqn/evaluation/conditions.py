@@ -53,7 +53,7 @@ def _is_range(value: Any) -> bool:
 def _whole(
     texts: Mapping[str, str], lists: Axes, make: Callable[[Sequence[str]], Task]
 ) -> dict[str, Any]:
-    """Those of `lists` that the environment takes as one value, with the value it has now."""
+    """The parameters in `lists` whose whole text the environment takes, and their values now."""
     fixed, current = [text for name, text in texts.items() if name not in lists], {}
     with contextlib.suppress(FastDQNError):  # it may have no default for one of them
         current = dict(make(fixed).parameters)

@@ -73,7 +73,7 @@ def _with_mask(function: Callable[..., Any]) -> Callable[[Any, np.ndarray], Any]
 
 
 class FunctionPolicy:
-    """As much of a `Policy` as playing needs, for a function in one task.
+    """Wraps a user's function in the part of `Policy`'s interface that plays episodes.
 
     The function has its own streams of the global generators, begun from `seed`. So its draws
     repeat, and do not shift the environment's noise.

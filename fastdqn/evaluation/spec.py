@@ -41,7 +41,7 @@ def say(line: str) -> None:
 
 
 def player_of(source: Any, checkpoint: str | int = "best") -> Player:
-    """That of a run, a checkpoint, a `Policy`, a function, `file.py:f`, or the word "random"."""
+    """Load the player of a run, a checkpoint, a `Policy`, a function, `file.py:f` or "random"."""
     if source is None or isinstance(source, Policy):
         return source
     if isinstance(owner := getattr(source, "__self__", None), Policy) and source == owner.act:

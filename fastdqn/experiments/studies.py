@@ -22,7 +22,7 @@ from fastdqn.terminal.console import counted
 
 
 class Side(NamedTuple):
-    """One player, or a group's: one for each of its `seeds`."""
+    """One side of a comparison: a single player, or a player for each of a group's `seeds`."""
 
     name: str
     players: list[Player]
@@ -30,7 +30,7 @@ class Side(NamedTuple):
 
     @classmethod
     def of(cls, source: Any, checkpoint: str | int) -> "Side":
-        """That of a group's folder, or of whatever `player_of` takes."""
+        """Load the players of a group's folder, or of whatever `player_of` takes."""
         folder = Path(source) if isinstance(source, str | os.PathLike) else None
         paths = folder.glob("seed-*") if folder else ()
         runs = {int(path.name[5:]): path for path in paths if path.name[5:].isdecimal()}

@@ -225,7 +225,7 @@ def _bias_of(module: Any) -> dict[str, bool]:
 
 @torch.no_grad()
 def translate(module: nn.Module, inputs: Inputs, outputs: int) -> Translation:
-    """That of an `nn.Sequential`, which this may change. Raises `UnsupportedError` for others."""
+    """An `nn.Sequential` as our layers, or an `UnsupportedError`. It may change the module."""
     found, known = _Translator(inputs), set[int]()
     for leaf in _leaves(module.train()):
         try:

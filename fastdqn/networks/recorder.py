@@ -67,7 +67,7 @@ class Recorder(torch.overrides.TorchFunctionMode):
         self._observed, self._names = {id(x)}, {f: name for name, f in functions().items()}
 
     def key(self, tensor: Tensor) -> int | str | None:
-        """Its number or name. `Variable(x)` makes a tensor with no call, so memory counts too."""
+        """A known tensor's number or name. `Variable(x)` makes no call, so memory is compared."""
         known = (tensor, *(t for t in self._state.values() if _memory(t) == _memory(tensor)))
         return next((self._keys[id(t)] for t in known if id(t) in self._keys), None)
 

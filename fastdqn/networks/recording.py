@@ -42,7 +42,7 @@ def copied(module: nn.Module) -> nn.Module:
 
 
 def _merged(one: Any, other: Any) -> Any:
-    """What the first two `BATCHES` gave, with each size that differs as a function of the batch."""
+    """Merge the graphs of the first two `BATCHES`. Sizes that differ become batch-dependent."""
     if one == other:
         return one
     if type(one) is type(other) is int:

@@ -21,7 +21,7 @@ from fastdqn.networks.recording import Recorded
 
 
 def _arranger(inputs: Inputs) -> Callable[[torch.Tensor], torch.Tensor]:
-    """From flat inputs to the module's, in one call."""
+    """A function that gives flat inputs the shape that the module takes, in one torch call."""
     if np.array_equal(inputs.places.ravel(), np.arange(inputs.size)):
         return lambda flat: flat.reshape(-1, *inputs.places.shape)
     places = torch.from_numpy(inputs.places.copy())
@@ -29,7 +29,7 @@ def _arranger(inputs: Inputs) -> Callable[[torch.Tensor], torch.Tensor]:
 
 
 def _for_convolutions(inputs: Inputs) -> Inputs | None:
-    """The same with a channel axis in front, if they have none there."""
+    """`inputs` with a channel axis in front; None if they have one there already."""
     if inputs.places.ndim < 3:
         return inputs._replace(places=inputs.places[None])
     if inputs.picture and np.array_equal(inputs.places, inputs.picture.places):
@@ -45,7 +45,7 @@ def _begins_by_sliding(found: Recorded) -> bool:
 
 
 class UserNetwork:
-    """From a module, a function that makes one, or `file.py:Name` of either.
+    """A user's network. `given` is a module, a function that makes one, or `file.py:Name`.
 
     `bounds` is each input's (low, high), within which the module is tried out.
     """
@@ -68,7 +68,7 @@ class UserNetwork:
 
     @pinned()
     def translation(self, seed: int) -> Translation:
-        """That of a module which is made with the global generators seeded by `seed`."""
+        """Make the module with the global generators seeded; return its layers and weights."""
         what, module = f"--network {self.name}", self._made_by
         private = generators.PrivateStates(generators.GLOBAL_RNGS, seed)
         with generators.LOCK, private, user_errors.reported(what), torch.inference_mode(False):
@@ -136,7 +136,7 @@ class UserNetwork:
         return Translation([layer], None, weights, 1.0 if found.takes_raw else None, reason)
 
     def _fused(self, found: Recorded, inputs: Inputs) -> Translation:
-        """Its translation, checked against the recording. A first factor becomes the scale."""
+        """The recording as our layers, if their values agree. A first factor is the input scale."""
         layers, factor = chains.chain(found)
         made = translate(layers, inputs, self._outputs)._replace(input_scale=factor)
         network, x = Network.build(inputs.size, made.layers, made.picture), self._probes

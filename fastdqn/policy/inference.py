@@ -56,7 +56,7 @@ def forward(network: Network, parameters: Sequence[Parameters]) -> Forward:
 
 
 def by_row(network: Network, parameters: Sequence[Parameters]) -> Forward | None:
-    """The same for one-hot inputs, from where the one is; None if the first layer has no rows."""
+    """`forward` for a one-hot input given as its index; None if it cannot look up a row."""
     (first, *others), (weights, biases) = network.layers, parameters[0]
     if isinstance(first, Table):
         return lambda rows: weights.take(rows, 0)

@@ -152,7 +152,7 @@ class Policy:
 
     @functools.cached_property
     def _observed_mask(self) -> tuple[slice, tuple[int, ...]]:
-        """Its place in a window, and its shape."""
+        """Where the action mask lies in a window of observations, and its shape."""
         info, shape = self.info, actions.observed_mask_shape(self.info)
         start = history.newest(info.history, len(self.center)).start + info.mask_start
         return slice(start, start + math.prod(shape)), shape

@@ -178,7 +178,7 @@ def _single_test(description: Description) -> Callable[[Any], bool]:
 
 
 def _batch_flattener(description: Description) -> Callable[[Any], np.ndarray]:
-    """For a batch with an array for each part. It raises on any other, and on any misfit."""
+    """A function that flattens a batch with an array for each part, and raises on any other."""
     size = flat_size(description)
     if (children := _children(description)) is not None:
         parts = [(key, _batch_flattener(part)) for key, part in children if flat_size(part)]

@@ -36,7 +36,7 @@ def attach(policy: Policy, objects: Objects) -> Policy:
 
 
 def objects_of(run: Any) -> Objects:
-    """Those of a `Result`, of its path or of its policy; none for anything else."""
+    """The objects that a `Result`, its path or its policy remembers; none for anything else."""
     if isinstance(run, Policy):
         return _OF_POLICIES.get(run, {})
     path = os.fspath(run) if isinstance(run, os.PathLike) else run

@@ -66,7 +66,7 @@ def numbers_in(answer: Any, metrics: Mapping[str, float]) -> tuple[dict[str, flo
 
 
 def for_json(values: Mapping[str, float]) -> dict[str, Any]:
-    """With None for each that is not finite."""
+    """`values`, with None for each that is not finite."""
     return {name: value if math.isfinite(value) else None for name, value in values.items()}
 
 

@@ -9,7 +9,7 @@ from fastdqn.backends.choice import BackendChoice
 from fastdqn.envs.task import Task
 from fastdqn.terminal.console import Console
 from fastdqn.terminal.interrupts import Interrupts
-from fastdqn.training.callbacks import Evaluation as Evaluation
+from fastdqn.training.callbacks import Evaluation
 from fastdqn.training.plan import Plan
 from fastdqn.training.stopwatch import Stopwatch
 

@@ -34,7 +34,7 @@ def _texts(config: ResolvedConfig) -> tuple[str, ...]:
 
 
 def parameters(config: ResolvedConfig, eval_task: Task) -> dict[str, Any] | None:
-    """All that are known of the evaluating environment; None if it is the training one."""
+    """The evaluating environment's known parameters; None if it is the training one."""
     if not config.eval_env_params:
         return None
     return parse_parameters([*parameter_texts(eval_task.parameters), *_texts(config)])
@@ -56,7 +56,7 @@ def _check_independent(training: EnvFactory, evaluating: EnvFactory) -> None:
 
 
 def _data_digests(config: ResolvedConfig, made: Task) -> list[str]:
-    """Of the data that `made` holds, and of the files that its parameters name.
+    """Digests of the data that `made` holds, and of the files that its parameters name.
 
     Either alone can change harmlessly in a Gymnasium class: with a time stamp, or a log file.
     """

@@ -23,7 +23,8 @@ from fastdqn.terminal import waiting
 from fastdqn.terminal.console import Console
 from fastdqn.terminal.interrupts import Interrupted, Interrupts
 from fastdqn.training import initial_state, memory, snapshot
-from fastdqn.training.context import Evaluation, RunContext
+from fastdqn.training.callbacks import Evaluation
+from fastdqn.training.context import RunContext
 from fastdqn.training.monitor import RunMonitor
 from fastdqn.training.plan import Plan
 

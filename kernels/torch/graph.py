@@ -57,7 +57,7 @@ def operation(name: str) -> str:
 
 @functools.cache
 def functions() -> dict[str, Callable[..., Any]]:
-    """All that a graph may call, by name."""
+    """The torch functions that a graph may call, by name."""
     operators = {f"__{side}{name}__" for name in _OPERATORS.split() for side in ("", "r", "i")}
     found: dict[str, Any] = {}
     for group in torch.overrides.get_overridable_functions().values():
@@ -72,7 +72,7 @@ def functions() -> dict[str, Callable[..., Any]]:
 
 
 def tensors_in(value: Any) -> list[Tensor]:
-    """Those in a call's result or arguments, in order."""
+    """The tensors in a call's result or arguments, in order."""
     if isinstance(value, tuple | list):
         return [tensor for part in value for tensor in tensors_in(part)]
     return [value] if isinstance(value, Tensor) else []

@@ -46,7 +46,7 @@ def computed(formula: Formula, given: Inputs) -> Fields:
 
 
 def differ(ours: Any, theirs: Any) -> np.ndarray:
-    """Where two arrays do by more than rounding."""
+    """A bool for each entry: whether the two arrays differ there by more than rounding."""
     sizes = abs(theirs[np.isfinite(theirs)].astype(float))
     typical = np.median(sizes) if sizes.size else 0.0
     return ~np.isclose(
@@ -55,7 +55,7 @@ def differ(ours: Any, theirs: Any) -> np.ndarray:
 
 
 def agree(ours: Any, theirs: Any) -> bool:
-    """Whether they are the same, but for the few samples that rounding may tip over a threshold."""
+    """Whether two arrays match, but for a few samples that rounding may tip over a threshold."""
     return bool(differ(ours, theirs).mean() < 0.04)
 
 
@@ -86,7 +86,7 @@ def for_termination(tracing: Tracing) -> Tracing:
 
 
 def _check_gradient(tracing: Tracing, given: Inputs, ours: np.ndarray) -> None:
-    """Sample by sample, since a loss may take the mean of a batch."""
+    """Compare the gradients `ours` with autograd's: one at a time, as a loss may take a mean."""
     theirs = ours.copy()
     with torch.inference_mode(False), torch.enable_grad(), warnings.catch_warnings(action="ignore"):
         for lane, pair in enumerate(given.singles.T[: len(ours)].tolist()):

@@ -118,7 +118,7 @@ class Tracing:
 
     @property
     def arguments(self) -> Inputs:
-        """Those of the formula."""
+        """The size and type of each of the formula's arguments."""
         singles, lists = {"loss": (2, 0), "td_target": (2, 2), "explore": (1, 1)}[self.user.rule]
         return Inputs(
             Argument(singles),
@@ -193,7 +193,7 @@ class Tracing:
         return [value, gradient, torch.where(sane, self.faults.first(made), 0.0)]
 
     def formula(self, through: purity.Call = call) -> Formula:
-        """From the `Inputs` to the `RESULTS`."""
+        """Trace the rule into a formula that takes the `Inputs` and gives the `RESULTS`."""
 
         def results(*groups: Any) -> list[list[Value]]:
             return [self._results(Inputs(*groups), through)]

@@ -80,14 +80,14 @@ class Rule:
     def explore(
         self, counters: Fields, settings: Fields, lane: Value, epsilon: Value, q: Any, mask: Any
     ) -> Fields:
-        """The `RESULTS`, whose value may be any number."""
+        """The `RESULTS`, whose value is the action. It is not yet known to be legal."""
         key, legal = [counters.seed, counters.iteration], self._legal(mask)[0]
         return self._call(settings, [epsilon], [q], legal=legal, key=key, lane=[lane])
 
 
 @dataclasses.dataclass(frozen=True)
 class Rules:
-    """Those that the user gave, and how many numeric settings they have together."""
+    """The rules that the user gave, and how many numeric settings they have together."""
 
     loss: Rule | None = None
     td_target: Rule | None = None
@@ -95,7 +95,7 @@ class Rules:
     numbers: int = 0
 
     def given(self) -> dict[str, Rule]:
-        """By their settings' names."""
+        """The rules that are not None, by their settings' names."""
         return {name: rule for name in names.RULES if (rule := getattr(self, name))}
 
 

@@ -89,7 +89,7 @@ class CompiledTask(HostedTask):
                 ) from error
 
     def starts_afresh(self) -> bool:
-        """As `Build.starts_afresh`."""
+        """Whether every episode is independent of its object and of the episodes before it."""
         with generators.LOCK, generators.PrivateStates(self.original.factory.shared_rngs, 0):
             return self.build.starts_afresh()
 

@@ -17,7 +17,7 @@ from fastdqn.experiments.sweeps.objective import Objective
 from fastdqn.terminal.console import Console
 from fastdqn.terminal.interrupts import Interrupts
 from fastdqn.training import memory, stopping
-from fastdqn.training.context import Evaluation
+from fastdqn.training.callbacks import Evaluation
 from fastdqn.training.plan import Plan
 from fastdqn.training.resolve import resolve
 from fastdqn.training.seed_batch import SeedBatch

@@ -27,7 +27,7 @@ def with_score(policy: Policy, run: PathLike) -> Policy:
 
 
 def _observation_names(policy: Policy) -> list[str] | None:
-    """One for each number that an export takes: the environment's own, or those of its parts."""
+    """A name for each input of an export: the environment's own, or from its space's parts."""
     info = policy.info
     layout = columns.columns(info.space, len(policy.center), info.observation_names)
     has_parts = {"dict", "tuple"} & {*(info.space or ())} and len(layout) <= MOST_UNNAMED

@@ -46,7 +46,7 @@ class _Values(torch.nn.Module):
 
 
 def _traced(module: _Values, x: torch.Tensor, opset: int) -> Any:
-    """By the older exporter, which takes a moment and needs no other package."""
+    """The ONNX model from torch's tracing exporter, which is quick and needs no other package."""
     data: Any = io.BytesIO()
     options: Any = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}, "dynamo": False}
     torch.onnx.export(module, (x,), data, opset_version=opset, **options)
@@ -54,7 +54,7 @@ def _traced(module: _Values, x: torch.Tensor, opset: int) -> Any:
 
 
 def _exported(module: _Values, x: torch.Tensor, opset: int) -> Any:
-    """By the newer one, which knows more operations."""
+    """The ONNX model from torch's newer exporter, which knows more operations."""
     if not importlib.util.find_spec("onnxscript"):
         raise ImportError("its other exporter may, after `pip install onnxscript`")
     options: Any = {"dynamic_shapes": [{0: "batch"}], "opset_version": opset, "verbose": False}
@@ -75,7 +75,7 @@ def _check(model: Any, module: _Values, x: torch.Tensor) -> None:
 
 @pinned()
 def converted(policy: Policy, opset: int) -> Any:
-    """Its graph, in which every name begins with "module."."""
+    """The ONNX graph of the policy's module, in which every name begins with "module."."""
     shares = np.random.default_rng(0).random((5, len(policy.center)))
     x = torch.tensor(shares + policy.info.layers[0]["recording"]["example"]).float()
     module, causes = _Values(policy).eval(), []
