@@ -33,7 +33,7 @@ holds where episodes do not terminate, and an observation spreads `PILING` times
 PILING, WIDER = 5, 2
 """If costs run away, an observation that spreads `WIDER` times as far takes the narrower scale."""
 
-RESTRAINED_RETURN = 40.0
+RESTRAINED_RETURN = 120.0
 """`TYPICAL_RETURN` for those best environments, which still cost far more than a good policy."""
 
 LATEST_DEADLINE, FEWEST_AT_DEADLINE = 120, 8

@@ -78,7 +78,7 @@ def test_scales_ignore_what_piles_up_only_under_random_actions():
     assert scaling.sample(task).observations.mean() > 300
     assert center[0] < 10 and 1 / scale[0] < 20
     # A good policy costs about 3 a step, and so about 30 at this discount.
-    assert 3 < 30 * scaling.for_rewards(task, None, 0.9) < scaling.RESTRAINED_RETURN
+    assert 10 < 30 * scaling.for_rewards(task, None, 0.9) < scaling.RESTRAINED_RETURN
 
 
 def test_a_complete_config_steps_nothing(monkeypatch):
