@@ -8,7 +8,7 @@ import platform
 import statistics
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib.figure
 import numpy as np
@@ -39,6 +39,8 @@ class Effort:
     """Times that each speed is measured, in turn with the peers; the median is reported."""
     seconds: float = 1.0
     """The length of one such measurement."""
+    precision: Literal["auto", "float32"] = "auto"
+    """That of the suite's runs."""
     avx2: bool = False
     """Hold fastdqn, JAX, numpy and torch to AVX2, on a machine that has more."""
 

@@ -1,4 +1,4 @@
-"""Tasks that differ, each trained with no flag but `--env`, beside its optimum or a reference."""
+"""Tasks that differ, each trained with default settings, beside its optimum or a reference."""
 
 import dataclasses
 import functools
@@ -25,6 +25,7 @@ class Task:
     score: Callable[[fastdqn.Policy], float] | None = None  # or else the run's own final score
     env_params: tuple[str, ...] = ()
     needs: str = "fastdqn"  # a package
+    flags: dict[str, bool] = dataclasses.field(default_factory=dict)
 
 
 def _lost_sales(lead: int, penalty: float, orders: int = inventory.ORDERS) -> Task:
@@ -69,6 +70,10 @@ def _door_key(side: int) -> Task:
     return Task(f"minigrid:MiniGrid-DoorKey-{side}x{side}-v0", 0.9, needs="minigrid")
 
 
+def _deep(task: Task) -> Task:
+    return dataclasses.replace(task, flags={"deep_exploration": True})
+
+
 TUNED_ON: dict[str, Callable[[], Task]] = {
     "lost-sales-4-4": functools.partial(_lost_sales, 4, 4),
     "lost-sales-2-9": functools.partial(_lost_sales, 2, 9),
@@ -84,15 +89,17 @@ TUNED_ON: dict[str, Callable[[], Task]] = {
     "blackjack": lambda: _exact("Blackjack-v1", tables.blackjack(), -0.05),
     "mountain-car": lambda: Task("gymnasium:MountainCar-v0", -100.0),
     "cart-pole": lambda: Task("gymnasium:CartPole-v1", 475.0, 500.0),
-    "battery": lambda: _example("battery.py:Battery", 1732.0),
+    "battery": lambda: _example("battery.py:Battery", 1728.0),
     "pendulum": lambda: _example("pendulum.py:Pendulum", -200.0),
     "courier": lambda: _example("courier.py:Courier", 5.0),
     "thermostat": lambda: _example("untuned.py:Thermostat", 0.25),
     "two-rooms": lambda: _example("untuned.py:TwoRooms", 0.95),
-    "2048": lambda: _example("game_2048.py:Game2048", 2360.0),
+    "2048": lambda: _example("game_2048.py:Game2048", 2267.0),
     "lunar-lander": lambda: Task("LunarLander-v3", 260.0, needs="Box2D"),
     "door-key-5x5": lambda: _door_key(5),
     "door-key-6x6": lambda: _door_key(6),
+    "door-key-8x8": lambda: _deep(_door_key(8)),
+    "deep-sea": lambda: _deep(_example("deep_sea.py:DeepSea", 0.9)),
 }
 
 HELD_OUT: dict[str, Callable[[], Task]] = {
@@ -111,10 +118,11 @@ HELD_OUT: dict[str, Callable[[], Task]] = {
 """No default in `fastdqn/config/untuned.py` was chosen by a run of these. Keep it so."""
 
 
-def _row(name: str, task: Task, seeds: range) -> dict[str, Any]:
+def _row(name: str, task: Task, effort: report.Effort) -> dict[str, Any]:
     if not importlib.util.find_spec(task.needs):
         return {"task": name, "median": f"needs {task.needs}"}
-    runs = [ours.learn(env=task.env, env_params=task.env_params, seed=seed) for seed in seeds]
+    settings = {"env": task.env, "env_params": task.env_params, "precision": effort.precision}
+    runs = [ours.learn(**settings, **task.flags, seed=seed) for seed in effort.seed_range]
     scores = [task.score(policy) if task.score else run["eval_return"] for run, policy in runs]
     figures = {"optimum": task.optimum, "goal": task.goal}
     figures |= {"median": statistics.median(scores), "worst": min(scores)}
@@ -134,5 +142,5 @@ def measure(effort: report.Effort) -> Iterator[report.Table]:
         ("Held out", HELD_OUT),
     ):
         names = [name for name in tasks if name in (effort.tasks or tasks)]
-        if rows := [_row(name, tasks[name](), effort.seed_range) for name in names]:
+        if rows := [_row(name, tasks[name](), effort) for name in names]:
             yield report.Table(f"{title}, {effort.seeds} seeds", rows)

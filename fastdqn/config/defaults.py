@@ -47,6 +47,7 @@ class TaskInfo(Protocol):
 
     name: str
     kind: str  # how it is stepped: a key of `presets.BY_KIND`, or one that has no preset
+    is_compiled: bool
     max_steps: int | None
 
 
@@ -94,7 +95,7 @@ def _is_untuned(given: Settings, task: TaskInfo, kind: str) -> bool:
 
 def _kind_of(given: Settings, task: TaskInfo) -> str:
     """The key of `presets.BY_KIND`. A small run of a compiled class is tuned as one in Python."""
-    return "python" if task.kind == "compiled" and _is_small(given) else task.kind
+    return "python" if task.is_compiled and _is_small(given) else task.kind
 
 
 def _algorithm_of(given: Settings) -> str:

@@ -99,7 +99,7 @@ def preset_for(given: Preset, task: Any, usual: Preset, pqn: bool) -> Preset:
     area = sides[0] * sides[1]
     preset = SMALL if area <= SMALL_AREA else MEDIUM if area <= MEDIUM_AREA else LARGE
     layers = {"conv": _convolutions(sides), "hidden": preset["hidden"]}
-    if task.kind == "compiled" and usual["num_envs"] > presets.GYMNASIUM["num_envs"]:
+    if task.is_compiled and usual["num_envs"] > presets.GYMNASIUM["num_envs"]:
         is_grid = area <= GRID_AREA  # a larger picture's network leaves time for few steps
         preset = COMPILED_GRID if is_grid else presets.GYMNASIUM | preset
         if pqn:
