@@ -47,8 +47,11 @@ class TaskInfo(Protocol):
 
     name: str
     kind: str  # how it is stepped: a key of `presets.BY_KIND`, or one that has no preset
-    is_compiled: bool
     max_steps: int | None
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether it is a Gymnasium class that runs as machine code."""
 
 
 def _named(given: Settings) -> Settings:

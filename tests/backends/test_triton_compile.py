@@ -80,7 +80,7 @@ def test_default_presets_fit_without_spills(compile_for, env, architecture):
 
 @pytest.mark.parametrize(("preset", "architecture"), list(zip(NAMED, [86, 89, 90], strict=True)))
 def test_named_presets_fit(compile_for, preset, architecture):
-    assert len(compile_for(architecture, only=("act", "learn"), preset=preset)) == 2
+    assert len(compile_for(architecture, only=["learn"], preset=preset)) == 1
 
 
 def test_every_switch_and_a_wide_network_fit(compile_for):

@@ -14,10 +14,10 @@ PRICES = [1234.5, -0.25, 7.0] * 4
 
 
 @pytest.mark.parametrize("name", ["lost_sales.py:LostSales", "battery.py:Battery"])
-def test_it_beats_its_heuristic_with_no_settings(name):
+def test_it_beats_its_heuristic_on_a_short_budget(name):
     env, file = f"{ROOT}/examples/{name}", f"{ROOT}/examples/{name.partition(':')[0]}"
     rule = fastdqn.evaluate_policy(f"{file}:heuristic", env=env, episodes=2000).mean_return
-    learned = train(env=env, device="cpu", threads=1, save_state=False).eval_return
+    learned = train(env=env, device="cpu", total_steps=4096 * 1500, save_state=False).eval_return
     assert learned > rule + 0.02 * abs(rule)
 
 

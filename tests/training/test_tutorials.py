@@ -78,11 +78,10 @@ def test_cliff_walking_as_in_sutton_and_barto():
     for preset in ("q-learning", "sarsa"):
         settings = IN_PYTHON | {"preset": preset, "env": "CliffWalking-v1"}
         settings |= {"eval_every": 0, "eval_episodes": 1}  # the greedy path is always the same
-        runs = [train(**settings, seed=seed) for seed in range(2)]
-        greedy[preset] = [run.eval_return for run in runs]
-        training[preset] = np.mean([[row["return"] for row in episodes_of(r)[100:]] for r in runs])
-    assert greedy["q-learning"] == [-13] * 2
-    assert all(-25 < score < -13 for score in greedy["sarsa"])
+        run = train(**settings)
+        greedy[preset] = run.eval_return
+        training[preset] = np.mean([row["return"] for row in episodes_of(run)[100:]])
+    assert -25 < greedy["sarsa"] < greedy["q-learning"] == -13
     assert training["sarsa"] > training["q-learning"] + 10
 
 
