@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fastdqn.config.validators import LOSSES, flag, parse_parameters
+from fastdqn.config.validators import LOSSES, RULES, flag, parse_parameters
 from fastdqn.errors import ConfigError
 
-RULES = ("loss", "td_target", "explore")
 PARAMS = tuple(f"{rule}_params" for rule in RULES)
 
 REPLACED: dict[str, dict[str, Any]] = {

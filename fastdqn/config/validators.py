@@ -23,6 +23,7 @@ class Within(NamedTuple):
 
 
 LOSSES = ("huber", "squared")
+RULES = ("loss", "td_target", "explore")
 
 _TINY, _HUGE = math.ulp(0), 1e30
 Count = Annotated[int, Within(1, 2**62, "a whole number from 1 up")]
@@ -71,7 +72,7 @@ def checked_value(name: str, expected: Any, value: Any) -> Any:
     """`value` converted to `expected`, the type of the setting `name`, or a `ConfigError`."""
     origin, args = typing.get_origin(expected), typing.get_args(expected)
     if expected == Code:
-        if name in ("loss", "td_target", "explore") and isinstance(value, str | os.PathLike):
+        if name in RULES and isinstance(value, str | os.PathLike):
             _check_rule(name, os.fspath(value))
         return os.fspath(value) if isinstance(value, os.PathLike) else value
     if expected == Parameters:

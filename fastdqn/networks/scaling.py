@@ -161,15 +161,13 @@ def _has_rare_extremes(rewards: np.ndarray) -> bool:
     )
 
 
-def _spreads(seen: np.ndarray, restrained: np.ndarray, factor: float) -> np.ndarray:
-    """Whether each observation spreads `factor` times as far in `seen` as in `restrained`."""
-    if not len(seen) or not len(restrained):
-        return np.zeros(seen.shape[1], bool)
-    spread, near = _center_and_spread(seen)[1], _center_and_spread(restrained)[1]
-    return (spread / SAMPLE_STEPS < near) & (factor * near < spread)
+def _is_wider(spread: np.ndarray, restrained: np.ndarray, factor: float) -> np.ndarray:
+    """Whether each `spread` is over `factor` times its `restrained` one, which must vary too."""
+    return (spread / SAMPLE_STEPS < restrained) & (factor * restrained < spread)
 
 
-def _restrained(task: Task, shaping: Shaping | None = None) -> Sample | None:
+@functools.lru_cache(maxsize=8)
+def _restrained(task: Task, shaping: Shaping | None) -> Sample | None:
     """A sample that is more like a good policy's, if costs run away under random actions.
 
     That happens where something piles up, such as stock or a queue. Each environment then keeps to
@@ -183,8 +181,10 @@ def _restrained(task: Task, shaping: Shaping | None = None) -> Sample | None:
     narrow = _sample(task, shaping, True)
     best = np.argsort(narrow.rewards.mean(0), kind="stable")[-count:]
     seen = narrow.observations[np.isin(narrow.envs, best)]
-    piles_up = not played.terminated.any() and _spreads(played.observations, seen, PILING).any()
-    factor = RUNAWAY_IF_PILING if piles_up else RUNAWAY
+    factor = RUNAWAY
+    if len(seen) and len(played.observations) and not played.terminated.any():
+        spread, near = (_center_and_spread(each)[1] for each in (played.observations, seen))
+        factor = RUNAWAY_IF_PILING if _is_wider(spread, near, PILING).any() else RUNAWAY
     if not 0 < factor * abs(narrow.rewards[:, best]).mean() < -rewards.mean():
         return None
     return narrow._replace(
@@ -199,7 +199,7 @@ def traits(task: Task) -> Traits | None:
         return Traits(
             dense=_is_dense(played.rewards),
             terminates=bool(played.terminated.any()),
-            runs_away=bool(_restrained(task)),
+            runs_away=bool(_restrained(task, None)),
             deadline=_has_deadline(played),
             rare_extremes=_has_rare_extremes(played.rewards),
         )
@@ -232,9 +232,9 @@ def for_observations(task: Task, picture: Picture | None = None) -> tuple[np.nda
     if not len(seen):
         return np.zeros(task.observations), np.ones(task.observations)
     center, spread = usual = _center_and_spread(seen)
-    if (restrained := _restrained(task)) and len(restrained.observations):
+    if (restrained := _restrained(task, None)) and len(restrained.observations):
         near = _center_and_spread(restrained.observations)
-        center, spread = np.where(_spreads(seen, restrained.observations, WIDER), near, usual)
+        center, spread = np.where(_is_wider(spread, near[1], WIDER), near, usual)
     still = spread <= 1e-6 * abs(center)
     scale = 1 / np.where(still, np.maximum(abs(center), 1), spread)
     if picture:
